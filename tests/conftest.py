@@ -1,0 +1,38 @@
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.testbed.site import Site
+from tests.testbed.skipping import skip_if_unavailable
+
+# Airflow reads these when it is first imported, and would otherwise write to ~/airflow.
+os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="airflow-home-")
+os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
+atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
+
+AIRFLOW_TESTS = Path(__file__).with_name("airflow")
+
+
+@pytest.hookimpl(tryfirst=True)  # pytest-xdist reads the groups in this same hook
+def pytest_collection_modifyitems(items):
+    """The tests that need Airflow share one, so they go to one worker; they take longest, so they start first."""
+    items.sort(key=lambda item: AIRFLOW_TESTS not in item.path.parents)
+    for item in items:
+        if AIRFLOW_TESTS in item.path.parents:
+            item.add_marker(pytest.mark.xdist_group("airflow"))
+
+
+@pytest.fixture(scope="session")
+def site():
+    with skip_if_unavailable(), Site() as site:
+        yield site
+
+
+@pytest.fixture
+def shared_dir(site):
+    """An empty directory that has the same path here and on the site."""
+    return site.directory()

@@ -1,0 +1,234 @@
+"""A real site (Slurm, HTCondor and sshd on loopback), and the faults that can be injected into it."""
+
+import os
+import re
+import tempfile
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+from tests.testbed import machine
+from tests.testbed.waiting import wait_for
+
+SCRIPT = Path(__file__).with_name("testbed")
+SSHD_LOG = "/var/log/sshd.log"
+
+
+@dataclass(frozen=True)
+class SshLogin:
+    port: int
+    user: str
+    key: Path
+    known_hosts: Path
+    host: str = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Daemon:
+    """Shell commands that control one daemon, run as root on the site."""
+
+    processes: str  # a pattern for the names of its processes
+    start: str
+    probe: str
+    stop: str | None = None  # default: SIGTERM
+
+
+DAEMONS = {
+    "slurmctld": Daemon("slurmctld", "slurmctld", "sinfo -h -p main -o %t | grep -qxE 'idle|mix|alloc|comp'"),
+    "slurmdbd": Daemon("slurmdbd", "slurmdbd", "sacctmgr -n show cluster"),
+    "slurmd": Daemon("slurmd", "slurmd -N localhost", "scontrol show slurmd"),
+    # A graceful stop would evict the running jobs; after a fast one the schedd reconnects to them.
+    "schedd": Daemon("condor_schedd", "condor_on -schedd", "condor_q -totals", stop="condor_off -fast -schedd"),
+    # The pattern takes in the process behind each open connection.
+    "sshd": Daemon("sshd.*", f"/usr/sbin/sshd -E {SSHD_LOG}", "ss -Hltnp | grep -q '\"sshd\"'"),
+}
+
+
+def default_port():
+    """TESTBED_PORT, moved up by ten for each pytest-xdist worker so that each has a site of its own."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    return int(os.environ.get("TESTBED_PORT", "22000")) + 10 * worker
+
+
+class Site:
+    """Within `with Site() as site`, the site is up and its clients are on PATH.
+
+    A site that was up already is used as it is, and left up.
+
+    Slurm has the partitions `main`, `short` (10 minutes) and `closed`; the accounts `science` (the default)
+    and `other`; and the QOS `two_jobs` and `five_minutes`, which refuse a job beyond their limit,
+    and `five_minutes_pending`, which leaves it pending.
+    """
+
+    def __init__(self, port=None):
+        self.port = port or default_port()
+
+    def __enter__(self):
+        machine.require_root_on_debian()
+        machine.require_namespaces()
+        with ExitStack() as undo:
+            if self.root("true", check=False).returncode:
+                undo.callback(self._testbed, "down")
+                self._testbed("up", timeout=900)
+            self._read_client_settings()
+            undo.enter_context(patch.dict(os.environ, self.environment))
+            self._undo = undo.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._undo.close()
+
+    def _testbed(self, *argv, **options):
+        return machine.run(SCRIPT, *argv, env={**os.environ, "TESTBED_PORT": str(self.port)}, **options)
+
+    def _read_client_settings(self):
+        exports = self._testbed("env").stdout
+        listing = machine.run("sh", "-c", f"{exports}env -0", env={"PATH": os.environ["PATH"]}).stdout
+        values = dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
+        self.environment = {name: values[name] for name in re.findall(r"(\w+)=", exports)}
+        self.share = Path(values["TESTBED_SHARE"])
+        self.ssh = SshLogin(
+            port=int(values["TESTBED_SSH_PORT"]),
+            user=values["TESTBED_SSH_USER"],
+            key=Path(values["TESTBED_SSH_KEY"]),
+            known_hosts=Path(values["TESTBED_KNOWN_HOSTS"]),
+        )
+        self.rest_url = values["TESTBED_SLURM_URL"]
+        self.jwt = Path(values["TESTBED_SLURM_JWT"]).read_text().strip()
+        self.collector = values["TESTBED_COLLECTOR"]
+        self.token = Path(values["TESTBED_CONDOR_TOKEN"]).read_text().strip()
+
+    def path(self, path_on_site):
+        """Where a file of the site, such as a daemon's log, is found from outside."""
+        return self.share.parent / "root" / path_on_site.lstrip("/")
+
+    def directory(self):
+        """A new, empty directory that has the same path here and on the site."""
+        directory = Path(tempfile.mkdtemp(dir=self.share))
+        directory.chmod(0o755)
+        return directory
+
+    def user(self, *argv, input=None, check=True, cwd=None):
+        """Run a command on the site as the user who owns the jobs."""
+        return self._testbed("user", *argv, input=input, check=check, cwd=cwd)
+
+    def root(self, *argv, input=None, check=True, cwd=None):
+        return self._testbed("root", *argv, input=input, check=check, cwd=cwd)
+
+    def connection(self, kind, *, ssh, work_dir, **extra):
+        """The fields of an Airflow connection to this site's "slurm" or "htcondor"."""
+        login = {"host": None, "port": None, "login": None}
+        extra = {"work_dir": str(work_dir), "poll_interval": 1, **extra}
+        if ssh:
+            login = {"host": self.ssh.host, "port": self.ssh.port, "login": self.ssh.user}
+            extra = {"key_file": str(self.ssh.key), "known_hosts": str(self.ssh.known_hosts), **extra}
+        return {"conn_type": kind, **login, "extra": extra}
+
+    def live_jobs(self, kind):
+        """The ids of jobs that have not ended: "7" or "7_2" on Slurm, "7.0" on HTCondor."""
+        unfinished = "JobStatus != 3 && JobStatus != 4"
+        query = {
+            "slurm": ["squeue", "--noheader", "--array", "--format=%i"],
+            "htcondor": ["condor_q", "-constraint", unfinished, "-af", 'strcat(ClusterId, ".", ProcId)'],
+        }[kind]
+        return self.user(*query).stdout.split()
+
+    def ssh_logins(self):
+        """How many logins sshd has accepted since the site started."""
+        return self.path(SSHD_LOG).read_text().count("Accepted ")
+
+    def slurm_rpcs(self):
+        """How many requests of each type, such as REQUEST_JOB_INFO, slurmctld has served since it started."""
+        counts = re.findall(r"^\s*([A-Z_]+)\s*\(\s*\d+\) count:(\d+)", self.root("sdiag").stdout, re.MULTILINE)
+        return {name: int(count) for name, count in counts}
+
+    @contextmanager
+    def stopped(self, daemon):
+        """The daemon is down, so connections to it are refused; stopping sshd also drops the open ones."""
+        try:
+            self._stop(daemon)
+            yield
+        finally:
+            self._start(daemon)
+
+    @contextmanager
+    def frozen(self, daemon):
+        """The daemon accepts connections and answers none until the block ends."""
+        try:
+            self._signal(daemon, "STOP")
+            yield
+        finally:
+            self._signal(daemon, "CONT")
+            self._wait_healthy(daemon)
+
+    def slurm_conf(self, **settings):
+        """Change slurm.conf for a block; None removes a setting. Restarts slurmctld and slurmd."""
+        path = self.path("/etc/slurm/slurm.conf")
+        kept = [line for line in path.read_text().splitlines() if line.partition("=")[0] not in settings]
+        added = [f"{name}={value}" for name, value in settings.items() if value is not None]
+        return self._configured(path, kept + added, lambda: self._restart("slurmd", "slurmctld"))
+
+    def without_accounting(self):
+        """Slurm runs as on a site that has no slurmdbd."""
+        return self.slurm_conf(AccountingStorageType=None, AccountingStorageEnforce=None, AccountingStoreFlags=None)
+
+    def sshd_config(self, **settings):
+        """Change sshd's settings for a block. Open connections are dropped at both ends of it."""
+        path = self.path("/etc/ssh/sshd_config.d/site.conf")
+        first = [f"{name} {value}" for name, value in settings.items()]  # sshd takes the first value it reads
+        return self._configured(path, first + path.read_text().splitlines(), lambda: self._restart("sshd"))
+
+    def condor_conf(self, **settings):
+        """Change HTCondor's settings for a block. Restarts the schedd and reconfigures the other daemons."""
+
+        def reload():
+            # condor_reconfig does not wait; a new schedd is sure to have read the file.
+            self.root("condor_reconfig")
+            self._restart("schedd")
+
+        path = self.path("/etc/condor/config.d/50-site")
+        last = [f"{name} = {value}" for name, value in settings.items()]
+        return self._configured(path, path.read_text().splitlines() + last, reload)
+
+    @contextmanager
+    def _configured(self, path, lines, reload):
+        original = path.read_text()
+        try:
+            path.write_text("\n".join(lines) + "\n")
+            reload()
+            yield
+        finally:
+            path.write_text(original)
+            reload()
+
+    def _pids(self, daemon):
+        """The daemon's process ids in the site's PID namespace, from which no other process can be seen."""
+        return self.root("pgrep", "--exact", DAEMONS[daemon].processes, check=False).stdout.split()
+
+    def _signal(self, daemon, signal):
+        """Signal the daemon's processes, and say whether there were any."""
+        if pids := self._pids(daemon):
+            self.root("kill", f"-{signal}", *pids, check=False)  # a connection's process may just have ended
+        return bool(pids)
+
+    def _stop(self, daemon):
+        if command := DAEMONS[daemon].stop:
+            self.root("sh", "-c", command)
+            wait_for(lambda: not self._pids(daemon), what=f"{daemon} to stop")
+        else:
+            wait_for(lambda: not self._signal(daemon, "TERM"), what=f"{daemon} to stop")
+
+    def _start(self, daemon):
+        command = f"{DAEMONS[daemon].start} </dev/null >>/var/log/restarts.log 2>&1"
+        self.root("env", "-i", "PATH=/usr/sbin:/usr/bin", "sh", "-c", command)
+        self._wait_healthy(daemon)
+
+    def _restart(self, *daemons):
+        for daemon in daemons:
+            self._stop(daemon)
+            self._start(daemon)
+
+    def _wait_healthy(self, daemon):
+        probe = DAEMONS[daemon].probe
+        wait_for(lambda: self.root("sh", "-c", probe, check=False).returncode == 0, what=f"{daemon} to answer")
