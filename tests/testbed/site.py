@@ -167,7 +167,7 @@ class Site:
         path = self.path("/etc/slurm/slurm.conf")
         kept = [line for line in path.read_text().splitlines() if line.partition("=")[0] not in settings]
         added = [f"{name}={value}" for name, value in settings.items() if value is not None]
-        return self._configured(path, kept + added, lambda: self._restart("slurmd", "slurmctld"))
+        return self._configured(path, kept + added, lambda: self._restart("slurmctld", "slurmd"))
 
     def without_accounting(self):
         """Slurm runs as on a site that has no slurmdbd."""
