@@ -1,0 +1,1 @@
+"""Records and pure functions. Nothing here does input or output."""

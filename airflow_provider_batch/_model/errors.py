@@ -1,0 +1,59 @@
+"""Errors, grouped by what the caller should do."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from airflow_provider_batch._model.status import JobStatus
+
+
+class BatchError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class InvalidInput(BatchError, ValueError):
+    """An argument, a file or a connection is wrong. Give up: trying again changes nothing."""
+
+
+class SubmitRefused(BatchError):
+    """No job was made. Unless ``permanent``, a later try may succeed."""
+
+    def __init__(self, message: str, *, permanent: bool = True) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+
+
+class QueueFull(SubmitRefused):
+    """The site takes no more jobs from us for now. Wait."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, permanent=False)
+
+
+class Outage(BatchError):
+    """A call got no usable answer, so it may or may not have taken effect. Try again."""
+
+
+class AccessDenied(Outage):
+    """A credential or a host key was rejected. A person must mend that; jobs carry on meanwhile."""
+
+
+class JobError(BatchError):
+    """A job ended without success. ``status`` says how."""
+
+    def __init__(self, message: str, status: JobStatus | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class JobFailed(JobError):
+    """The job ran, or tried to, and failed."""
+
+
+class JobCancelled(JobError):
+    """The job was removed from the queue, by us or by someone else."""
+
+
+class JobLost(JobError):
+    """The scheduler no longer knows the job, and the job left no record of its end."""

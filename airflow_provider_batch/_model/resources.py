@@ -1,0 +1,109 @@
+"""What a job asks of the site."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.units import (
+    MIB,
+    format_duration,
+    format_size,
+    parse_count,
+    parse_size,
+    parse_walltime,
+)
+
+AMOUNTS = ("cpus", "memory", "disk", "gpus", "nodes", "walltime")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Amounts and placement. ``memory`` and ``disk`` are MiB; None means the site's default."""
+
+    cpus: int | None = None
+    memory: int | None = None
+    disk: int | None = None
+    gpus: int | None = None
+    nodes: int | None = None
+    walltime: timedelta | None = None
+    partition: str | None = None
+    account: str | None = None
+    priority: int | None = None
+    sites: tuple[str, ...] | None = None
+    exclude_sites: tuple[str, ...] | None = None
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object]) -> Resources:
+        """Read what a user wrote, such as ``{"memory": "16G"}``."""
+        check_names(values, _PARSERS, "resource")
+        return cls(**{name: _PARSERS[name](value, name) for name, value in values.items() if value is not None})
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def over(self, weaker: Resources) -> Resources:
+        """These values, and those of ``weaker`` where we have none."""
+        return replace(weaker, **self.given())
+
+    def clamp(self, limits: Resources) -> tuple[Resources, list[str]]:
+        """The request within a connection's limits, and a warning for each value that was cut."""
+        asked, allowed = self.given(), limits.given()
+        cut = {name: allowed[name] for name in AMOUNTS if name in allowed.keys() & asked if asked[name] > allowed[name]}
+        warnings = [
+            f"{name} of {format_amount(name, asked[name])} is above the connection's limit; "
+            f"asking for {format_amount(name, limit)} instead"
+            for name, limit in cut.items()
+        ]
+        return replace(self, **cut), warnings
+
+
+def format_amount(name: str, value: Any) -> str:
+    if name in ("memory", "disk"):
+        return format_size(value * MIB)
+    return format_duration(value) if name == "walltime" else str(value)
+
+
+def check_names(given: Iterable[str], known: Collection[str], what: str) -> None:
+    """Refuse a misspelt name, and suggest the right one."""
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(str(name).lower(), list(known), n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(sorted(known))}."
+            raise InvalidInput(f"Unknown {what} {name!r}. {hint}")
+
+
+def parse_line(value: object, name: str) -> str:
+    """Text that must fit on one line of a scheduler's input."""
+    text = str(value)
+    if not text.strip() or re.search(r"[\x00-\x1f\x7f]", text):
+        raise InvalidInput(f"{name}={value!r} must be one line of text, and not empty.")
+    return text
+
+
+def _parse_names(value: object, name: str) -> tuple[str, ...] | None:
+    # A comma inside brackets belongs to a Slurm host list: c[1,3].
+    names = value if isinstance(value, list | tuple) else re.split(r",(?![^\[]*\])", str(value))
+    return tuple(parse_line(each, name).strip() for each in names)
+
+
+_PARSERS: dict[str, Callable[[object, str], Any]] = {
+    "cpus": parse_count,
+    "memory": parse_size,
+    "disk": parse_size,
+    "gpus": partial(parse_count, least=0),
+    "nodes": parse_count,
+    "walltime": parse_walltime,
+    "partition": parse_line,
+    "account": parse_line,
+    "priority": partial(parse_count, least=-(2**31) + 3),
+    "sites": _parse_names,
+    "exclude_sites": _parse_names,
+}
+RESOURCE_NAMES = tuple(_PARSERS)

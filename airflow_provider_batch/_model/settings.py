@@ -1,0 +1,137 @@
+"""A connection, checked and typed."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, SecretStr, ValidationError
+
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.resources import AMOUNTS, RESOURCE_NAMES, Resources, check_names
+from airflow_provider_batch._model.units import parse_duration, parse_size
+
+_OWN_FIELDS = ("conn_id", "conn_type", "host", "port", "login", "password")
+
+
+def _json_if_text(value: Any) -> Any:
+    """A connection's form and its URI give lists and dicts as text."""
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def _dict(value: Any) -> dict[str, Any]:
+    if not isinstance(value := _json_if_text(value), Mapping):
+        raise InvalidInput('must be an object, such as {"memory": "4G"}')
+    return dict(value)
+
+
+def _limits(value: Any) -> Resources:
+    check_names(_dict(value), AMOUNTS, "limit")
+    return Resources.parse(_dict(value))
+
+
+def _defaults(value: Any) -> dict[str, Any]:
+    defaults = _dict(value)
+    check_names(defaults, (*RESOURCE_NAMES, "options"), "default")
+    return {"options": _dict(defaults.pop("options", {})), "resources": Resources.parse(defaults)}
+
+
+def _intervals(value: Any) -> list[timedelta]:
+    values = [each for each in value.strip("[]").split(",") if each.strip()] if isinstance(value, str) else value
+    if not isinstance(values, list | tuple):
+        raise InvalidInput("must be a list of seconds, such as [5, 30, 120]")
+    return [parse_duration(each, "an interval") for each in values]
+
+
+def _ssh_options(value: Any) -> list[str]:
+    """``Name=value`` items, from a dict, a list or one line as typed after ``ssh``."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith(("{", "[")) else shlex.split(value)
+    if isinstance(value, Mapping):
+        words = {True: "yes", False: "no"}
+        return [f"{name}={words[each] if isinstance(each, bool) else each}" for name, each in value.items()]
+    options = [str(each).removeprefix("-o").strip() for each in value if each != "-o"]
+    if flags := [each for each in options if each.startswith("-")]:
+        raise InvalidInput(f"takes ssh_config options such as ProxyJump=gateway, not the flag {flags[0]}")
+    return options
+
+
+class Defaults(BaseModel):
+    """What a job gets when neither its arguments, its options nor its file say otherwise."""
+
+    model_config = ConfigDict(frozen=True)
+    resources: Resources = Resources()
+    options: dict[str, Any] = {}
+
+
+class Settings(BaseModel):
+    """Every field below ``password`` is an extra; its description is the help text in the connection's form."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
+
+    conn_id: str
+    conn_type: str
+    host: str | None = Field(None, pattern=r"^[\w.:%\[][\w.:%@\[\]-]*$")
+    port: int | None = None
+    login: str | None = None
+    password: SecretStr | None = None
+
+    work_dir: str = Field("~/.airflow-batch", pattern=r"^[~/][^\x00-\x1f]*$", description="Holds the job directories")
+    deployment: str | None = Field(
+        None, pattern=r"^[a-z0-9][a-z0-9_.-]{0,39}$", description="This Airflow's name in job tags; reap needs it"
+    )
+    client: str = Field("cli", description="How the scheduler is reached")
+    login_setup: str | None = Field(None, description="Shell lines to run before each command on the submit host")
+
+    key_file: str | None = Field(None, description="Path of an SSH private key")
+    private_key: SecretStr | None = Field(None, description="Text of an SSH private key")
+    known_hosts: str | None = Field(None, description="Path of a known_hosts file, or its lines")
+    ssh_options: Annotated[tuple[str, ...], BeforeValidator(_ssh_options)] = Field(
+        (), description="ssh_config options, such as ProxyJump=gateway"
+    )
+    ssh_conn_id: str | None = Field(None, description="An SSH connection whose host and credentials to use")
+
+    poll_interval: float = Field(5, ge=0.1, le=3600, description="Least seconds between status queries")
+    submit_retry_intervals: Annotated[tuple[timedelta, ...], BeforeValidator(_intervals)] = Field(
+        tuple(timedelta(seconds=seconds) for seconds in (5, 30, 120, 300)),
+        description="Seconds to wait after each transient refusal, such as 5, 30, 120",
+    )
+    log_limit: Annotated[int, BeforeValidator(lambda value: parse_size(value, "log_limit"))] = Field(
+        1, description="MiB of a job's output that is copied to the task log"
+    )
+    defaults: Annotated[Defaults, BeforeValidator(_defaults)] = Field(
+        Defaults(), description='Resources and options for jobs that name none, such as {"account": "lab"}'
+    )
+    limits: Annotated[Resources, PlainValidator(_limits)] = Field(
+        Resources(), description='Larger requests are cut to these, such as {"memory": "64G"}'
+    )
+
+    memory_per_cpu: bool = Field(False, description="The site wants --mem-per-cpu, not --mem")
+
+    pool: str | None = Field(None, description="The collector, as host or host:port")
+    schedd: str | None = Field(None, description="The schedd's name")
+    site_attribute: str = Field(
+        "Machine", pattern=r"^[A-Za-z_]\w*$", description="The machine attribute that sites and exclude_sites match"
+    )
+
+    @classmethod
+    def parse(cls, extra: Mapping[str, Any], **own: Any) -> Settings:
+        """Build from a connection's own fields and its extras. A form sends blanks for what was not filled in."""
+        where = f"Connection {own['conn_id']!r}"
+        given = {name: value for name, value in {**extra, **own}.items() if value is not None and value != ""}
+        try:
+            check_names(extra, cls.extra_names(), "extra")
+            return cls(**given)
+        except InvalidInput as error:
+            raise InvalidInput(f"{where}: {error}") from None
+        except ValidationError as error:
+            # pydantic's own text would quote the input, which may be a secret.
+            faults = [f"{each['loc'][0]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors()]
+            raise InvalidInput(f"{where}: {'; '.join(faults)}") from None
+
+    @classmethod
+    def extra_names(cls) -> list[str]:
+        return [name for name in cls.model_fields if name not in _OWN_FIELDS]

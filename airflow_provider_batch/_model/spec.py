@@ -1,0 +1,207 @@
+"""A job as its author describes it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta
+from typing import Any
+
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
+from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
+from airflow_provider_batch._model.status import Word
+
+_RULE_NAMES = ("exit_codes", "held_timeout", "queue_timeout", "on_lost")
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# Linux refuses to start a program with one argument or variable that is longer.
+LONGEST_WORD = 128 * 1024 - 1
+
+
+class Kind(Word):
+    """What a job runs. Each value is the argument that gives it."""
+
+    COMMAND = "command"
+    SCRIPT = "script"
+    SUBMIT_FILE = "submit_file"
+    DAG_FILE = "dag_file"
+
+    @property
+    def is_wrapped(self) -> bool:
+        return self in (Kind.COMMAND, Kind.SCRIPT)
+
+
+_PAYLOADS = {kind.value: kind for kind in Kind} | {f"local_{kind}": kind for kind in Kind if kind is not Kind.COMMAND}
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSpec:
+    """
+    One job. The fields are the operators' arguments, and are checked at once.
+
+    Give exactly one of ``command``, ``script``, ``submit_file`` and ``dag_file``. The last three are paths on the
+    submit host, and each has a ``local_`` twin for a file on this machine.
+    """
+
+    command: str | Sequence[Any] | None = None
+    script: str | None = None
+    local_script: str | None = None
+    submit_file: str | None = None
+    local_submit_file: str | None = None
+    dag_file: str | None = None
+    local_dag_file: str | None = None
+    args: Sequence[Any] = ()
+    macros: Mapping[str, Any] = field(default_factory=dict)
+
+    name: str | None = None
+    env: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    setup: str | Sequence[str] | None = None
+    cwd: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    cpus: int | str | None = None
+    memory: int | float | str | None = None
+    disk: int | float | str | None = None
+    gpus: int | str | None = None
+    nodes: int | str | None = None
+    walltime: timedelta | str | None = None
+    partition: str | None = None
+    account: str | None = None
+    priority: int | str | None = None
+    sites: str | Sequence[str] | None = None
+    exclude_sites: str | Sequence[str] | None = None
+
+    exit_codes: Mapping[Any, str] = field(default_factory=dict)
+    held_timeout: timedelta | float | str | None = DEFAULT_HELD_TIMEOUT
+    queue_timeout: timedelta | float | str | None = None
+    on_lost: str = "retry"
+    escalate: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        given = [name for name in _PAYLOADS if getattr(self, name) is not None]
+        if len(given) != 1:
+            raise InvalidInput(f"Give exactly one of {', '.join(_PAYLOADS)}; got {' and '.join(given) or 'none'}.")
+        for name, value in self._normalised().items():
+            object.__setattr__(self, name, value)
+        if isinstance(self.command, str | tuple) and not "".join(self.command).strip():
+            raise InvalidInput("command is empty.")
+        if self.setup and not self.kind.is_wrapped:
+            raise InvalidInput(f"setup cannot be used with {given[0]}, which runs as it is written.")
+        if self.args and self.kind is not Kind.SCRIPT:
+            raise InvalidInput(f"args belongs to script, not to {given[0]}.")
+        if self.macros and self.kind.is_wrapped:
+            raise InvalidInput(f"macros belongs to submit_file, not to {given[0]}.")
+        _ = self.rules
+
+    def _normalised(self) -> dict[str, Any]:
+        """Every field in its one plain form: words are ``str``, sizes are MiB, and no mapping is None."""
+        paths = [name for name in (*_PAYLOADS, "cwd", "name") if name != "command" and getattr(self, name) is not None]
+        setup = "\n".join(self.setup) if isinstance(self.setup, list | tuple) else self.setup
+        is_argv = self.command is not None and not isinstance(self.command, str)
+        return {
+            **vars(self.resources),
+            **{name: parse_line(getattr(self, name), name) for name in paths},
+            "command": _words(self.command, "command") if is_argv else _shell_text(self.command, "command"),
+            "setup": _shell_text(setup, "setup"),
+            "args": _words(self.args or (), "args"),
+            "env": _variables(_mapping(self.env, "env")),
+            "macros": {
+                name: _word(value, f"macros[{name!r}]") for name, value in _mapping(self.macros, "macros").items()
+            },
+            "options": _mapping(self.options, "options"),
+            "exit_codes": _mapping(self.exit_codes, "exit_codes"),
+            "escalate": _factors(_mapping(self.escalate, "escalate")),
+        }
+
+    @property
+    def kind(self) -> Kind:
+        return next(kind for name, kind in _PAYLOADS.items() if getattr(self, name) is not None)
+
+    @property
+    def remote_file(self) -> str | None:
+        return self.script or self.submit_file or self.dag_file
+
+    @property
+    def local_file(self) -> str | None:
+        return self.local_script or self.local_submit_file or self.local_dag_file
+
+    @property
+    def resources(self) -> Resources:
+        return Resources.parse({name: getattr(self, name) for name in RESOURCE_NAMES})
+
+    @property
+    def rules(self) -> Rules:
+        return Rules.parse(**{name: getattr(self, name) for name in _RULE_NAMES})
+
+    def with_resources(self, resources: Resources) -> JobSpec:
+        return replace(self, **resources.given())
+
+    def fingerprint(self) -> str:
+        """Changes when the job would do or ask for something else; not when only its rules change."""
+        stored = self.to_json()
+        # An upload's place on the worker changes with the DAG bundle's version, which makes no other job.
+        stored |= {name: os.path.basename(path) for name, path in stored.items() if name.startswith("local_")}
+        work = {name: value for name, value in stored.items() if name not in (*_RULE_NAMES, "escalate")}
+        return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:16]
+
+    def to_json(self) -> dict[str, Any]:
+        """Keyword arguments that make this spec again."""
+        given = {each.name: getattr(self, each.name) for each in fields(self)}
+        kept = {name: value for name, value in given.items() if value not in (None, (), {}) or name == "held_timeout"}
+        stored: dict[str, Any] = json.loads(json.dumps(kept, default=_plain))
+        return stored
+
+
+def _plain(value: object) -> str:
+    return f"{value.total_seconds():f}s" if isinstance(value, timedelta) else str(value)
+
+
+def _mapping(value: object, name: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise InvalidInput(f"{name} must be a dict, not {type(value).__name__}.")
+    return {str(key): each for key, each in (value or {}).items()}
+
+
+def _shell_text(value: object, name: str) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str) or "\0" in value:
+        raise InvalidInput(f"{name} must be text without a NUL character.")
+    return value
+
+
+def _word(value: object, name: str) -> str:
+    # The value may be a secret, so no message quotes it.
+    if not isinstance(value, str | int | float | os.PathLike):
+        raise InvalidInput(f"{name} must be text or a number, not {type(value).__name__}.")
+    word = str(value)
+    if "\0" in word:
+        raise InvalidInput(f"{name} holds a NUL character, which no program can be given.")
+    if len(os.fsencode(word)) > LONGEST_WORD:
+        raise InvalidInput(f"{name} is longer than the limit of 128 KiB. Pass it in a file.")
+    return word
+
+
+def _words(values: object, name: str) -> tuple[str, ...]:
+    if isinstance(values, str | bytes) or not isinstance(values, Sequence):
+        raise InvalidInput(f"{name} must be a list, not {type(values).__name__}.")
+    return tuple(_word(value, f"{name}[{index}]") for index, value in enumerate(values))
+
+
+def _variables(env: Mapping[str, object]) -> dict[str, str]:
+    for name in env:
+        if not _VARIABLE_NAME.fullmatch(name):
+            raise InvalidInput(f"The env name {name!r} must be letters, digits and underscores, with no digit first.")
+    return {name: _word(value, f"env[{name!r}]") for name, value in env.items()}
+
+
+def _factors(escalate: Mapping[str, object]) -> Mapping[str, object]:
+    check_names(escalate, ("memory", "walltime", "disk"), "escalate key")
+    for name, factor in escalate.items():
+        if not isinstance(factor, int | float) or not 1 <= factor <= 1000:
+            raise InvalidInput(f"escalate[{name!r}]={factor!r} must be a factor from 1 to 1000.")
+    return escalate

@@ -1,0 +1,120 @@
+"""What is known of one job, in words that all schedulers share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import Enum
+from typing import Any
+
+from airflow_provider_batch._model.resources import Resources
+
+
+class Word(str, Enum):
+    """An enum that compares and prints as its value."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class State(Word):
+    QUEUED = "queued"
+    RUNNING = "running"
+    HELD = "held"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    LOST = "lost"
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (State.QUEUED, State.RUNNING, State.HELD)
+
+
+class Cause(Word):
+    # Of a failure:
+    EXIT = "exit"
+    SIGNAL = "signal"
+    OUT_OF_MEMORY = "out_of_memory"
+    WALLTIME = "walltime"
+    NODE_FAILURE = "node_failure"
+    PREEMPTED = "preempted"
+    LAUNCH = "launch"
+    UNKNOWN = "unknown"
+    # Of a cancellation:
+    HELD_TIMEOUT = "held_timeout"
+    QUEUE_TIMEOUT = "queue_timeout"
+    HELD = "held"
+    REMOVED = "removed"
+
+
+class Hold(Word):
+    """Why a job is held, by what would heal it."""
+
+    SUBMITTED = "submitted"  # still as it was submitted; only for schedulers that can tell this from PERSON
+    PERSON = "person"
+    TRANSIENT = "transient"
+    CREDENTIAL = "credential"
+    MEMORY = "memory"
+    DISK = "disk"
+    WALLTIME = "walltime"
+    PERMANENT = "permanent"
+    OTHER = "other"  # may heal by an edit, or by an admin
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a job used. ``peak_memory`` is bytes; None means not measured."""
+
+    cpu_time: timedelta | None = None
+    peak_memory: int | None = None
+    wall_time: timedelta | None = None
+    queue_time: timedelta | None = None
+    node: str | None = None
+
+    def over(self, weaker: Usage) -> Usage:
+        return Usage(**{name: getattr(weaker, name) if value is None else value for name, value in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """
+    One job, or one element of an array or cluster. Times are epoch seconds on the scheduler's clock.
+
+    :param cause: why a job failed or was cancelled; otherwise None
+    :param exit_code: only after a normal exit
+    :param reason: the scheduler's words on why the job waits, is held or ended
+    :param hold: set exactly when ``state`` is held
+    :param starts: how often the job has begun to run
+    :param since: when it entered this state, if the scheduler knows
+    :param requested: what the scheduler understood the job to ask for
+    :param stdout: its path on the submit host, if the scheduler knows
+    :param result: what the job wrote to ``$BATCH_RESULT``; filled in by ``BatchHook.wait``
+    """
+
+    job_id: str
+    state: State
+    cause: Cause | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    reason: str = ""
+    native_state: str = ""
+    hold: Hold | None = None
+    starts: int = 0
+    submitted_at: float | None = None
+    since: float | None = None
+    usage: Usage = Usage()
+    requested: Resources = Resources()  # noqa: RUF009 (frozen)
+    stdout: str | None = None
+    stderr: str | None = None
+    directory: str | None = None
+    result: Any = None
+
+
+@dataclass(frozen=True)
+class ActionResult:
+    """Whether a cancel, hold, release or edit took effect on one job. ``detail`` says why not, or what was done."""
+
+    job_id: str
+    ok: bool
+    detail: str = ""

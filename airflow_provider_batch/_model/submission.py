@@ -1,0 +1,57 @@
+"""What a scheduler is asked to queue."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from airflow_provider_batch._model.spec import JobSpec
+
+MAX_JOBS_PER_SUBMISSION = 100_000
+
+
+@dataclass(frozen=True)
+class Submission:
+    """
+    A spec with its place on the submit host.
+
+    :param spec: its resources are the strongest source, before options, the user's file and the connection's defaults
+    :param name: the job's name, unless the options or the user's file give one
+    :param directory: absolute; exists, with all its files, by the time of ``submit_held``
+    :param cwd: absolute; where the job runs, and what paths in the user's file are relative to
+    :param source: the user's file, without byte-order mark or carriage returns; None for a command
+    :param source_name: that file's path, for messages
+    :param size: queue this many wrapped jobs as one array, with indexes from 0
+    :param max_running: of those, how many may run at once
+    :param avoid_nodes: nodes that failed under earlier attempts; added to whatever else is excluded
+    """
+
+    spec: JobSpec
+    key: str
+    name: str
+    directory: str
+    cwd: str
+    source: str | None = None
+    source_name: str | None = None
+    size: int | None = None
+    max_running: int | None = None
+    avoid_nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """
+    A submission in one scheduler's words. Making it changes nothing on the site.
+
+    :param text: exactly what will be submitted, for people to read; holds no ``env`` value of a wrapped job
+    :param files: more files for the job directory, by relative path
+    :param indexes: the array indexes, when wrapped jobs are queued as an array; a directory is made for each
+    :param cwd: where wrapped jobs run, when the user's file or options overrule ``Submission.cwd``
+    """
+
+    submission: Submission
+    text: str
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    indexes: tuple[int, ...] | None = None
+    cwd: str | None = None
+    warnings: tuple[str, ...] = ()

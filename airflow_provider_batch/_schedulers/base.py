@@ -1,0 +1,119 @@
+"""The contract between supervision and a scheduler."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.status import ActionResult, JobStatus
+from airflow_provider_batch._model.submission import Rendered, Submission
+from airflow_provider_batch._transport.base import Transport
+
+Statuses = Mapping[str, JobStatus]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The scheduler's clock, and for each handle that was asked about, its jobs by id."""
+
+    now: float
+    statuses: Sequence[Statuses]
+
+
+class Scheduler(ABC):
+    """
+    Speaks one scheduler's language. It keeps no memory of jobs and makes no decisions about them.
+
+    - Every call has a time limit and never blocks the event loop. A call with no usable answer raises ``Outage``
+      (``AccessDenied`` for a rejected credential), and never returns an empty answer in its place.
+    - A handle selects the jobs in its ``members``; with none, all that its ``job_id`` names.
+    - The number of calls to the site does not grow with the number of handles.
+    """
+
+    title: ClassVar[str]  # as in "Slurm job 227"
+    enforces_walltime: ClassVar[bool]
+
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        self.settings = settings
+        self.transport = transport
+
+    @abstractmethod
+    async def version(self) -> str:
+        """Name and version, after checking that the scheduler itself answers."""
+
+    @abstractmethod
+    def handle_for(self, job_id: str) -> JobHandle:
+        """A handle for a bare id, such as someone else's job. Raises ``InvalidInput`` if it is malformed."""
+
+    @abstractmethod
+    async def max_array_size(self) -> int:
+        """The largest ``Submission.size`` that this site takes."""
+
+    @abstractmethod
+    async def render(self, submission: Submission) -> Rendered:
+        """
+        Put a submission in this scheduler's words, or raise ``InvalidInput``.
+
+        Argument beats options beats the user's file beats the connection's ``defaults``, and whichever wins is
+        clamped to the connection's ``limits`` with a warning. A wrapped job runs ``bash DIRECTORY/.batch/run.sh``,
+        followed by its index if it is part of an array; the wrapper deals with command, ``env``, ``setup`` and ``cwd``.
+        Output is appended to ``stdout`` and ``stderr`` in the job's directory, unless the user says otherwise.
+        """
+
+    @abstractmethod
+    async def submit_held(self, rendered: Rendered) -> JobHandle:
+        """
+        Queue the jobs held and tagged with the key, once, with no retry. The handle names every member.
+
+        :raises SubmitRefused: no job was made; ``QueueFull`` if that is for lack of room
+        :raises Outage: jobs may have been made, or may yet appear
+        """
+
+    @abstractmethod
+    async def find(self, key_prefix: str) -> list[JobHandle]:
+        """Our submissions with unfinished jobs whose key starts so, oldest first, with those jobs as members."""
+
+    @abstractmethod
+    async def query(self, handles: Sequence[JobHandle]) -> Snapshot:
+        """
+        What the queue says, finished jobs included while it shows them. Jobs that it does not show are left out.
+
+        So is a job that has our id but not our key: ids get reused.
+        """
+
+    @abstractmethod
+    async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
+        """Final statuses of jobs that left the queue, for each handle. Empty on a site that keeps none."""
+
+    @abstractmethod
+    async def cancel(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
+        """
+        One result per member, in order. A finished or unknown job counts as done.
+
+        Here and in ``hold``, ``release`` and ``edit``, each handle names its members, and one bad job never spoils
+        the rest. The caller has just seen those ids to be the jobs that it means.
+        """
+
+    @abstractmethod
+    async def hold(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
+        """A job that is held already counts as done."""
+
+    @abstractmethod
+    async def release(self, handles: Sequence[JobHandle]) -> list[ActionResult]:
+        """A job that is queued or running already counts as done."""
+
+    @abstractmethod
+    async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
+        """Change the request of waiting jobs, in the values that ``resources`` gives."""
+
+    def explain(self, status: JobStatus, stderr_tail: str) -> JobStatus:
+        """Sharpen the cause of a failure with what the scheduler wrote into the job's stderr."""
+        return status
+
+    async def close(self) -> None:  # noqa: B027 (most hold nothing open)
+        """Let go of helper processes and open connections."""

@@ -1,0 +1,1 @@
+"""Submitting once, waiting together, and judging the outcome, for any scheduler."""

@@ -1,0 +1,59 @@
+"""The files that make up a new job directory."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.codec import encode
+from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.spec import JobSpec, Kind
+from airflow_provider_batch._model.submission import Rendered
+
+
+def job_files(rendered: Rendered, owner: Owner) -> dict[str, bytes | None]:
+    """By path relative to the job's directory; None is a directory."""
+    submission = rendered.submission
+    spec = submission.spec
+    description = {"version": job_directory.VERSION, "key": submission.key, "owner": encode(owner)}
+    files: dict[str, bytes | None] = {
+        job_directory.DESCRIPTION: json.dumps({**description, "spec": spec.to_json()}).encode(),
+        job_directory.SUBMITTED: os.fsencode(rendered.text),
+        **dict.fromkeys(map(str, rendered.indexes or ())),
+    }
+    if spec.kind.is_wrapped:
+        is_in_own_directory = submission.cwd == submission.directory and spec.kind is Kind.COMMAND
+        files |= payload_files(spec, rendered.cwd or (None if is_in_own_directory else submission.cwd))
+        files[job_directory.WRAPPER] = runtime_file("run.sh")
+    if spec.kind is Kind.SCRIPT:
+        files[job_directory.SCRIPT] = os.fsencode(submission.source or "")
+    return {**files, **rendered.files}
+
+
+def payload_files(spec: JobSpec, cwd: str | None) -> Mapping[str, bytes]:
+    """What the wrapper runs. Variables have a file of their own, so that the command can be shown without them."""
+    lines = [f"cd -- {shlex.quote(cwd)} || exit 125"] if cwd else []
+    files = {}
+    if spec.env:
+        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in spec.env.items()]
+        files[job_directory.VARIABLES] = os.fsencode("".join(exports))
+        lines.append('. "${0%/*}/env.sh" || exit 125')
+    if spec.setup:
+        # eval keeps a stray quote or here-document in the set-up from swallowing the command.
+        lines.append(f"eval {shlex.quote(str(spec.setup))}")
+        lines.append('case $? in 0) ;; *) set -- $?; echo "setup failed with exit code $1" >&2; exit "$1" ;; esac')
+    if spec.kind is Kind.SCRIPT:
+        lines.append(f'exec "${{0%/*}}/script" {shlex.join(spec.args)}')
+    else:
+        lines.append(spec.command if isinstance(spec.command, str) else f"exec -- {shlex.join(spec.command or ())}")
+    return {**files, job_directory.COMMAND: os.fsencode("\n".join(lines) + "\n")}
+
+
+@cache
+def runtime_file(name: str) -> bytes:
+    return resources.files("airflow_provider_batch._runtime").joinpath(name).read_bytes()

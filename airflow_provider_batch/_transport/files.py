@@ -1,0 +1,119 @@
+"""Files on the submit host, many per round trip, with nothing but bash, coreutils and tar."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import os
+import secrets
+import tarfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
+from airflow_provider_batch._transport.process import Completed
+
+# One `wc` sizes hundreds of files, and only those with something new cost a process. `wc` opens each file,
+# which makes an NFS client drop its cached size.
+_READ = r"""
+export LC_ALL=C; mark=$1; IFS=$'\n'; set -f; rows=(); paths=()
+flush() {
+    local i=0 line size
+    for line in $(wc -c "${paths[@]}" 2>/dev/null); do
+        line=${line#"${line%%[0-9]*}"}; size=${line%% *}
+        while [ $i -lt ${#paths[@]} ] && [ "${paths[i]}" != "${line#* }" ]; do i=$((i + 1)); done
+        [ $i -lt ${#paths[@]} ] || break
+        IFS=' '; set -- ${rows[i]}; IFS=$'\n'
+        printf '%s%s %s\n' "$mark" "$1" "$size"
+        start=$2; [ $start -ge 0 ] || start=$((size + start > 0 ? size + start : 0))
+        count=$((size - start < $3 ? size - start : $3))
+        if [ $count -le 0 ]; then :
+        elif [ $start = 0 ]; then head -c $count "${paths[i]}"
+        else tail -c +$((start + 1)) "${paths[i]}" | head -c $count; fi
+        i=$((i + 1))
+    done
+    rows=(); paths=()
+}
+for row in $(cat); do
+    [ -f "/${row#* /}" ] || continue
+    rows+=("${row%% /*}"); paths+=("/${row#* /}")
+    [ ${#paths[@]} -lt 400 ] || flush
+done
+[ ${#paths[@]} = 0 ] || flush
+true
+"""
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Up to ``length`` bytes of the file at an absolute path. A negative ``start`` counts from its end."""
+
+    path: str
+    start: int = 0
+    length: int = 0
+
+
+@dataclass(frozen=True)
+class Content:
+    """The bytes of a slice, and the size of the whole file."""
+
+    data: bytes
+    size: int
+
+
+async def shell(
+    transport: Transport, script: str, *args: str, stdin: bytes = b"", timeout: float = DEFAULT_TIMEOUT
+) -> Completed:
+    """Run one of our own scripts. Whatever came from a user goes in ``args`` or ``stdin``, where it stays text."""
+    argv = ["bash", "--norc", "-c", script, "airflow-batch", *args]
+    return await transport.run(argv, stdin=stdin, timeout=timeout, setup=False)
+
+
+async def read(transport: Transport, slices: Sequence[Slice]) -> list[Content | None]:
+    """One answer per slice: None where there is no readable regular file."""
+    mark = secrets.token_hex(12)
+    rows = [
+        f"{number} {each.start} {each.length} {each.path}\n"
+        for number, each in enumerate(slices)
+        if each.path.startswith("/") and "\n" not in each.path
+    ]
+    found: list[Content | None] = [None] * len(slices)
+    if not rows:
+        return found
+    answer = await shell(transport, _READ, mark, stdin=os.fsencode("".join(rows)))
+    if answer.returncode:
+        raise Outage(f"Could not read files on {transport.host}: {answer.err}")
+    for part in answer.stdout.split(mark.encode())[1:]:
+        header, _, data = part.partition(b"\n")
+        number, size = map(int, header.split())
+        found[number] = Content(data, size)
+    return found
+
+
+async def write(transport: Transport, directory: str, files: Mapping[str, bytes | None]) -> None:
+    """
+    Make ``directory`` and put these files in it, by relative path; None makes a directory.
+
+    Files are readable by their owner alone, since they may hold a job's secrets. A reader may see one half written.
+    """
+    archive = await asyncio.to_thread(_pack, files)
+    script = 'mkdir -p -- "$1" && exec tar -x -m --no-same-owner --no-same-permissions -C "$1" -f -'
+    answer = await shell(transport, script, directory, stdin=archive, timeout=DEFAULT_TIMEOUT + len(files) / 50)
+    if answer.returncode:
+        raise Outage(f"Could not write to {directory} on {transport.host}: {answer.err[-500:]}")
+
+
+def _pack(files: Mapping[str, bytes | None]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        for path, data in files.items():
+            entry = tarfile.TarInfo(path)
+            entry.mtime = int(time.time())
+            if data is None:
+                entry.type, entry.mode = tarfile.DIRTYPE, 0o777
+            else:
+                entry.size, entry.mode = len(data), 0o700 if data.startswith(b"#!") else 0o600
+            archive.addfile(entry, io.BytesIO(data or b""))
+    return buffer.getvalue()

@@ -1,0 +1,60 @@
+"""Run one process on this machine, with a time limit, and never leave it behind."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_provider_batch._model.errors import InvalidInput, Outage
+
+
+@dataclass(frozen=True)
+class Completed:
+    returncode: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def out(self) -> str:
+        return self.stdout.decode(errors="replace")
+
+    @property
+    def err(self) -> str:
+        return self.stderr.decode(errors="replace").strip()
+
+
+@contextlib.asynccontextmanager
+async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Start ``argv`` in a session of its own, and kill that session's group if it outlives the block."""
+    try:
+        process = await asyncio.create_subprocess_exec(*argv, start_new_session=True, **options)
+    except FileNotFoundError:
+        raise InvalidInput(f"{argv[0]} is not installed on this Airflow host, or not on its PATH.") from None
+    except OSError as error:
+        raise Outage(f"Could not start {argv[0]}: {error}") from error
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            # An ssh master holds its client's pipes open, and asyncio would wait for them to close.
+            process._transport.close()  # type: ignore[attr-defined]
+            await process.wait()
+
+
+async def run_process(
+    argv: Sequence[str], *, stdin: bytes = b"", env: Mapping[str, str] | None = None, timeout: float, what: str
+) -> Completed:
+    pipe = asyncio.subprocess.PIPE
+    async with started(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env) as process:
+        try:
+            stdout, stderr = await asyncio.wait_for(process.communicate(stdin), timeout)
+        except asyncio.TimeoutError:
+            raise Outage(f"{what} gave no answer within {timeout:g} s") from None
+        return Completed(await process.wait(), stdout, stderr)

@@ -1,0 +1,52 @@
+"""The submit host is reached through the system's OpenSSH."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import random
+import shlex
+import time
+from collections.abc import Sequence
+
+from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._transport.base import Transport
+from airflow_provider_batch._transport.framing import BOOTSTRAP
+from airflow_provider_batch._transport.locks import one_of
+from airflow_provider_batch._transport.process import Completed, run_process
+from airflow_provider_batch._transport.ssh_master import SshMaster
+
+# sshd allows 10 by default, but frees them late.
+MAX_CHANNELS = 5
+# When the master is gone or the server refuses a channel, ssh makes a login of its own. This proxy stops that,
+# and its message proves that the command was never sent.
+_NOT_SENT = "not-sent-through-master"
+_ONLY_THROUGH_MASTER = ("-o", "ControlMaster=no", "-o", f"ProxyCommand=sh -c 'echo {_NOT_SENT} >&2'")
+
+
+class SshTransport(Transport):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(str(settings.host), settings.login_setup)
+        self._master = SshMaster(settings)
+        self._channels = [self._master.stem.with_suffix(f".channel{number}") for number in range(MAX_CHANNELS)]
+        self._turns = asyncio.Semaphore(MAX_CHANNELS)  # so that this process does not poll the lock files in crowds
+
+    def _limited(self, argv: Sequence[str], timeout: float) -> Sequence[str]:
+        return ["timeout", "-k", "5", str(math.ceil(timeout) + 2), *argv]
+
+    async def _exchange(self, request: bytes, timeout: float, what: str) -> Completed:
+        argv = self._master.ssh("-S", await self._master.socket(), *_ONLY_THROUGH_MASTER)
+        argv.append(f"exec bash --norc -c {shlex.quote(BOOTSTRAP)}")
+        async with self._turns, one_of(self._channels, timeout=timeout, what=f"a free SSH channel to {self.host}"):
+            deadline = time.monotonic() + timeout
+            while True:
+                raw = await run_process(argv, stdin=request, timeout=timeout, what=what)
+                if raw.returncode != 255 or _NOT_SENT not in raw.err:
+                    return raw
+                if time.monotonic() > deadline:
+                    raise Outage(f"{self.host} opened no SSH channel within {timeout:g} s: {raw.err}")
+                if "Session open refused" in raw.err:
+                    await asyncio.sleep(random.uniform(0.05, 0.3))
+                else:
+                    await self._master.ensure()

@@ -1,0 +1,135 @@
+"""The one SSH login that all processes on this machine share for a connection."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import json
+import os
+import re
+import shlex
+import tempfile
+import time
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._transport.locks import one_of, runtime_directory
+from airflow_provider_batch._transport.process import run_process, started
+
+LOGIN_TIMEOUT = 45
+IDLE_SECONDS = 600
+# All who wait behind a failed login share its answer for this long: sites ban hosts that keep failing.
+_FAILURE_SECONDS = 2
+_KEY_LINE = re.compile(r"\s(ssh-|ecdsa-|sk-)\S+ AAAA")
+_SOFT_OPTIONS = ("StrictHostKeyChecking=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "ServerAliveCountMax=3")
+
+
+class SshMaster:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._secrets = [_reveal(settings.password), _reveal(settings.private_key)]
+        identity = [settings.host, settings.port, settings.login, settings.key_file, settings.known_hosts]
+        digest = hashlib.sha256(json.dumps([*identity, settings.ssh_options, *self._secrets]).encode())
+        self.stem = runtime_directory() / digest.hexdigest()[:24]
+        self._socket: str | None = None
+
+    def ssh(self, *options: str) -> list[str]:
+        """For each option ssh takes the first value: these, then the user's, then our defaults."""
+        settings = self._settings
+        argv = ["ssh", "-T", "-o", "RemoteCommand=none", "-o", "ClearAllForwardings=yes", *options]
+        argv += ["-p", str(settings.port)] if settings.port else []
+        argv += ["-l", settings.login] if settings.login else []
+        for option in (*settings.ssh_options, *_SOFT_OPTIONS):
+            argv += ["-o", option]
+        return [*argv, "--", str(settings.host)]
+
+    async def socket(self) -> str:
+        """The control socket. The user's own wins, because it may hold a session opened with a second factor."""
+        if self._socket is None:
+            config = await run_process(self.ssh("-G"), timeout=LOGIN_TIMEOUT, what="ssh -G")
+            if config.returncode:
+                raise InvalidInput(f"Connection {self._settings.conn_id!r}: ssh rejects its options: {config.err}")
+            theirs = re.search(r"^controlpath (?!none$)(.+)$", config.out, re.MULTILINE)
+            self._socket = theirs[1].replace("%", "%%") if theirs else f"{self.stem}.sock"
+        return self._socket
+
+    async def ensure(self) -> None:
+        """Log in, unless someone has."""
+        socket = await self.socket()
+        failure = self.stem.with_suffix(".failure")
+        async with one_of([self.stem.with_suffix(".login")], timeout=2 * LOGIN_TIMEOUT, what="another SSH login"):
+            check = await run_process(self.ssh("-S", socket, "-O", "check"), timeout=10, what="The SSH master")
+            if check.returncode == 0:
+                return
+            if failure.exists() and time.time() - failure.stat().st_mtime < _FAILURE_SECONDS:
+                raise self._explain(failure.read_text())
+            if "Connection refused" in check.err:  # left by a master that was killed; it would block a new one
+                os.unlink(socket.replace("%%", "%"))
+            if said := await self._log_in(socket):
+                failure.write_text(said)
+                raise self._explain(said)
+
+    async def _log_in(self, socket: str) -> str | None:
+        """Return ssh's complaint if it fails. The master outlives us, so it gets none of our pipes."""
+        with tempfile.TemporaryDirectory(dir=self.stem.parent) as scratch, tempfile.TemporaryFile() as log:
+            options, env = self._credentials(Path(scratch))
+            argv = self.ssh("-M", "-N", "-f", "-S", socket, "-o", f"ControlPersist={IDLE_SECONDS}", *options)
+            nowhere = asyncio.subprocess.DEVNULL
+            async with started(argv, stdin=nowhere, stdout=nowhere, stderr=log, env=env, cwd="/") as process:
+                try:
+                    if await asyncio.wait_for(process.wait(), LOGIN_TIMEOUT) == 0:
+                        return None
+                except asyncio.TimeoutError:
+                    return f"no answer within {LOGIN_TIMEOUT} s"
+            log.seek(0)
+            return " ".join(log.read().decode(errors="replace").split())[-1000:] or "ssh failed without a message"
+
+    def _credentials(self, scratch: Path) -> tuple[list[str], dict[str, str]]:
+        """Options and environment for logging in. Secrets go in files that last only as long as the login does."""
+        settings = self._settings
+        password, private_key = self._secrets
+        env = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
+        options = []
+        key_file = _write(scratch / "key", private_key.replace("\r\n", "\n").strip()) if private_key else None
+        if key_file := key_file or settings.key_file:
+            options += [f"IdentityFile={_config_word(key_file)}", "IdentitiesOnly=yes"]
+        if known_hosts := settings.known_hosts:
+            path = _write(scratch / "hosts", known_hosts) if _KEY_LINE.search(known_hosts) else known_hosts
+            options.append(f"UserKnownHostsFile={_config_word(path)}")
+        if password:
+            program = f"#!/bin/sh\nexec cat {shlex.quote(_write(scratch / 'password', password))}"
+            env |= {"SSH_ASKPASS": _write(scratch / "askpass", program, 0o700), "SSH_ASKPASS_REQUIRE": "force"}
+        options.append("NumberOfPasswordPrompts=1" if password else "BatchMode=yes")
+        return [word for option in options for word in ("-o", option)], env
+
+    def _explain(self, said: str) -> Outage:
+        settings = self._settings
+        if "Host key verification failed" in said:
+            return AccessDenied(
+                f"The host key of {settings.host} is unknown or has changed. Check it with the site, then add it to "
+                f"~/.ssh/known_hosts or to the known_hosts extra of connection {settings.conn_id!r}. ssh said: {said}"
+            )
+        if "Permission denied" in said or "Too many authentication failures" in said:
+            return AccessDenied(
+                f"{settings.host} rejected the SSH credential of connection {settings.conn_id!r}: it is wrong or has "
+                f"expired, or a session opened with a second factor has closed. ssh said: {said}"
+            )
+        return Outage(f"Could not log in to {settings.host}: {said}")
+
+
+def _reveal(secret: SecretStr | None) -> str:
+    return secret.get_secret_value() if secret else ""
+
+
+def _write(path: Path, text: str, mode: int = 0o600) -> str:
+    path.touch(mode)
+    path.write_text(text + "\n")
+    return str(path)
+
+
+def _config_word(path: str) -> str:
+    """ssh_config splits values at spaces and expands ``%``."""
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
