@@ -17,7 +17,7 @@ atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 AIRFLOW_TESTS = Path(__file__).with_name("airflow")
 
 
-@pytest.hookimpl(tryfirst=True)  # pytest-xdist reads the groups in this same hook
+@pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(items):
     """The tests that need Airflow share one, so they go to one worker; they take longest, so they start first."""
     items.sort(key=lambda item: AIRFLOW_TESTS not in item.path.parents)
