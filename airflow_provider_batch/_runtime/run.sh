@@ -24,27 +24,28 @@ forward() {
 }
 for name in TERM INT HUP QUIT USR1 USR2 ALRM URG XCPU; do trap "forward $name" $name; done
 
-(
-    trap - INT QUIT # bash makes background commands ignore these
-    cd "$BATCH_DIR" && exec "$BASH" "$command"
-) <&0 &
-child=$!
-
-# A signal cuts `wait` short. This recurses because a loop would make bash forget the finished job.
 await() {
     interrupted=false
     wait "$child" 2>/dev/null
     status=$?
     if $interrupted; then await; fi
 }
-await
 
-# `wait` gives 137 both for SIGKILL and for `exit 137`. Only the job table tells them apart.
-exit_code=$status signal=null
-if [ "$status" -gt 128 ] && [ "$status" -le 192 ]; then
-    LC_ALL=C jobs -l %1 >"$own/exit.new" 2>/dev/null
-    [[ $(<"$own/exit.new") == *" Exit $status "* ]] || exit_code=null signal=$((status - 128))
-fi
+# `wait` gives 137 both for SIGKILL and for `exit 137`; only the job table tells them apart. Bash clears that table
+# in loops and between top-level commands, hence the recursion above and the braces here.
+{
+    (
+        trap - INT QUIT # bash makes background commands ignore these
+        cd "$BATCH_DIR" && exec "$BASH" "$command"
+    ) <&0 &
+    child=$!
+    await
+    exit_code=$status signal=null
+    if [ "$status" -gt 128 ] && [ "$status" -le 192 ]; then
+        LC_ALL=C jobs -l %+ >"$own/exit.new" 2>/dev/null
+        [[ $(<"$own/exit.new") == *" Exit $status "* ]] || exit_code=null signal=$((status - 128))
+    fi
+}
 
 size() { if [ -s "$1" ]; then wc -c <"$1"; else echo 0; fi; }
 times >"$own/exit.new"
