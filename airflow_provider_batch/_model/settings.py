@@ -109,6 +109,8 @@ class Settings(BaseModel):
         Resources(), description='Larger requests are cut to these, such as {"memory": "64G"}'
     )
 
+    slots: int | None = Field(None, ge=1, description="CPUs that local jobs share; by default all of this machine's")
+
     memory_per_cpu: bool = Field(False, description="The site wants --mem-per-cpu, not --mem")
 
     pool: str | None = Field(None, description="The collector, as host or host:port")
