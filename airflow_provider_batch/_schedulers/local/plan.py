@@ -1,0 +1,126 @@
+"""A submission as this backend will run it."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.resources import Resources, format_amount
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.submission import Submission
+from airflow_provider_batch._schedulers.local.launch import Launch
+
+ENFORCED = ("cpus", "memory", "walltime")
+_JOBS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    position: int
+    launch: Launch
+    resources: Resources
+
+
+@dataclass(frozen=True)
+class Plan:
+    """
+    :param member_format: makes a job's id from the submission's id and the job's position
+    :param env: variables that all jobs share
+    :param cwd: as in ``Rendered``
+    """
+
+    jobs: Sequence[PlannedJob]
+    member_format: str
+    env: Mapping[str, str] = field(repr=False)
+    max_running: int | None = None
+    user_hold: bool = False
+    cwd: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def is_array(self) -> bool:
+        return self.member_format == ARRAY
+
+    def describe(self) -> str:
+        lines = [f"# At most {self.max_running} at once"] if self.max_running else []
+        for job in self.jobs[:_JOBS_SHOWN]:
+            asked = [f"{name} {format_amount(name, getattr(job.resources, name))}" for name in _enforced(job.resources)]
+            streams = {"<": job.launch.stdin, ">": job.launch.stdout, "2>": job.launch.stderr}
+            redirections = [f"{sign}{shlex.quote(path)}" for sign, path in streams.items() if path]
+            lines += [
+                f"# Job {job.position}: {', '.join(asked)}",
+                " ".join([shlex.join(job.launch.argv), *redirections]),
+            ]
+        if len(self.jobs) > _JOBS_SHOWN:
+            lines.append(f"# and {len(self.jobs) - _JOBS_SHOWN} more")
+        return "\n".join(lines) + "\n"
+
+
+SINGLE, ARRAY, CLUSTER = "{0}", "{0}_{1}", "{0}.{1}"
+
+
+def slots_of(settings: Settings) -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return settings.slots or usable or 1
+
+
+def login_environment() -> dict[str, str]:
+    """What a fresh login would have. The worker's other variables hold Airflow's secrets."""
+    env = {"PATH": os.defpath}
+    try:
+        user = pwd.getpwuid(os.getuid())
+        env |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
+    except KeyError:
+        pass  # a container may run under an id that has no name
+    return env | {name: os.environ[name] for name in ("PATH", "HOME", "USER", "LANG") if name in os.environ}
+
+
+def settle(asked: Resources, settings: Settings) -> tuple[Resources, list[str]]:
+    """The request after the connection's defaults and limits, and what to warn of."""
+    resources, warnings = asked.over(settings.defaults.resources).over(Resources(cpus=1)).clamp(settings.limits)
+    if (resources.cpus or 1) > (slots := slots_of(settings)):
+        warnings.append(f"The job asks for {resources.cpus} CPUs and there are {slots} slots, so it will run alone")
+    return resources, warnings
+
+
+def unenforced(resources: Resources) -> list[str]:
+    harmless = {"nodes": 1, "gpus": 0}
+    return [name for name, value in resources.given().items() if name not in ENFORCED and value != harmless.get(name)]
+
+
+def ignoring(names: Iterable[str]) -> list[str]:
+    """The one warning about everything that has no effect here."""
+    listed = ", ".join(dict.fromkeys(names))
+    return [f"The local backend ignores {listed}"] if listed else []
+
+
+def wrapped_launch(submission: Submission, index: int | None) -> Launch:
+    own = submission.directory if index is None else f"{submission.directory}/{index}"
+    return Launch(
+        argv=["bash", f"{submission.directory}/{job_directory.WRAPPER}", *([] if index is None else [str(index)])],
+        cwd=submission.directory,
+        env={},
+        stdout=f"{own}/{job_directory.STDOUT}",
+        stderr=f"{own}/{job_directory.STDERR}",
+    )
+
+
+def plan_command(submission: Submission, settings: Settings) -> Plan:
+    resources, warnings = settle(submission.spec.resources, settings)
+    options = [f"option {name}" for name in {**settings.defaults.options, **submission.spec.options}]
+    indexes = [None] if submission.size is None else range(submission.size)
+    return Plan(
+        jobs=[PlannedJob(index or 0, wrapped_launch(submission, index), resources) for index in indexes],
+        member_format=SINGLE if submission.size is None else ARRAY,
+        env=login_environment(),
+        max_running=submission.max_running,
+        warnings=(*warnings, *ignoring([*unenforced(resources), *options])),
+    )
+
+
+def _enforced(resources: Resources) -> list[str]:
+    return [name for name in ENFORCED if getattr(resources, name) is not None]

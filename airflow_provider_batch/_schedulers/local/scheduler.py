@@ -1,0 +1,163 @@
+"""The scheduler contract, on this machine's own queue."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TypeVar
+
+from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import Kind
+from airflow_provider_batch._model.status import ActionResult
+from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
+from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
+from airflow_provider_batch._schedulers.local import job_queue
+from airflow_provider_batch._schedulers.local.dispatch import dispatch
+from airflow_provider_batch._schedulers.local.plan import Plan, plan_command, slots_of
+from airflow_provider_batch._schedulers.local.store import Store
+from airflow_provider_batch._transport.base import Transport
+
+Answer = TypeVar("Answer")
+PATIENCE = 30.0  # seconds to wait for another process that is changing the queue
+
+
+class LocalScheduler(Scheduler):
+    title = "Local"
+    enforces_walltime = True
+
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        if settings.host or settings.ssh_conn_id:
+            raise InvalidInput(
+                f"Connection {settings.conn_id!r}: batch_local runs jobs on this machine, and cannot reach "
+                f"{settings.host or settings.ssh_conn_id}. Remove the host, or use a slurm or htcondor connection."
+            )
+        super().__init__(settings, transport)
+        self._host = socket.gethostname()
+
+    async def version(self) -> str:
+        await self._with_queue(dispatch)
+        return f"Local backend on {self._host}, with {slots_of(self.settings)} CPU slots"
+
+    def handle_for(self, job_id: str) -> JobHandle:
+        if not (match := job_queue.JOB_ID.fullmatch(job_id)):
+            raise InvalidInput(f"{job_id!r} is not the id of a local job. Write it like 17, 17_3 or 17.0.")
+        return JobHandle(self.settings.conn_type, match[1], members=() if job_id == match[1] else (job_id,))
+
+    async def max_array_size(self) -> int:
+        return MAX_JOBS_PER_SUBMISSION
+
+    async def render(self, submission: Submission) -> Rendered:
+        plan = await self._plan(submission)
+        indexes = tuple(job.position for job in plan.jobs) if plan.is_array else None
+        return Rendered(submission, plan.describe(), indexes=indexes, cwd=plan.cwd, warnings=plan.warnings)
+
+    async def submit_held(self, rendered: Rendered) -> JobHandle:
+        submission = rendered.submission
+        number = await self._with_queue(partial(job_queue.reserve_ids, count=1))
+        plan = await self._plan(submission)
+        handle = JobHandle(
+            scheduler=self.settings.conn_type,
+            job_id=str(number),
+            cluster=self._host,
+            key=submission.key,
+            submitted_at=time.time(),
+            directory=submission.directory,
+            wrapped=submission.spec.kind.is_wrapped,
+            array=plan.is_array,
+            user_hold=plan.user_hold,
+        )
+        return await self._with_queue(partial(job_queue.add, handle=handle, plan=plan, slots=slots_of(self.settings)))
+
+    async def find(self, key_prefix: str) -> list[JobHandle]:
+        def look(store: Store) -> list[JobHandle]:
+            dispatch(store)
+            return job_queue.find(store, key_prefix)
+
+        return await self._with_queue(look)
+
+    async def query(self, handles: Sequence[JobHandle]) -> Snapshot:
+        for handle in handles:
+            if refusal := self._refusal(handle):
+                raise InvalidInput(refusal)
+
+        def read(store: Store) -> list[dict[str, sqlite3.Row]]:
+            dispatch(store)  # with no daemon, this is what notices a dead supervisor or a restart
+            return [job_queue.select(store, handle) for handle in handles]
+
+        def describe(selections: list[dict[str, sqlite3.Row]]) -> Snapshot:
+            status_of = partial(job_queue.status_of, host=self._host, now=(now := time.time()))
+            return Snapshot(now, [{name: status_of(name, job) for name, job in jobs.items()} for jobs in selections])
+
+        return await asyncio.to_thread(describe, await self._with_queue(read))
+
+    async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
+        snapshot = await self.query(handles)
+        return [{name: each for name, each in jobs.items() if each.state.is_final} for jobs in snapshot.statuses]
+
+    async def cancel(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
+        results = await self._act(handles, partial(job_queue.cancel, reason=reason), is_done_when_gone=True)
+        await self._with_queue(job_queue.wake_cancelled)
+        return results
+
+    async def hold(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
+        return await self._act(handles, partial(job_queue.hold, reason=reason))
+
+    async def release(self, handles: Sequence[JobHandle]) -> list[ActionResult]:
+        return await self._act(handles, job_queue.release)
+
+    async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
+        return await self._act(handles, partial(job_queue.edit, resources=resources.clamp(self.settings.limits)[0]))
+
+    async def _plan(self, submission: Submission) -> Plan:
+        if submission.size is not None and not 1 <= submission.size <= MAX_JOBS_PER_SUBMISSION:
+            raise InvalidInput(f"An array has from 1 to {MAX_JOBS_PER_SUBMISSION} jobs, not {submission.size}.")
+        if submission.spec.kind is not Kind.COMMAND:
+            raise InvalidInput(f"batch_local cannot run a {submission.spec.kind}.")
+        return await asyncio.to_thread(plan_command, submission, self.settings)
+
+    async def _act(
+        self, handles: Sequence[JobHandle], action: job_queue.Action, *, is_done_when_gone: bool = False
+    ) -> list[ActionResult]:
+        def change(store: Store) -> list[ActionResult]:
+            results: list[ActionResult] = []
+            for handle in handles:
+                if refusal := self._refusal(handle):
+                    results += [ActionResult(member, False, refusal) for member in handle.members or [handle.job_id]]
+                else:
+                    results += job_queue.act(store, handle, action, is_done_when_gone=is_done_when_gone)
+            dispatch(store)
+            return results
+
+        return await self._with_queue(change)
+
+    def _refusal(self, handle: JobHandle) -> str | None:
+        if handle.cluster in (None, self._host):
+            return None
+        return (
+            f"Local job {handle.job_id} was submitted on {handle.cluster}, and this is {self._host}: "
+            "batch_local cannot follow a job from another host. "
+            "Run the worker and the triggerer on one host, or set deferrable=False."
+        )
+
+    async def _with_queue(self, work: Callable[[Store], Answer]) -> Answer:
+        """Do the work in one transaction, off the event loop."""
+
+        def run() -> Answer:
+            # Hosts that share a home directory each have a queue of their own.
+            directory = os.path.join(os.path.expanduser(self.settings.work_dir), ".local-queue", self._host)
+            try:
+                with closing(Store(directory, patience=PATIENCE)) as store, store.transaction():
+                    return work(store)
+            except (sqlite3.Error, OSError) as error:
+                raise Outage(f"Could not use the local queue in {directory}: {error}") from error
+
+        return await asyncio.to_thread(run)

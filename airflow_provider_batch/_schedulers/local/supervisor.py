@@ -1,0 +1,77 @@
+"""The detached program that runs the job it was started for, and then others for as long as any fit."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sqlite3
+import sys
+
+from airflow_provider_batch._model.status import Cause, State
+from airflow_provider_batch._model.units import MIB
+from airflow_provider_batch._schedulers.local.dispatch import dispatch
+from airflow_provider_batch._schedulers.local.execution import Execution, restore_signals
+from airflow_provider_batch._schedulers.local.launch import Launch, Outcome
+from airflow_provider_batch._schedulers.local.process_tree import MARKER, adopt_orphans
+from airflow_provider_batch._schedulers.local.store import Store
+from airflow_provider_batch._schedulers.local.supervisor_link import SupervisorLink
+
+_PIPE = 0
+
+
+class Supervisor:
+    def __init__(self, directory: str, name: str) -> None:
+        self._link = SupervisorLink(directory, name)
+        self._store = Store(directory, patience=3600)
+        self._is_told_to_stop = False
+
+    def serve(self) -> None:
+        self._listen()
+        with self._store.transaction():
+            job = self._store.job_of(self._link.name)
+        while job:
+            outcome = self._interruption() or self._run(job)
+            with self._store.transaction():
+                if self._store.job_of(self._link.name):  # a final state never changes
+                    self._store.finish(job, outcome)
+                if not self._is_told_to_stop:
+                    dispatch(self._store, idle=self._link)
+                job = self._store.job_of(self._link.name)
+        self._link.remove()
+        self._store.close()
+
+    def _listen(self) -> None:
+        """Signals are written to the pipe too, so that there is one thing to wait on."""
+        restore_signals()
+        os.set_blocking(_PIPE, False)
+        signal.set_wakeup_fd(_PIPE, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._stop)
+
+    def _stop(self, *_: object) -> None:
+        self._is_told_to_stop = True
+
+    def _interruption(self) -> Outcome | None:
+        job = self._store.job_of(self._link.name)
+        if job and job["cancel_reason"] is not None:
+            return Outcome(State.CANCELLED, Cause.REMOVED, job["cancel_reason"])
+        if self._is_told_to_stop or not job:
+            return Outcome(State.FAILED, Cause.NODE_FAILURE, "The job's supervisor was told to stop")
+        return None
+
+    def _run(self, job: sqlite3.Row) -> Outcome:
+        launch = Launch.loads(job["launch"])
+        env = {**json.loads(job["env"]), **launch.env, MARKER: self._link.name}
+        memory = job["memory"] and job["memory"] * MIB
+        tree = self._link.tree(is_ours=True)
+        adopt_orphans(True)
+        try:
+            return Execution(tree, _PIPE, self._interruption, memory=memory, walltime=job["walltime"]).run(launch, env)
+        finally:
+            adopt_orphans(False)  # the supervisors that we start between jobs belong to no job
+
+
+if __name__ == "__main__":
+    Supervisor(*sys.argv[1:]).serve()
