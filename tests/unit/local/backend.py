@@ -25,6 +25,9 @@ class Backend:
         settings = Settings.parse({"work_dir": str(work_dir), **extra}, conn_id="laptop", conn_type="batch_local")
         self.scheduler = connect(settings, LocalTransport())
 
+    def handle_for(self, job_id):
+        return self.scheduler.handle_for(job_id)
+
     def __getattr__(self, name):
         return lambda *arguments: asyncio.run(getattr(self.scheduler, name)(*arguments))
 
