@@ -99,6 +99,7 @@ class Settings(BaseModel):
         tuple(timedelta(seconds=seconds) for seconds in (5, 30, 120, 300)),
         description="Seconds to wait after each transient refusal, such as 5, 30, 120",
     )
+    max_starts: int = Field(20, ge=1, description="A job that is restarted more often than this is ended")
     log_limit: Annotated[int, BeforeValidator(lambda value: parse_size(value, "log_limit"))] = Field(
         1, description="MiB of a job's output that is copied to the task log"
     )
@@ -112,6 +113,10 @@ class Settings(BaseModel):
     slots: int | None = Field(None, ge=1, description="CPUs that local jobs share; by default all of this machine's")
 
     memory_per_cpu: bool = Field(False, description="The site wants --mem-per-cpu, not --mem")
+    rest_url: str | None = Field(None, pattern=r"^https?://[^\s@?#]+$", description="Where slurmrestd listens")
+
+    token: SecretStr | None = Field(None, description="A Slurm JWT or an HTCondor IDTOKEN")
+    token_command: str | None = Field(None, description="Shell lines on the submit host that print a new token")
 
     pool: str | None = Field(None, description="The collector, as host or host:port")
     schedd: str | None = Field(None, description="The schedd's name")
