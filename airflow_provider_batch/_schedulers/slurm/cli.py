@@ -1,0 +1,291 @@
+"""Slurm through sbatch, squeue, sacct, scancel and scontrol on the submit host."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage, QueueFull, SubmitRefused
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.submission import Rendered
+from airflow_provider_batch._schedulers.slurm import cli_output, directives, refusals
+from airflow_provider_batch._schedulers.slurm.cli_output import Table
+from airflow_provider_batch._schedulers.slurm.client import Action, Client, Complaints, Listing, Receipt, SiteConfig
+from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory
+from airflow_provider_batch._schedulers.slurm.options import as_flag
+from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
+from airflow_provider_batch._transport.process import Completed
+
+BRIEF_TIMEOUT = 5.0
+_LONGEST_LIST = 100_000  # bytes of job ids in one argument; Linux takes 128 KiB
+_MISSING_DIRECTORY = 97
+
+# Variables can hide jobs, make sbatch wait, or carry another job's allocation into ours. What stays finds the site,
+# says who we are, or is a default that sites tell their users to export. The first line printed is the clock.
+_PRELUDE = r"""
+for name in ${!SLURM_@} ${!SBATCH_@} ${!SQUEUE_@} ${!SACCT_@} ${!SCANCEL_@} ${!SCONTROL_@} ${!SRUN_@}; do
+    case $name in
+    SLURM_CONF | SLURM_CONF_SERVER | SLURM_JWT | SLURM_SACK_SOCKET | SBATCH_ACCOUNT | SBATCH_PARTITION | SBATCH_QOS) ;;
+    *) unset "$name" ;;
+    esac
+done
+export SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0
+echo "${EPOCHSECONDS:-$(date +%s)}"
+"""
+_RUN = _PRELUDE + 'exec "$@"'
+# When the queue is full, sbatch says so and retries for two minutes. We stop it at the first complaint.
+_SUBMIT = (
+    _PRELUDE
+    + rf"""
+for directory in "$2" "$1"; do cd -- "$directory" || exit {_MISSING_DIRECTORY}; done
+shift 2
+exec 3>&1
+{{ echo $BASHPID >&2; exec timeout {DEFAULT_TIMEOUT:g} "$@"; }} 2>&1 >&3 | {{
+    read -r pid
+    while IFS= read -r line || [ -n "$line" ]; do
+        case $line in *"accept job, sleeping and retrying"* | *"queue full, sleeping and retrying"*) kill "$pid" ;; esac
+        printf '%s\n' "$line" >&2
+    done
+}}
+exit "${{PIPESTATUS[0]}}"
+"""
+)
+_UPDATE_FIELDS = {
+    "cpus-per-task": "CPUsPerTask",
+    "mem": "MinMemoryNode",
+    "mem-per-cpu": "MinMemoryCPU",
+    "tmp": "MinTmpDiskNode",
+    "time": "TimeLimit",
+    "nodes": "NumNodes",
+    "partition": "Partition",
+    "account": "Account",
+    "nice": "Nice",
+    "nodelist": "ReqNodeList",
+    "exclude": "ExcNodeList",
+    "begin": "StartTime",
+}
+_VERBS = {Action.HOLD: ["uhold"], Action.RELEASE: ["release"], Action.REQUEUE_HELD: ["requeuehold", "Incomplete"]}
+
+
+class CliClient(Client):
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        super().__init__(settings, transport)
+        self._accounting_fields = cli_output.ACCOUNTING_FIELDS
+
+    async def version(self) -> str:
+        found = re.search(r"^SLURM_VERSION\s*= (\S+)", await self._config_text(), re.MULTILINE)
+        return f"Slurm {found[1] if found else 'of unknown version'}"
+
+    async def config(self) -> SiteConfig:
+        return cli_output.site_config(await self._config_text())
+
+    async def could_run(self, rendered: Rendered) -> bool:
+        # Slurm does not look for nodes for a held job.
+        unheld = rendered.text.replace(directives.write("hold", None) + "\n", "")
+        return (await self._sbatch(replace(rendered, text=unheld), "--test-only"))[1].returncode == 0
+
+    async def submit_held(self, rendered: Rendered) -> Receipt:
+        now, answer = await self._sbatch(rendered, "--parsable", "--hold")
+        if answer.returncode == _MISSING_DIRECTORY:
+            said = answer.err.rpartition("cd: ")[2]
+            raise SubmitRefused(f"The job's working directory cannot be entered on {self.transport.host}: {said}")
+        job = cli_output.submitted_job(answer.out)
+        if job and answer.returncode == 0:
+            return Receipt(*job, submitted_at=now)
+        said = f"{answer.err}\n{answer.out}".strip()[-2000:] or f"exit code {answer.returncode}"
+        if job or answer.returncode == 0:
+            raise Outage(f"sbatch did not name exactly one job: {said}")
+        error = refusals.refusal(said)
+        if isinstance(error, QueueFull) and "sleeping and retrying" in said:
+            key = rendered.submission.key
+            if any(key in record.comment for record in await self.own_jobs(None, key)):
+                raise Outage(f"sbatch was stopped just as its retry went through: {said}")
+        raise error
+
+    async def own_jobs(self, cluster: str | None, key_prefix: str) -> Sequence[Record]:
+        return (await self._squeue(cluster, ["--me"], None)).records
+
+    async def queue(self, cluster: str | None, wanted: Collection[str], foreign: Collection[str]) -> Listing:
+        listing = await self._squeue(cluster, ["--me", "--states=all"], wanted)
+        records = list(listing.records)
+        if foreign:  # asked for apart, because two ids or more make the controller send every user's jobs
+            seen = {job_id for record in records for job_id in (base_id(record.job_id), record.raw_id)}
+            for ids in _lists(sorted(set(foreign) - seen)):
+                records += (await self._squeue(cluster, [f"--jobs={ids}", "--states=all"], None)).records
+        return Listing(listing.now, records)
+
+    async def accounting(self, cluster: str | None, job_ids: Collection[str], *, brief: bool) -> Sequence[Record]:
+        records = []
+        for ids in _lists(job_ids):
+            records += await self._sacct(cluster, ids, BRIEF_TIMEOUT if brief else DEFAULT_TIMEOUT)
+        return records if brief else await self._with_whole_exit_codes(cluster, records)
+
+    async def act(self, cluster: str | None, action: Action, targets: Sequence[str]) -> Complaints:
+        found: Complaints = {}
+        for ids in _lists(targets):
+            if action is Action.CANCEL:
+                found |= await self._control(["scancel", *_on(cluster), *_items(ids)], ids)
+            else:
+                found |= await self._control(["scontrol", *_on(cluster), *_VERBS[action], ids], ids)
+        return found
+
+    async def update(
+        self, cluster: str | None, targets: Sequence[str], options: Mapping[str, str | None]
+    ) -> Complaints:
+        sizes = {name: parse_memory(options[name] or "") for name in options.keys() & {"mem", "mem-per-cpu", "tmp"}}
+        fields = [f"{_UPDATE_FIELDS[name]}={value}" for name, value in {**options, **sizes}.items()]
+        found: Complaints = {}
+        for ids in _lists(targets):
+            found |= await self._control(["scontrol", *_on(cluster), "update", f"JobId={ids}", *fields], ids)
+        return found
+
+    async def _config_text(self) -> str:
+        return _checked("scontrol", (await self._run(["scontrol", "show", "config"]))[1]).out
+
+    async def _sbatch(self, rendered: Rendered, *flags: str) -> tuple[float, Completed]:
+        stub = directives.parse(rendered.text)
+        # Flags beat SBATCH_* variables and #PBS lines, which beat #SBATCH. Accounting keeps them, and so the key.
+        repeated = stub.options.keys() - {"export"} if stub.foreign else {"comment", "account", "partition", "qos"}
+        argv = ["sbatch", *flags, *(as_flag(name, value) for name, value in stub.options.items() if name in repeated)]
+        cwd = rendered.submission.cwd
+        return await self._run(argv, script=(_SUBMIT, cwd, rendered.cwd or cwd), stdin=os.fsencode(rendered.text))
+
+    async def _squeue(self, cluster: str | None, selection: list[str], wanted: Collection[str] | None) -> Listing:
+        table = Table(cli_output.QUEUE_FIELDS)
+        columns = ",".join(f"{name}:{table.separator}" for name in table.fields)
+        argv = ["squeue", *_on(cluster), "--noheader", "--all", "--array", *selection, f"--Format={columns}"]
+        now, answer = await self._run(argv)
+        if answer.returncode and selection[0].startswith("--jobs") and "Invalid job id specified" in answer.err:
+            return Listing(now, [])
+        _checked("squeue", answer)
+
+        def is_wanted(job_id: str) -> bool:
+            return wanted is None or job_id in wanted or base_id(job_id) in wanted or "[" in job_id
+
+        return Listing(now, await asyncio.to_thread(lambda: cli_output.queue_records(table, answer.out, is_wanted)))
+
+    async def _sacct(self, cluster: str | None, ids: str, timeout: float) -> list[Record]:
+        table = Table(self._accounting_fields)
+        argv = ["sacct", *_on(cluster), "--noheader", "--parsable", "--noconvert", "--duplicates", f"--jobs={ids}"]
+        argv += [f"--delimiter={table.separator}", f"--format={','.join(table.fields)}"]
+        try:
+            answer = (await self._run(argv, timeout=timeout))[1]
+        except InvalidInput:  # sacct is not installed
+            return []
+        if "accounting storage is disabled" in answer.err:
+            return []
+        unknown = re.search(r'Invalid field requested: "(Restarts|StdOut|StdErr|SubmitLine)"', answer.err)
+        if unknown and unknown[1] in table.fields:
+            self._accounting_fields = tuple(name for name in table.fields if name != unknown[1])
+            return await self._sacct(cluster, ids, timeout)
+        _checked("sacct", answer)
+        return await asyncio.to_thread(lambda: cli_output.accounting_records(table, answer.out))
+
+    async def _with_whole_exit_codes(self, cluster: str | None, records: list[Record]) -> list[Record]:
+        """sacct's table prints exit code 137 as 9, at least up to 24.11. Its JSON has the whole number."""
+
+        def is_in_doubt(record: Record) -> bool:
+            return (
+                record.state == "FAILED" and bool(record.nodes) and not record.signal and (record.exit_code or 0) < 128
+            )
+
+        codes = {}
+        for ids in _lists({record.raw_id for record in records if is_in_doubt(record)}):
+            answer = (await self._run(["sacct", *_on(cluster), "--json", "--duplicates", f"--jobs={ids}"]))[1]
+            if error := refusals.outage("sacct", answer.err):
+                raise error
+            codes |= await asyncio.to_thread(_exit_codes, answer.out)
+
+        def corrected(record: Record) -> Record:
+            if (code := codes.get((record.raw_id, record.submitted))) is not None:
+                return replace(record, exit_code=code)
+            shown = record.exit_code or 0
+            return replace(record, exit_code=None, reason=f"its exit code was {shown} or {shown + 128}")
+
+        return await asyncio.to_thread(lambda: [corrected(each) if is_in_doubt(each) else each for each in records])
+
+    async def _control(self, argv: Sequence[str], ids: str) -> Complaints:
+        # Each target is a request of its own.
+        answer = (await self._run(argv, timeout=DEFAULT_TIMEOUT + len(_items(ids)) / 20))[1]
+        if answer.returncode and (error := refusals.outage(argv[0], answer.err[-1000:])):
+            raise error
+        found = cli_output.complaints(f"{answer.err}\n{answer.out}")
+        if answer.returncode and not found:
+            return {base_id(target): answer.err or f"exit code {answer.returncode}" for target in _items(ids)}
+        return found
+
+    async def _run(
+        self,
+        argv: Sequence[str],
+        *,
+        script: Sequence[str] = (_RUN,),
+        stdin: bytes = b"",
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> tuple[float, Completed]:
+        """The submit host's clock just before the command, and its answer."""
+        command = ["bash", "--norc", "-c", script[0], argv[0], *script[1:], *argv]
+
+        async def call(token: str | None) -> Completed:
+            env = {"SLURM_JWT": token} if token else {}
+            try:
+                answer = await self.transport.run(command, stdin=stdin, env=env, timeout=timeout)
+            except Outage as error:
+                raise type(error)(re.sub(r"\bbash(?= on | had )", argv[0], str(error))) from error
+            if answer.returncode and isinstance(denied := refusals.outage(argv[0], answer.err[-1000:]), AccessDenied):
+                raise denied
+            return answer
+
+        answer = await self.token.use(call)
+        if answer.returncode == 127:
+            raise InvalidInput(
+                f"{argv[0]} was not found on {self.transport.host}. If Slurm comes from a module, "
+                f"load it in the login_setup of connection {self.settings.conn_id!r}. ({answer.err[-200:]})"
+            )
+        clock = re.search(rb"^(\d+)\n", answer.stdout, re.MULTILINE)
+        if not clock:
+            raise Outage(f"Could not run {argv[0]} on {self.transport.host}: {answer.err[-500:]}")
+        return float(clock[1]), replace(answer, stdout=answer.stdout[clock.end() :])
+
+
+def _exit_codes(text: str) -> dict[tuple[str, float | None], int]:
+    try:
+        jobs = json.loads(text[text.index("{") :], object_hook=lambda each: each.get("number", each))["jobs"]
+        return {(str(job["job_id"]), job["time"]["submission"]): job["exit_code"]["return_code"] for job in jobs}
+    except (ValueError, KeyError):
+        return {}
+
+
+def _checked(program: str, answer: Completed) -> Completed:
+    # sacct can lose its database half-way, say so, and exit 0.
+    if error := refusals.outage(program, answer.err[-1000:]):
+        raise error
+    if answer.returncode:
+        raise Outage(f"{program} failed with exit code {answer.returncode}: {answer.err[-1000:]}")
+    return answer
+
+
+def _on(cluster: str | None) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _lists(ids: Collection[str]) -> Iterator[str]:
+    """Comma-separated lists that each fit in one argument."""
+    batch: list[str] = []
+    length = 0
+    for job_id in ids:
+        if batch and length + len(job_id) > _LONGEST_LIST:
+            yield ",".join(batch)
+            batch, length = [], 0
+        batch.append(job_id)
+        length += len(job_id) + 1
+    if batch:
+        yield ",".join(batch)
+
+
+def _items(ids: str) -> list[str]:
+    return re.findall(r"[^,\[]+(?:\[[^\]]*\])?", ids)

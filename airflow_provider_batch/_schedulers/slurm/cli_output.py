@@ -1,0 +1,220 @@
+"""Reading what Slurm's commands print. Pure."""
+
+from __future__ import annotations
+
+import math
+import re
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import lru_cache
+
+from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.units import MIB
+from airflow_provider_batch._schedulers.slurm.client import Complaints, SiteConfig
+from airflow_provider_batch._schedulers.slurm.notation import unfold
+from airflow_provider_batch._schedulers.slurm.record import Record, Step
+
+QUEUE_FIELDS = (
+    *("JobArrayID", "JobID", "Cluster", "State", "Reason", "exit_code", "DerivedEC", "RestartCnt", "SubmitTime"),
+    *("StartTime", "EndTime", "TimeUsed", "NodeList", "BatchHost", "tres-alloc", "cpus-per-task", "MinTmpDisk"),
+    *("TimeLimit", "Partition", "Account", "Nice", "ReqNodes", "ExcNodes", "UserName", "Name", "WorkDir", "StdOut"),
+    *("StdErr", "Comment"),
+)
+ACCOUNTING_FIELDS = (
+    *("JobID", "JobIDRaw", "State", "ExitCode", "DerivedExitCode", "Restarts", "Submit", "Start", "End", "ElapsedRaw"),
+    *("TotalCPU", "MaxRSS", "NodeList", "ReqTRES", "Timelimit", "Partition", "Account", "User", "JobName", "WorkDir"),
+    *("StdOut", "StdErr", "Comment", "SubmitLine"),
+)
+_BLANK = frozenset({"(null)", "N/A", "n/a", "None assigned", "Unknown"})
+
+
+@dataclass(frozen=True)
+class Table:
+    """
+    Rows in which every field ends with ``separator``.
+
+    Slurm escapes nothing, and a comment may hold any text, newlines too. So the separator is one that nobody can know.
+    """
+
+    fields: Sequence[str]
+    separator: str = field(default_factory=lambda: f"~{secrets.token_hex(4)}~")
+
+    def rows(self, text: str, is_wanted: Callable[[str], bool] = bool) -> Iterator[dict[str, str]]:
+        """The rows whose first field, the job's id, is wanted."""
+        position = 0
+        row = re.compile(f"(?:.*?{self.separator}){{{len(self.fields)}}}", re.DOTALL)
+        for _ in range(self._count(text)):
+            match = row.match(text, position)
+            assert match
+            position = match.end()
+            # Before the id stand the last row's newline, and any banner.
+            job_id = text[match.start() : text.index(self.separator, match.start())].rpartition("\n")[2].strip()
+            if is_wanted(job_id):
+                values = [job_id, *match[0].split(self.separator)[1:-1]]
+                yield {name: "" if value in _BLANK else value for name, value in zip(self.fields, values, strict=True)}
+
+    def _count(self, text: str) -> int:
+        rows, rest = divmod(text.count(self.separator), len(self.fields))
+        if rest:
+            raise Outage("Slurm's list of jobs was cut short, or has other columns than were asked for")
+        return rows
+
+
+def queue_records(table: Table, text: str, is_wanted: Callable[[str], bool] = bool) -> list[Record]:
+    return [
+        Record(
+            job_id=row["JobArrayID"],
+            raw_id=row["JobID"],
+            cluster=row["Cluster"],
+            state=row["State"],
+            reason=row["Reason"],
+            exit_code=_integer(row["exit_code"].partition(":")[0]),
+            signal=_integer(row["exit_code"].partition(":")[2]),
+            derived_exit=_unless_clean(row["DerivedEC"]),
+            restarts=_integer(row["RestartCnt"]) or 0,
+            submitted=_integer(row["SubmitTime"]),
+            started=_integer(row["StartTime"]),
+            ended=_integer(row["EndTime"]),
+            elapsed=_seconds(row["TimeUsed"]),
+            nodes=row["NodeList"],
+            batch_host=row["BatchHost"],
+            requested=_requested(
+                *(row[name] for name in ("tres-alloc", "TimeLimit", "Partition", "Account", "cpus-per-task")),
+                *(row[name] for name in ("MinTmpDisk", "Nice", "ReqNodes", "ExcNodes")),
+            ),
+            name=row["Name"],
+            user=row["UserName"],
+            comment=row["Comment"],
+            cwd=row["WorkDir"],
+            stdout=row["StdOut"],
+            stderr=row["StdErr"],
+        )
+        for row in table.rows(text, is_wanted)
+    ]
+
+
+def accounting_records(table: Table, text: str) -> list[Record]:
+    """Each job's row is followed by those of its steps. Older releases lack some of the fields."""
+    records: list[Record] = []
+    for found in table.rows(text):
+        row = dict.fromkeys(ACCOUNTING_FIELDS, "") | found
+        job_id, is_step, _ = row["JobID"].partition(".")
+        if is_step:
+            if records and records[-1].job_id == job_id:
+                records[-1].steps.append(Step(row["State"], _bytes(row["MaxRSS"], unit="")))
+            continue
+        records.append(
+            Record(
+                job_id=job_id,
+                raw_id=row["JobIDRaw"],
+                state=row["State"],
+                exit_code=_integer(row["ExitCode"].partition(":")[0]),
+                signal=_integer(row["ExitCode"].partition(":")[2]),
+                derived_exit=_unless_clean(row["DerivedExitCode"]),
+                restarts=_integer(row["Restarts"]) or 0,
+                submitted=_integer(row["Submit"]),
+                started=_integer(row["Start"]),
+                ended=_integer(row["End"]),
+                elapsed=_integer(row["ElapsedRaw"]),
+                cpu_time=_seconds(row["TotalCPU"]),
+                nodes=row["NodeList"],
+                requested=_requested(row["ReqTRES"], row["Timelimit"], row["Partition"], row["Account"]),
+                name=row["JobName"],
+                user=row["User"],
+                comment=row["Comment"],
+                submit_line=row["SubmitLine"],
+                cwd=row["WorkDir"],
+                stdout=row["StdOut"],
+                stderr=row["StdErr"],
+            )
+        )
+    return records
+
+
+def submitted_job(stdout: str) -> tuple[str, str | None] | None:
+    """The id and cluster in sbatch's output, unless no line or more than one could be it."""
+    line = r"^\s*(?:(\d+)(?:;([\w.-]+))?|Submitted batch job (\d+)(?: on cluster ([\w.-]+))?)\s*$"
+    found = [(a or c, b or d or None) for a, b, c, d in re.findall(line, stdout, re.MULTILINE)]
+    return max(found, key=lambda job: job[1] or "") if len({job_id for job_id, _ in found}) == 1 else None
+
+
+def complaints(stderr: str) -> Complaints:
+    """The jobs that scancel's or scontrol's errors name."""
+    job = r"(?P<job>\d+(?:_[\d,:%\[\]-]*[\d\]])?)"
+    forms = (rf"job id {job}: (?P<text>.+)", rf"^(?P<text>.+) for job {job}$", rf"^{job}: (?P<text>.+)")
+    return {
+        job_id: match["text"]
+        for form in forms
+        for match in re.finditer(form, stderr, re.MULTILINE)
+        for job_id in unfold(match["job"])
+    }
+
+
+def site_config(text: str) -> SiteConfig:
+    values = {name: int(value) for name, value in re.findall(r"^(\w+)\s*= (\d+)", text, re.MULTILINE)}
+    if "MaxArraySize" not in values:
+        raise Outage(f"scontrol show config did not name MaxArraySize: {text[:200]}")
+    sizes = [values["MaxArraySize"], *map(int, re.findall(r"max_array_tasks=(\d+)", text))]
+    return SiteConfig(min(sizes), values.get("MinJobAge", 0))
+
+
+def requested_amounts(tres: str) -> Resources:
+    """From ``cpu=8,mem=32G,node=2,gres/gpu=1``. That is the memory of all nodes, and ours is of one."""
+    amounts = dict(each.partition("=")[::2] for each in tres.split(","))
+    nodes, memory = _integer(amounts.get("node", "")), _bytes(amounts.get("mem", ""), unit="M")
+    return Resources(
+        cpus=_integer(amounts.get("cpu", "")),
+        memory=math.ceil(memory / MIB / (nodes or 1)) if memory else None,
+        gpus=_integer(amounts.get("gres/gpu", "")),
+        nodes=nodes,
+    )
+
+
+def host_list(text: str) -> tuple[str, ...] | None:
+    return tuple(re.split(r",(?![^\[]*\])", text)) if text else None
+
+
+@lru_cache(maxsize=1024)
+def _requested(
+    tres: str,
+    limit: str,
+    partition: str,
+    account: str,
+    cpus: str = "",
+    disk: str = "",
+    nice: str = "",
+    sites: str = "",
+    excluded: str = "",
+) -> Resources:
+    seconds, niceness = _seconds(limit), _integer(nice)
+    return Resources(
+        cpus=_integer(cpus),
+        disk=math.ceil((_bytes(disk, unit="M") or 0) / MIB) or None,
+        walltime=timedelta(seconds=seconds) if seconds else None,
+        partition=partition or None,
+        account=account or None,
+        priority=None if niceness is None else -niceness,
+        sites=host_list(sites),
+        exclude_sites=host_list(excluded),
+    ).over(requested_amounts(tres))
+
+
+def _unless_clean(exit_code: str) -> str:
+    return "" if exit_code == "0:0" else exit_code
+
+
+def _integer(text: str) -> int | None:
+    return int(text) if text.removeprefix("-").isdecimal() else None
+
+
+def _seconds(text: str) -> float | None:
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)
+    return match and sum(float(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+
+
+def _bytes(text: str, *, unit: str) -> int | None:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
+    return match and round(float(match[1]) * 1024 ** ["", *"KMGTP"].index(match[2] or unit))

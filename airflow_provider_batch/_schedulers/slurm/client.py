@@ -1,0 +1,106 @@
+"""What each of the three ways to reach Slurm must provide."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.submission import Rendered
+from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._schedulers.slurm.token import Token
+from airflow_provider_batch._transport.base import Transport
+
+# Slurm's words on each job that an action failed for. An array's base id stands for all its elements.
+Complaints = dict[str, str]
+
+
+class Action(Enum):
+    CANCEL = "cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+    REQUEUE_HELD = "requeue"
+
+
+@dataclass(frozen=True)
+class SiteConfig:
+    """``min_job_age`` is the seconds for which the queue still shows a finished job; 0 if that is not known."""
+
+    max_array_size: int = 1001
+    min_job_age: float = 0
+
+
+@dataclass(frozen=True)
+class Receipt:
+    job_id: str
+    cluster: str | None
+    submitted_at: float
+
+
+@dataclass(frozen=True)
+class Listing:
+    now: float
+    records: Sequence[Record]
+
+
+class Client(ABC):
+    """
+    Carries requests to Slurm and its records back. Errors are those of the scheduler contract.
+
+    ``cluster`` is None for the default one. A target is ``227``, ``227_3`` or ``227_[0-5,9]``.
+    """
+
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        self.settings = settings
+        self.transport = transport
+        self.token = Token(settings, transport)
+
+    @abstractmethod
+    async def version(self) -> str: ...
+
+    @abstractmethod
+    async def config(self) -> SiteConfig: ...
+
+    def check(self, rendered: Rendered) -> None:  # noqa: B027 (sbatch takes everything)
+        """Raise ``InvalidInput`` for what this client cannot submit."""
+
+    @abstractmethod
+    async def could_run(self, rendered: Rendered) -> bool:
+        """Whether some nodes are known to suit this request."""
+
+    @abstractmethod
+    async def submit_held(self, rendered: Rendered) -> Receipt: ...
+
+    @abstractmethod
+    async def own_jobs(self, cluster: str | None, key_prefix: str) -> Sequence[Record]:
+        """At least those of our unfinished jobs whose comment holds ``key_prefix``."""
+
+    @abstractmethod
+    async def queue(self, cluster: str | None, wanted: Collection[str], foreign: Collection[str]) -> Listing:
+        """
+        At least the jobs in ``wanted``, where a base id stands for all its elements.
+
+        :param foreign: the base ids among them that may be another user's
+        """
+
+    @abstractmethod
+    async def accounting(self, cluster: str | None, job_ids: Collection[str], *, brief: bool) -> Sequence[Record]:
+        """
+        Every record with one of these ids; none on a site without accounting.
+
+        :param brief: only usage is wanted, so give up soon, and spend nothing on exact exit codes
+        """
+
+    @abstractmethod
+    async def act(self, cluster: str | None, action: Action, targets: Sequence[str]) -> Complaints: ...
+
+    @abstractmethod
+    async def update(
+        self, cluster: str | None, targets: Sequence[str], options: Mapping[str, str | None]
+    ) -> Complaints:
+        """Change waiting jobs. ``options`` are named and written as for sbatch."""
+
+    async def close(self) -> None:  # noqa: B027 (the commands hold nothing open)
+        """Let go of helper processes and open connections."""

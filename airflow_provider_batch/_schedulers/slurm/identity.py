@@ -1,0 +1,94 @@
+"""Which of Slurm's records belong to a handle. An id proves nothing, because Slurm reuses ids. Pure."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.key import KEY_PATTERN
+from airflow_provider_batch._schedulers.slurm.notation import base_id, escape_path, unfold
+from airflow_provider_batch._schedulers.slurm.record import Record
+
+# How far Slurm's submit time may lie from ours: clocks differ, and a busy controller answers late.
+_EARLY, _LATE = 30, 120
+_STARTS_AGAIN = ("REQUEUED", "NODE_FAIL", "PREEMPTED", "RESIZING")
+
+Index = Mapping[str, list[Record]]
+
+
+def index(records: Iterable[Record]) -> Index:
+    by_id = defaultdict(list)
+    for record in records:
+        for job_id in {base_id(record.job_id), record.raw_id}:
+            by_id[job_id].append(record)
+    return by_id
+
+
+def key_of(record: Record) -> str | None:
+    keys = KEY_PATTERN.findall(record.comment) or KEY_PATTERN.findall(record.submit_line)
+    return str(keys[-1]) if keys else None
+
+
+def in_queue(handle: JobHandle, queue: Index) -> dict[str, Record]:
+    """All jobs of the handle's submission that the queue shows, by id."""
+    records = [record for record in queue.get(base_id(handle.job_id), ()) if _is_tagged(record, handle)]
+    return {job_id: record for record in records for job_id in unfold(record.job_id)}
+
+
+def in_accounting(handle: JobHandle, accounts: Index) -> dict[str, Record]:
+    """The latest record of each job of the handle's submission. Every requeue adds one, with a new submit time."""
+    records = sorted(accounts.get(base_id(handle.job_id), ()), key=_age)
+    if handle.key is None and handle.submitted_at is None:
+        records = _newest_submission(records)
+    latest: dict[str, Record] = {}
+    for record in records:
+        is_ours = _is_tagged(record, handle)
+        is_anonymous = not is_ours and key_of(record) is None and not record.submit_line
+        for job_id in unfold(record.job_id):
+            if is_ours or (is_anonymous and _fits_in_time(record, handle, latest.get(job_id))):
+                latest[job_id] = record
+    return latest
+
+
+def selected(handle: JobHandle, jobs: Mapping[str, Record]) -> dict[str, Record]:
+    """Those of a submission's jobs that the handle asks about."""
+    if handle.members:
+        return {member: jobs[member] for member in handle.members if member in jobs}
+    is_whole = handle.job_id.isdecimal()
+    return {job_id: record for job_id, record in jobs.items() if is_whole or job_id == handle.job_id}
+
+
+def _is_tagged(record: Record, handle: JobHandle) -> bool:
+    if handle.key is None or handle.key in record.comment or handle.key in record.submit_line:
+        return True
+    # Some jobs report progress by overwriting their comment. No other job writes into this one's directory.
+    directory = handle.directory
+    return bool(directory and key_of(record) is None and record.stdout.startswith(f"{escape_path(directory)}/"))
+
+
+def _fits_in_time(record: Record, handle: JobHandle, earlier: Record | None) -> bool:
+    if earlier and (earlier.state_name in _STARTS_AGAIN or record.restarts > earlier.restarts):
+        return True
+    if handle.submitted_at is None or record.submitted is None:
+        return False
+    if earlier and earlier.submitted != record.submitted:
+        return False
+    return -_EARLY <= record.submitted - handle.submitted_at <= _LATE
+
+
+def _age(record: Record) -> tuple[float, int, bool]:
+    # An element's own record is newer than the one that it shared while it waited.
+    return record.submitted or 0, record.restarts, "[" not in record.job_id
+
+
+def _newest_submission(records: list[Record]) -> list[Record]:
+    """Of all that ever had this id. A requeue also has a new submit time, but follows a record that says so."""
+    first = 0.0
+    previous: dict[str, Record] = {}
+    for record in records:
+        earlier = previous.get(record.job_id)
+        if not record.restarts and not (earlier and earlier.state_name in _STARTS_AGAIN):
+            first = record.submitted or 0
+        previous[record.job_id] = record
+    return [record for record in records if (record.submitted or 0) >= first]

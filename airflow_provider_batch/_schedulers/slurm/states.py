@@ -1,0 +1,171 @@
+"""Slurm's states and reasons, in our words. Pure."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+from datetime import timedelta
+from functools import lru_cache
+
+from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State, Usage
+from airflow_provider_batch._model.units import MIB
+from airflow_provider_batch._schedulers.slurm.notation import expand_path
+from airflow_provider_batch._schedulers.slurm.record import Record
+
+_WAITING = {"PENDING", "CONFIGURING", "POWER_UP_NODE", "REQUEUED", "REQUEUE_FED", "EXPEDITING"}
+_RUNNING = {"RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "STAGE_OUT", "UPDATE_DB"}
+_HELD = {"REQUEUE_HOLD": Hold.PERSON, "SPECIAL_EXIT": Hold.PERSON, "RESV_DEL_HOLD": Hold.OTHER}
+_ENDED = {
+    "COMPLETED": (State.SUCCEEDED, None),
+    "CANCELLED": (State.CANCELLED, Cause.REMOVED),
+    "REVOKED": (State.CANCELLED, Cause.REMOVED),
+    "FAILED": (State.FAILED, Cause.EXIT),
+    "TIMEOUT": (State.FAILED, Cause.WALLTIME),
+    "OUT_OF_MEMORY": (State.FAILED, Cause.OUT_OF_MEMORY),
+    "OUT_OF_ME": (State.FAILED, Cause.OUT_OF_MEMORY),  # cut off by a site's wrapper
+    "NODE_FAIL": (State.FAILED, Cause.NODE_FAILURE),
+    "BOOT_FAIL": (State.FAILED, Cause.NODE_FAILURE),
+    "PREEMPTED": (State.FAILED, Cause.PREEMPTED),
+    "LAUNCH_FAILED": (State.FAILED, Cause.LAUNCH),
+    "DEADLINE": (State.FAILED, Cause.UNKNOWN),  # more walltime would make it worse
+}
+# Reasons that waiting does not mend, in lower case and without separators, which differ between clients.
+_HOLDS = {
+    r"launchfailedrequeuedheld|userenvretrievalfailedrequeuedheld": Hold.TRANSIENT,
+    r"jobheld(user|admin)|jobrequeuedinheldstate": Hold.PERSON,
+    r"dependencyneversatisfied": Hold.PERMANENT,
+    r"jobholdmaxrequeue|reservationdeleted|badconstraints|maxmemperlimit|partition(timelimit|nodelimit|config)"
+    r"|invalid(account|qos)|(account|qos)notallowed|(qos|assoc)max\w*per(job|node)(limit)?|qosmin\w+|.*held": Hold.OTHER,
+}
+_LAUNCH_SIGNAL = 53  # not a signal: the low bits of slurmd's error number
+_LAUNCH_NOTE = "Slurm could not start the job; most often its output file cannot be written"
+_MEMORY_KILL = re.compile(
+    r"error: .*(?:exceeded (?:virtual )?memory limit|Exceeded (?:job|step) memory limit|Detected \d+ oom[-_]kill event)"
+)
+
+
+def is_final(record: Record) -> bool:
+    name = record.state_name
+    if name in _WAITING or name in _RUNNING or name in _HELD:
+        return False
+    return name in _ENDED or record.ended is not None
+
+
+def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatus:
+    """``job_id`` is the record's own, or one of the elements that it stands for."""
+    name = record.state_name
+    reason = "" if record.reason == "None" else record.reason
+    final = is_final(record) and not (name not in _ENDED and now is not None and (record.ended or 0) > now)
+    # A waiting job's start is a forecast, and one cancelled while waiting gets a start but no node.
+    has_run = bool(record.nodes) and record.started is not None and name not in _WAITING and name not in _HELD
+    usage = Usage()
+    if has_run:
+        usage = Usage(
+            wall_time=_duration(record.elapsed),
+            queue_time=_duration(record.started - record.submitted if record.started and record.submitted else None),
+            node=record.nodes,
+        )
+    stdout = _path(record, job_id, record.stdout)
+    status = JobStatus(
+        job_id,
+        State.RUNNING if name in _RUNNING or has_run else State.QUEUED,
+        reason=reason,
+        native_state=name,
+        starts=record.restarts + has_run,
+        submitted_at=record.submitted,
+        since=record.started if has_run else None,
+        usage=usage,
+        requested=record.requested,
+        stdout=stdout,
+        stderr=_path(record, job_id, record.stderr) if record.stderr else stdout,
+    )
+    if final:
+        return with_accounting(_ended(status, record), record)
+    if hold := _HELD.get(name) or (_hold_for(reason) if name == "PENDING" else None):
+        return replace(status, state=State.HELD, hold=_hold_for(reason) or hold)
+    if status.state is State.QUEUED and name in _WAITING:
+        return replace(status, since=record.submitted)
+    if name not in _RUNNING:
+        # Reported as held, so that the wait for a state that we cannot read has an end.
+        return replace(status, state=State.HELD, hold=Hold.OTHER, reason=f"unknown Slurm state {name}", since=None)
+    return status
+
+
+def with_accounting(status: JobStatus, record: Record) -> JobStatus:
+    """Add to a final status what only accounting knows. The state stays: the job's own row decides it."""
+    peak = max((step.peak_memory or 0 for step in record.steps), default=0) or None
+    cpu_time = _duration(record.cpu_time) if record.steps else None
+    notes = [status.reason] if status.reason else []
+    if by := re.fullmatch(r"CANCELLED by (\S+)", record.state):
+        notes.append(f"cancelled by {'uid ' * by[1].isdecimal()}{by[1]}")
+    if record.derived_exit and status.cause in (None, Cause.EXIT) and record.derived_exit not in status.reason:
+        notes.append(f"a step ended with code:signal {record.derived_exit}")
+    step_ran_out = any(step.state.startswith("OUT_OF_ME") for step in record.steps)
+    if step_ran_out and status.state is State.SUCCEEDED:
+        notes.append("a step ran out of memory")
+    status = replace(status, reason="; ".join(notes), usage=Usage(cpu_time, peak).over(status.usage))
+    # Without cgroups, Slurm kills a job that it measured above its request, and calls that a plain failure.
+    was_killed = status.signal == 9 or status.exit_code == 137
+    was_over = peak and status.requested.memory and peak > status.requested.memory * MIB
+    if status.cause in (Cause.EXIT, Cause.SIGNAL) and (step_ran_out or (was_killed and was_over)):
+        return replace(status, cause=Cause.OUT_OF_MEMORY, exit_code=None)
+    return status
+
+
+def explain(status: JobStatus, stderr_tail: str) -> JobStatus:
+    if status.state is not State.FAILED or status.cause not in (Cause.EXIT, Cause.SIGNAL, Cause.UNKNOWN):
+        return status
+    # The file is appended to, so what stands before a requeue belongs to an earlier start.
+    latest = re.split(r"\*\*\* JOB .* DUE TO (?:JOB REQUEUE|PREEMPTION|NODE FAILURE)", stderr_tail)[-1]
+    if _MEMORY_KILL.search(latest):
+        return replace(status, cause=Cause.OUT_OF_MEMORY, exit_code=None)
+    if status.signal == _LAUNCH_SIGNAL and not stderr_tail:
+        return replace(status, cause=Cause.LAUNCH, reason=_LAUNCH_NOTE)
+    return status
+
+
+def _ended(status: JobStatus, record: Record) -> JobStatus:
+    name = record.state_name
+    state, cause = _ENDED.get(name, (State.FAILED, Cause.UNKNOWN))
+    status = replace(status, state=state, cause=cause, since=record.ended)
+    if name not in _ENDED:
+        return replace(status, reason=f"unknown Slurm state {name}")
+    if name == "DEADLINE":
+        return replace(status, reason="it could not finish before its --deadline")
+    if name == "COMPLETED" and not record.exit_code and not record.signal:
+        return replace(status, exit_code=0, reason="")
+    if name not in ("COMPLETED", "FAILED"):  # the code is Slurm's own, and not the job's
+        return status
+    status = replace(status, state=State.FAILED)
+    if record.signal == _LAUNCH_SIGNAL:
+        return replace(status, cause=Cause.LAUNCH, signal=record.signal, reason=_LAUNCH_NOTE)
+    if status.usage.node is None or (record.reason == "JobLaunchFailure" and not record.signal):
+        return replace(status, cause=Cause.LAUNCH)
+    if record.signal:
+        return replace(status, cause=Cause.SIGNAL, signal=record.signal)
+    if record.exit_code:
+        return replace(status, cause=Cause.EXIT, exit_code=record.exit_code, reason="")
+    return replace(status, cause=Cause.UNKNOWN)
+
+
+@lru_cache(maxsize=256)
+def _hold_for(reason: str) -> Hold | None:
+    word = re.sub(r"[ _]", "", reason).lower()
+    return next((hold for pattern, hold in _HOLDS.items() if re.fullmatch(pattern, word)), None)
+
+
+def _duration(seconds: float | None) -> timedelta | None:
+    return None if seconds is None else timedelta(seconds=max(0, seconds))
+
+
+def _path(record: Record, job_id: str, pattern: str) -> str | None:
+    if not pattern or pattern == os.devnull:
+        return None
+    if "_" in job_id and not record.nodes and re.search(r"%\d*[jJ]", pattern):
+        return None  # an element gets its own number only when it starts
+    node = record.batch_host or (record.nodes if re.fullmatch(r"[\w.-]+", record.nodes) else None)
+    raw_id = record.raw_id or job_id
+    return expand_path(
+        pattern, cwd=record.cwd, job_id=job_id, raw_id=raw_id, name=record.name, user=record.user, node=node
+    )

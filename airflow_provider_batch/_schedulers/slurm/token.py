@@ -1,0 +1,76 @@
+"""The JSON Web Token that says who we are to Slurm."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import json
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from airflow_provider_batch._model.errors import AccessDenied, Outage
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._transport.base import Transport
+
+Answer = TypeVar("Answer")
+
+_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
+_RENEW_AFTER = 0.8  # of the life that it had when we got it
+_RETRY_SECONDS = 30
+
+
+class Token:
+    """The connection's ``token``, until it ages or is rejected; from then on, what ``token_command`` prints."""
+
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        self._command = settings.token_command
+        self._transport = transport
+        self._lock = asyncio.Lock()
+        self._keep(settings.token.get_secret_value().strip().removeprefix("SLURM_JWT=") if settings.token else None)
+
+    async def use(self, call: Callable[[str | None], Awaitable[Answer]]) -> Answer:
+        """Make a call with the token. A rejected call did nothing, so it is made once more with a new token."""
+        value = await self._current()
+        try:
+            return await call(value)
+        except AccessDenied as error:
+            if self._command:
+                return await call(await self._current(rejected=value))
+            if value and _expiry(value) < time.time():
+                raise AccessDenied(f"The Slurm token has expired; renew it, or set token_command. {error}") from None
+            raise
+
+    async def _current(self, rejected: str | None = None) -> str | None:
+        async with self._lock:
+            is_usable = self._value is not None and self._value != rejected
+            if self._command and (not is_usable or time.time() > self._renew_at):
+                try:
+                    self._keep(await self._fetch(self._command))
+                except Outage:
+                    if not is_usable or _expiry(self._value or "") < time.time():
+                        raise
+                    self._renew_at = time.time() + _RETRY_SECONDS
+            return self._value
+
+    def _keep(self, value: str | None) -> None:
+        self._value = value
+        self._renew_at = time.time() + _RENEW_AFTER * (_expiry(value or "") - time.time())
+
+    async def _fetch(self, command: str) -> str:
+        # The command may hold a password, so it stays out of argv. An old token would make `scontrol token` fail.
+        argv = ["bash", "--norc", "-c", 'eval "$(cat)"']
+        answer = await self._transport.run(argv, stdin=command.encode(), env={"SLURM_JWT": None})
+        if answer.returncode == 0 and (found := _JWT.search(answer.out)):
+            return found[0]
+        outcome = f"failed with exit code {answer.returncode}" if answer.returncode else "printed no token"
+        raise AccessDenied(f"token_command {outcome}. {_JWT.sub('***', answer.err)[-500:]}".strip())
+
+
+def _expiry(value: str) -> float:
+    try:
+        return float(json.loads(base64.urlsafe_b64decode(value.split(".")[1] + "=="))["exp"])
+    except (IndexError, KeyError, TypeError, ValueError):
+        return math.inf
