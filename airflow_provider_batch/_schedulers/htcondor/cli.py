@@ -1,0 +1,147 @@
+"""The site's own command-line tools, on the submit host."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import Outage, SubmitRefused
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered
+from airflow_provider_batch._schedulers.htcondor import cli_output, refusals
+from airflow_provider_batch._schedulers.htcondor.ads import Ad
+from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client, submit_timeout
+from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
+from airflow_provider_batch._transport.process import Completed
+
+_TOOLS = {Action.REMOVE: "condor_rm", Action.HOLD: "condor_hold", Action.RELEASE: "condor_release"}
+_NOT_INSTALLED = 127
+# History records to read when no job bounds the scan, and when one does. The tool reads some 7,000 a second.
+_BLIND_SCAN, _BOUNDED_SCAN = 20_000, 200_000
+_CLOCK = re.compile(r"^clock (\d+)$", re.MULTILINE)
+
+
+class CommandLineClient(Client):
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        self._settings = settings
+        self._transport = transport
+
+    async def version(self) -> str:
+        answer = await self._checked(["condor_version"])
+        match = re.search(r"CondorVersion: (\S+)", answer.out)
+        return match[1] if match else "of unknown version"
+
+    async def setting(self, name: str) -> str | None:
+        answer = await self._run(["condor_config_val", "-schedd", *self._address(None), name])
+        return None if answer.returncode else answer.out.strip().rpartition("\n")[2]
+
+    async def has_machine(self, constraint: str) -> bool:
+        pool = ["-pool", self._settings.pool] if self._settings.pool else []
+        formats = cli_output.format_arguments(["Machine"])
+        answer = await self._checked(["condor_status", *pool, "-limit", "1", "-constraint", constraint, *formats])
+        return bool(cli_output.parse_ads(answer.out, ["Machine"]))
+
+    async def submit(self, rendered: Rendered) -> list[str]:
+        submission = rendered.submission
+        argv = ["condor_submit", *self._address(None), "-terse", "-maxjobs", str(MAX_JOBS_PER_SUBMISSION)]
+        argv.append(f"{submission.directory}/{job_directory.SUBMITTED}")
+        cwd = submission.directory if submission.spec.kind.is_wrapped else submission.cwd
+        answer = await self._run(argv, cwd=cwd, timeout=submit_timeout(rendered))
+        if answer.returncode:
+            said = "\n".join(filter(None, (answer.out.strip(), answer.err)))
+            is_verdict = answer.returncode == _NOT_INSTALLED or bool(re.search(r"\bERROR\b|: cd: ", said))
+            raise refusals.failed_submit("condor_submit", said, is_verdict=is_verdict)
+        clusters = cli_output.parse_submitted(answer.out)
+        if not clusters and not answer.stdout.strip() and not submission.spec.kind.is_wrapped:
+            raise SubmitRefused(f"{submission.source_name} queues no job. {answer.err}".strip())
+        if not clusters:
+            raise Outage(f"condor_submit named no job: {answer.out[-500:]} {answer.err[-500:]}")
+        return [f"{cluster}.{index}" for cluster, indexes in clusters for index in indexes]
+
+    async def query(
+        self,
+        schedd: str | None,
+        constraint: str,
+        attributes: Sequence[str],
+        *,
+        factories: bool,
+        only_mine: bool = False,
+    ) -> Answer:
+        argv = ["condor_q", *self._address(schedd), *([] if only_mine else ["-allusers"])]
+        argv += ["-constraint", constraint]
+        argv += cli_output.format_arguments(attributes)
+        script = 'date "+clock %s" && ' + ('"$@" -factory && ' if factories else "") + '"$@"'
+        answer = await self._checked(argv, schedd, script=script)
+        output = await asyncio.to_thread(lambda: answer.out)
+        if not (clock := _CLOCK.search(output)):
+            raise Outage(f"condor_q's answer is garbled: {output[:200]!r}")
+        return Answer(float(clock[1]), await asyncio.to_thread(cli_output.parse_ads, output, attributes))
+
+    async def history(
+        self, schedd: str | None, constraint: str, attributes: Sequence[str], *, limit: int, since: str | None
+    ) -> Sequence[Ad]:
+        argv = ["condor_history", *self._address(schedd), "-constraint", constraint, "-limit", str(limit)]
+        argv += (
+            ["-since", since, "-scanlimit", str(_BOUNDED_SCAN)] if since else ["-scanlimit", str(_BLIND_SCAN + limit)]
+        )
+        answer = await self._run([*argv, *cli_output.format_arguments(attributes)], schedd, timeout=2 * DEFAULT_TIMEOUT)
+        if answer.returncode and not refusals.keeps_no_history(answer.out + answer.err):
+            raise _failure("condor_history", answer)
+        return await asyncio.to_thread(lambda: cli_output.parse_ads(answer.out, attributes))
+
+    async def act(self, schedd: str | None, action: Action, ids: Sequence[str], reason: str) -> str | None:
+        argv = [_TOOLS[action], *self._address(schedd), "-long", *(["-reason", reason] if reason else []), *ids]
+        answer = await self._run(argv, schedd)
+        if not cli_output.has_results(answer.out):
+            raise _failure(argv[0], answer)
+        return None if cli_output.is_all_done(answer.out, ids) else answer.err
+
+    async def edit(self, schedd: str | None, ids: Sequence[str], expressions: Mapping[str, str]) -> str | None:
+        edits = [word for pair in expressions.items() for word in pair]
+        answer = await self._run(["condor_qedit", *self._address(schedd), *ids, *edits], schedd)
+        if answer.returncode and "Failed to set attribute" not in answer.out + answer.err:
+            raise _failure("condor_qedit", answer)
+        return f"{answer.out} {answer.err}".strip() if answer.returncode else None
+
+    def _address(self, schedd: str | None) -> list[str]:
+        pool = ["-pool", self._settings.pool] if self._settings.pool else []
+        if schedd == ANY_SCHEDD:
+            return [*pool, "-global"]
+        if self._is_unnamable(schedd):
+            return []
+        name = schedd or self._settings.schedd
+        return [*pool, "-name", name] if name else []
+
+    def _is_unnamable(self, schedd: str | None) -> bool:
+        """The tools reject ``-name`` for a host with no domain. Such a schedd can only be the submit host's own."""
+        return schedd is not None and not re.search(r"[.@*]", schedd)
+
+    async def _checked(self, argv: Sequence[str], schedd: str | None = None, *, script: str | None = None) -> Completed:
+        answer = await self._run(argv, schedd, script=script)
+        if answer.returncode:
+            raise _failure(argv[0], answer)
+        return answer
+
+    async def _run(
+        self,
+        argv: Sequence[str],
+        schedd: str | None = None,
+        *,
+        script: str | None = None,
+        cwd: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Completed:
+        """:param script: shell text that runs ``argv`` as ``"$@"``"""
+        env = dict.fromkeys(("_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME") if self._is_unnamable(schedd) else (), "")
+        if script:
+            argv = ["bash", "--norc", "-c", script, argv[0], *argv]
+        return await self._transport.run(argv, env=env, cwd=cwd, timeout=timeout)
+
+
+def _failure(tool: str, answer: Completed) -> Outage:
+    said = answer.err or _CLOCK.sub("", answer.out[-500:]).strip() or f"exit code {answer.returncode}"
+    if answer.returncode == _NOT_INSTALLED:
+        said += ". If the site keeps it off PATH, add it there with the connection's login_setup."
+    return refusals.failed_call(tool, said)

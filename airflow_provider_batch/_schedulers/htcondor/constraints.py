@@ -1,0 +1,63 @@
+"""ClassAd expressions that select jobs. A schedd is slow on a long chain of ``||``, or answers it with no rows."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._schedulers.htcondor import quoting, tags
+
+_MOST_ALTERNATIVES = 100
+# Linux takes at most 128 KiB in one argument.
+_MOST_LISTED = 5000
+
+
+def cluster_of(job_id: str) -> int:
+    return int(job_id.partition(".")[0])
+
+
+def clusters_of(handles: Iterable[JobHandle]) -> set[int]:
+    return {cluster_of(job_id) for handle in handles for job_id in handle.members or (handle.job_id,)}
+
+
+def key_starts_with(prefix: str) -> str:
+    return f"substr({tags.KEY}, 0, {len(prefix)}) =?= {quoting.literal(prefix)}"
+
+
+def in_clusters(clusters: Collection[int]) -> str:
+    """Beyond the limit, the clusters between them are selected too."""
+    between = f"ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)}"
+    listed = f" && member(ClusterId, {{{','.join(map(str, sorted(clusters)))}}})"
+    return f"({between}{listed if len(clusters) <= _MOST_LISTED else ''})"
+
+
+def for_handles(handles: Sequence[JobHandle]) -> str:
+    """At least their jobs: ours by tag, and others' by cluster."""
+    clauses = []
+    if keys := [handle.key for handle in handles if handle.key]:
+        clauses.append(key_starts_with(os.path.commonprefix(keys)))  # noqa: RUF071 (keys, not paths)
+    if others := clusters_of(handle for handle in handles if not handle.key):
+        clauses.append(in_clusters(others))
+    return " || ".join(clauses)
+
+
+def exactly(job_ids: Iterable[str]) -> str | None:
+    """These jobs and no others, or None if that would take too long an expression."""
+    indexes = defaultdict(list)
+    for job_id in job_ids:
+        cluster, _, index = job_id.partition(".")
+        indexes[int(cluster)].append(int(index))
+    if len(indexes) > _MOST_ALTERNATIVES:
+        return None
+    clauses = [f"ClusterId == {cluster} && {_among(each)}" for cluster, each in indexes.items()]
+    expression = " || ".join(clauses)
+    return expression if len(expression) < _MOST_LISTED * 4 else None
+
+
+def _among(indexes: Collection[int]) -> str:
+    first, last = min(indexes), max(indexes)
+    if last - first + 1 == len(indexes):
+        return f"ProcId >= {first} && ProcId <= {last}"
+    return f"member(ProcId, {{{','.join(map(str, indexes))}}})"

@@ -1,0 +1,136 @@
+"""Cancel, hold, release and edit on one schedd, with one checked result per job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.status import ActionResult
+from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles, holds, tags
+from airflow_provider_batch._schedulers.htcondor.ads import Ad
+from airflow_provider_batch._schedulers.htcondor.client import Action, Client
+from airflow_provider_batch._schedulers.htcondor.constraints import cluster_of
+from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
+
+_MOST_IDS = 20_000  # in one command line
+_ATTRIBUTES = (*ads.IDENTITY, *ads.FACTORY, "HoldReasonCode", tags.SITES)
+_UNMADE = "its cluster has not put it in the queue yet"
+_GONE = "it is not in the queue"
+_FINISHED = "it has finished"
+
+# Why an action failed on a job, judged by the job's ad afterwards; None if it did not.
+Judge = Callable[[Ad], "str | None"]
+
+
+class Control:
+    def __init__(self, client: Client, schedd: str | None, chosen: Sequence[JobHandle]) -> None:
+        self._client, self._schedd, self._handles = client, schedd, chosen
+        self._jobs = [(handle, member) for handle in chosen for member in handle.members]
+        self._ids = list(dict.fromkeys(member for _, member in self._jobs))
+
+    async def cancel(self, reason: str) -> list[ActionResult]:
+        ids = self._ids
+        if any(map(handles.may_be_factory, self._handles)):
+            ids = self._with_whole_factories(await self._look())
+        said = await self._act(Action.REMOVE, ids, reason)
+        return await self._checked(said, lambda ad: None if ads.is_finished(ad) else "", unmade=_UNMADE, gone=None)
+
+    async def hold(self, reason: str) -> list[ActionResult]:
+        def judge(ad: Ad) -> str | None:
+            return _FINISHED if ads.is_finished(ad) else None if ad["JobStatus"] == ads.HELD else ""
+
+        return await self._checked(await self._act(Action.HOLD, self._ids, reason), judge, unmade=_UNMADE, gone=_GONE)
+
+    async def release(self) -> list[ActionResult]:
+        def judge(ad: Ad) -> str | None:
+            is_held = ad["JobStatus"] == ads.HELD and ad.get("HoldReasonCode") != holds.SPOOLING
+            return _FINISHED if ads.is_finished(ad) else "" if is_held else None
+
+        await self._open_arrays()
+        said = await self._act(Action.RELEASE, self._ids, "")
+        if said is not None and any(handles.FACTORY in handle.native for handle in self._handles):
+            # The factory may have made its first jobs only since.
+            queue = await self._look()
+            found = [(member, queue.job(handle, member)) for handle, member in self._jobs]
+            await self._act(Action.RELEASE, [member for member, ad in found if ad and judge(ad) == ""], "")
+        return await self._checked(said, judge, unmade=None, gone=_GONE)
+
+    async def edit(self, expressions: Mapping[str, str]) -> list[ActionResult]:
+        def judge(ad: Ad) -> str | None:
+            if ads.native_status(ad) not in (ads.IDLE, ads.HELD):
+                return _FINISHED if ads.is_finished(ad) else "it is running"
+            if tags.SITES not in ad and expressions.keys() & {tags.SITES, tags.EXCLUDED_SITES}:
+                return "it was submitted by other means, so its sites cannot be changed"
+            return None
+
+        # One unknown id spoils the whole edit on some versions, and counts as edited on others.
+        results = self._judged(await self._look(), "", judge, unmade=_UNMADE, gone=_GONE)
+        ids = [result.job_id for result in results if result.ok]
+        refused = await self._edit(ids, expressions) if expressions else {}
+        return [ActionResult(r.job_id, False, refused[r.job_id]) if r.job_id in refused else r for r in results]
+
+    async def _edit(self, ids: Sequence[str], expressions: Mapping[str, str]) -> dict[str, str]:
+        """What the schedd said of each job that it would not edit. An edit is all or nothing, hence the halving."""
+        said = "" if len(ids) > _MOST_IDS else await self._client.edit(self._schedd, ids, expressions) if ids else None
+        if said is None or len(ids) == 1:
+            return {} if said is None else {ids[0]: said}
+        middle = len(ids) // 2
+        return await self._edit(ids[:middle], expressions) | await self._edit(ids[middle:], expressions)
+
+    async def _open_arrays(self) -> None:
+        """Let the jobs of throttled arrays match machines; see ``tags.RELEASED``."""
+        gated = [handle for handle in self._handles if handle.array and handles.FACTORY in handle.native]
+        if refused := await self._edit(sorted({handle.job_id for handle in gated}), {tags.RELEASED: "true"}):
+            queue = await self._look()
+            for handle in gated:
+                if handle.job_id in refused and any(queue.job(handle, member) for member in handle.members):
+                    raise Outage(f"Could not release HTCondor cluster {handle.job_id}: {refused[handle.job_id]}")
+
+    def _with_whole_factories(self, queue: AdIndex) -> list[str]:
+        """Removing a factory's jobs only makes room for more, so one with nothing else left is removed itself."""
+        chosen = set(self._ids)
+        whole = set()
+        for cluster, handle in {cluster_of(member): handle for handle, member in self._jobs}.items():
+            members = list(queue.members(JobHandle(handle.scheduler, str(cluster))))
+            spared = (member for member in members if member not in chosen)
+            if any(queue.factory(handle, member) for member in members) and not any(
+                queue.factory(handle, member) or not ads.is_finished(queue.job(handle, member) or {})
+                for member in spared
+            ):
+                whole.add(cluster)
+        return [*map(str, whole), *(each for each in self._ids if cluster_of(each) not in whole)]
+
+    async def _act(self, action: Action, ids: Sequence[str], reason: str) -> str | None:
+        reason = " ".join(reason.replace("\\", "/").replace("$$(", "$ $(").split())
+        answers = [await self._client.act(self._schedd, action, each, reason) for each in _chunks(ids)]
+        return next((said for said in answers if said is not None), None)
+
+    async def _look(self) -> AdIndex:
+        constraint = constraints.for_handles(self._handles)
+        factories = any(map(handles.may_be_factory, self._handles))
+        return AdIndex((await self._client.query(self._schedd, constraint, _ATTRIBUTES, factories=factories)).ads)
+
+    async def _checked(
+        self, said: str | None, judge: Judge, *, unmade: str | None, gone: str | None
+    ) -> list[ActionResult]:
+        """The schedd counts "already done" and "not allowed" alike as failures, so the queue has the last word."""
+        if said is None:
+            return [ActionResult(member, True) for _, member in self._jobs]
+        return self._judged(await self._look(), said, judge, unmade=unmade, gone=gone)
+
+    def _judged(
+        self, queue: AdIndex, said: str, judge: Judge, *, unmade: str | None, gone: str | None
+    ) -> list[ActionResult]:
+        about = {word.rstrip(".:"): line for line in said.splitlines() for word in line.split() if word[0].isdigit()}
+        results = []
+        for handle, member in self._jobs:
+            ad = queue.job(handle, member)
+            fault = judge(ad) if ad else unmade if queue.factory(handle, member) else gone
+            detail = "" if fault is None else fault or about.get(member) or f"the schedd refused: {said[:200]}"
+            results.append(ActionResult(member, fault is None, detail))
+        return results
+
+
+def _chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[start : start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))

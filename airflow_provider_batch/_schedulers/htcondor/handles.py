@@ -1,0 +1,107 @@
+"""Handles made from ads, and ads sorted by handle."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from airflow_provider_batch._model.handle import JobHandle, index_of
+from airflow_provider_batch._schedulers.htcondor import ads, tags
+from airflow_provider_batch._schedulers.htcondor.ads import Ad
+from airflow_provider_batch._schedulers.htcondor.constraints import cluster_of
+
+SCHEDULER = "htcondor"
+# In ``JobHandle.native``:
+HISTORY_BOUND = "history_since"  # the newest job in history when ours were queued; scans end there
+FACTORY = "factory"  # present when the schedd makes the jobs a few at a time
+
+ATTRIBUTES = (
+    *ads.IDENTITY,
+    *ads.FACTORY,
+    *("GlobalJobId", "QDate", tags.DIRECTORY, tags.WRAPPED, tags.ARRAY, tags.USER_HOLD),
+)
+
+
+def from_ads(found: Iterable[Ad]) -> list[JobHandle]:
+    """One for each submission that has unfinished jobs, oldest first."""
+    submissions = defaultdict(list)
+    for ad in found:
+        submissions[ad.get(tags.KEY)].append(ad)
+    # A lost reply and a second try leave copies with one key. Only a user's file can make several clusters at once.
+    handles = [handle for each in submissions.values() for part in _split(each) if (handle := _from_ads(part)).members]
+    return sorted(handles, key=lambda handle: (handle.submitted_at or 0, int(handle.job_id)))
+
+
+def _split(submission: list[Ad]) -> Iterable[list[Ad]]:
+    parts = defaultdict(list)
+    for ad in submission:
+        parts[ad["ClusterId"] if ad.get(tags.WRAPPED) else None].append(ad)
+    return parts.values()
+
+
+def _from_ads(found: Sequence[Ad]) -> JobHandle:
+    members = set()
+    for ad in found:
+        members.update(ads.unmade(ad) if ads.is_factory(ad) else [ads.job_id(ad)])
+    members -= {ads.job_id(ad) for ad in found if not ads.is_factory(ad) and ads.is_finished(ad)}
+    return replace(describe(found), members=tuple(sorted(members, key=lambda each: (cluster_of(each), index_of(each)))))
+
+
+def describe(found: Sequence[Ad]) -> JobHandle:
+    """All that the ads of one submission say about it, but its members."""
+    first = min(found, key=lambda ad: ad["ClusterId"])
+    return JobHandle(
+        SCHEDULER,
+        str(first["ClusterId"]),
+        cluster=next((ad["GlobalJobId"].rsplit("#", 2)[0] for ad in found if "GlobalJobId" in ad), None),
+        key=first.get(tags.KEY),
+        submitted_at=first.get("QDate"),
+        directory=first.get(tags.DIRECTORY),
+        wrapped=first.get(tags.WRAPPED, False),
+        array=first.get(tags.ARRAY, False),
+        user_hold=any(ad.get(tags.USER_HOLD) for ad in found),
+        native={FACTORY: "true"} if any("JobMaterializeNextProcId" in ad for ad in found) else {},
+    )
+
+
+def may_be_factory(handle: JobHandle) -> bool:
+    return FACTORY in handle.native or handle.key is None
+
+
+class AdIndex:
+    """Finds each handle's jobs in one answer, in time linear in both. Of two ads with one id, the first counts."""
+
+    def __init__(self, found: Iterable[Ad]) -> None:
+        self._jobs: dict[int, dict[str, list[Ad]]] = defaultdict(lambda: defaultdict(list))
+        self._factories: dict[int, Ad] = {}
+        for ad in found:
+            if ads.is_factory(ad):
+                self._factories[ad["ClusterId"]] = ad
+            else:
+                self._jobs[ad["ClusterId"]][ads.job_id(ad)].append(ad)
+
+    def job(self, handle: JobHandle, job_id: str) -> Ad | None:
+        candidates = self._jobs[cluster_of(job_id)].get(job_id, ())
+        return next((ad for ad in candidates if _belongs(ad, handle)), None)
+
+    def factory(self, handle: JobHandle, job_id: str) -> Ad | None:
+        """The factory that has yet to make this job."""
+        factory = self._factories.get(cluster_of(job_id))
+        if factory is None or not _belongs(factory, handle):
+            return None
+        is_unmade = factory.get("JobMaterializeNextProcId", 0) <= index_of(job_id) < factory.get("TotalSubmitProcs", 0)
+        return factory if is_unmade else None
+
+    def members(self, handle: JobHandle) -> Iterator[str]:
+        """The handle's own, or else all that this answer shows under its id."""
+        if handle.members or "." in handle.job_id:
+            yield from handle.members or (handle.job_id,)
+            return
+        cluster = int(handle.job_id)
+        unmade = ads.unmade(self._factories[cluster]) if cluster in self._factories else []
+        yield from sorted({*self._jobs[cluster], *unmade}, key=index_of)
+
+
+def _belongs(ad: Ad, handle: JobHandle) -> bool:
+    return handle.key is None or ad.get(tags.KEY) == handle.key

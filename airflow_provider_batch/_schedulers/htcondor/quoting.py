@@ -1,0 +1,59 @@
+"""
+Text that must stay text in a submit file or a ClassAd.
+
+``condor_submit`` expands ``$(X)`` in every value, and the schedd expands ``$$(X)`` in every attribute when the job is
+matched. Neither has a general escape, so each context has its own function.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from airflow_provider_batch._model.errors import InvalidInput
+
+# A macro that nobody defines. It keeps blanks from being trimmed, and a last backslash from joining two lines.
+_NOTHING = "$(airflow_batch_nothing)"
+
+
+def one_line(value: str, what: str) -> str:
+    # The value may be a secret, so no message quotes it.
+    if re.search(r"[\n\r\0]", value):
+        raise InvalidInput(f"{what} holds a line break or a NUL character, which HTCondor cannot be given.")
+    return value
+
+
+def native(value: str, what: str) -> str:
+    """The value of a submit command whose macros are meant to expand."""
+    value = one_line(value, what).strip()
+    return value + _NOTHING if value.endswith("\\") else value
+
+
+def text(value: str, what: str) -> str:
+    """The value of a macro, or of a submit command that takes plain text such as a path."""
+    if found := re.search(r"\$\$\(|\$\(dollar\)", one_line(value, what), re.IGNORECASE):
+        raise InvalidInput(f"{what} holds {found[0]!r}, which HTCondor cannot be kept from expanding.")
+    return re.sub(r"^(?=\s)|(?<=[\s\\])\Z", _NOTHING, value.replace("$", "$(DOLLAR)"))
+
+
+def string(value: str, what: str) -> str:
+    """The value of a ``MY.Name`` line that makes a string attribute. Its only escape is that of the quote."""
+    return text('"' + value.replace('"', '\\"') + '"', what)
+
+
+def words(values: Iterable[str], what: str) -> str:
+    """What goes between the double quotes of ``arguments`` or ``environment``."""
+    return " ".join(_word(one_line(value, what)) for value in values).replace('"', '""')
+
+
+def _word(value: str) -> str:
+    # An opening quote after each dollar disarms both kinds of macro; quoted parts must not touch, as '' is a quote.
+    parts = [part if part == "$" else "'" + part.replace("'", "''") + "'" for part in re.split(r"(\$)", value) if part]
+    return re.sub(r"\$(?=\$)", "$''", "".join(parts)) or "''"
+
+
+def literal(value: str) -> str:
+    """A string in a constraint or an edit. Backslashes are read differently by each tool, so they are refused."""
+    if re.search(r"[\\\x00-\x1f]|\$\$\(", value):
+        raise InvalidInput(f"{value!r} holds a backslash, a control character or '$$(', which HTCondor would misread.")
+    return '"' + value.replace('"', '\\"') + '"'

@@ -1,0 +1,49 @@
+"""What HTCondor's error texts mean for the caller."""
+
+from __future__ import annotations
+
+import re
+
+from airflow_provider_batch._model.errors import AccessDenied, BatchError, Outage, QueueFull, SubmitRefused
+
+_FULL = re.compile(r"MAX_JOBS_SUBMITTED|MAX_JOBS_PER_OWNER")
+_DENIED = re.compile(
+    r"AUTHENTICATE:|SECMAN:2010|(failed|unable) to authenticate|authentication (failed|error)|\bkinit\b|"
+    r"kerberos (ticket|credential)|store_cred|credential.producer|"
+    r"(ticket|token|proxy|credentials?) (has |have )?expired",
+    re.IGNORECASE,
+)
+_NEVER_REACHED = re.compile(
+    r"can't find address|unable to locate|failed to connect|failed to create (new )?(cluster|proc)|CEDAR:6001",
+    re.IGNORECASE,
+)
+# A commit that the schedd turns down is followed by its reason; one that ends the text was never answered.
+_NO_REPLY = re.compile(
+    r"timed out|connection (reset|closed)|broken pipe|errno.110|failed to commit job submission[^\n]*\s*\Z",
+    re.IGNORECASE,
+)
+_LONGEST = 2000
+
+
+def failed_call(what: str, said: str) -> Outage:
+    if _DENIED.search(said):
+        return AccessDenied(f"HTCondor rejected the credential of {what}; it may have expired: {said[-_LONGEST:]}")
+    return Outage(f"{what} failed: {said[:_LONGEST]}")
+
+
+def failed_submit(what: str, said: str, *, is_verdict: bool) -> BatchError:
+    """:param is_verdict: HTCondor itself reported the error, as opposed to a crash or a site's wrapper"""
+    message = f"{what} refused the job: {said[-_LONGEST:]}"
+    if _FULL.search(said):
+        return QueueFull(message)
+    if _DENIED.search(said) or _NO_REPLY.search(said):
+        return failed_call(what, said)
+    if _NEVER_REACHED.search(said) and "MAX_JOBS_PER_SUBMISSION" not in said:
+        return SubmitRefused(message, permanent=False)
+    return SubmitRefused(message) if is_verdict else failed_call(what, said)
+
+
+def keeps_no_history(said: str) -> bool:
+    return (
+        re.search(r"no history file|HISTORY is not defined|history.*(not|un)defined", said, re.IGNORECASE) is not None
+    )

@@ -1,0 +1,229 @@
+"""
+What we send to HTCondor: a head of defaults, the user's file, and before each ``queue`` the lines that must win.
+
+A command is treated as a file that holds nothing but a ``queue`` statement.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import Kind
+from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
+from airflow_provider_batch._schedulers.htcondor import quoting, requests, tags, wrapped
+from airflow_provider_batch._schedulers.htcondor.submit_file import (
+    Definitions,
+    Statement,
+    canonical,
+    is_true,
+    statements,
+)
+
+_NAME = re.compile(r"\+?[A-Za-z_][\w.]*", re.ASCII)
+_KEYWORDS = {"queue", "if", "elif", "else", "endif", "include", "use", "iterate"}
+_RESERVED = ("my.airflowbatch", "my.jobstatus")
+_PAYLOAD = {"executable", "arguments", "args", "shell", "transfer_executable", "my.cmd", "my.arguments", "my.args"}
+_INITIAL_DIRECTORY = ("initialdir", "initial_dir", "iwd")
+_OUTPUTS = {job_directory.STDOUT: ("output", "stdout"), job_directory.STDERR: ("error", "stderr")}
+_DEEPEST_INCLUDE = 10
+
+
+class Renderer:
+    """
+    :param includes: the text of each file that the user's includes, by absolute path. After ``render``,
+        ``unread_includes`` names those that it met and lacked.
+    """
+
+    def __init__(self, submission: Submission, settings: Settings, includes: Mapping[str, str]) -> None:
+        spec = submission.spec
+        if spec.kind not in (Kind.COMMAND, Kind.SUBMIT_FILE):
+            raise InvalidInput(f"{spec.kind} cannot run on the HTCondor connection {settings.conn_id!r}.")
+        self._submission, self._settings, self._includes = submission, settings, includes
+        self._is_wrapped = spec.kind.is_wrapped
+        self._resources = spec.resources.over(settings.defaults.resources)
+        self._defaults = self._commands(settings.defaults.options, "The connection's default option")
+        self._options = self._commands(spec.options, "The option")
+        self._macros = {
+            _checked_name(name, "The macro"): quoting.text(value, f"macros[{name!r}]")
+            for name, value in spec.macros.items()
+        }
+        self._warnings = requests.inexpressible(self._resources)
+        self._cwd: str | None = None
+        self.unread_includes: set[str] = set()
+
+    def render(self) -> Rendered:
+        submission = self._submission
+        source = f"queue {submission.size or 1}" if self._is_wrapped else submission.source or ""
+        parts = list(statements(source))
+        queues = [each for each in parts if each.queue_arguments is not None]
+        self._check_queues(queues)
+        is_single = len(queues) == 1 and queues[0].queue_arguments in ("", "1")
+
+        # The key and the hold come first too, so that no job can be queued without them.
+        own_path = {"SUBMIT_FILE": submission.source_name} if "SUBMIT_FILE" in source.upper() else {}
+        head = {name: quoting.text(path, "The file's path") for name, path in own_path.items() if path}
+        head |= self._defaults | self._macros
+        text = [_lines(head | self._tag() | {"hold": "true"})]
+        defined, written = Definitions(), Definitions()
+        for name, value in head.items():
+            defined.define(name, value)
+        for statement in parts:
+            if statement.queue_arguments is not None:
+                text.append(_lines(self._before_queue(statement, defined, written, is_single)))
+            text.append(statement.text)
+            for each in self._with_includes(statement, defined):
+                defined.read(each)
+                if each.name and defined.is_active:
+                    written.values[each.name] = defined.values[each.name]
+                for name, value in self._macros.items():
+                    if canonical(name) == each.name:
+                        text.append(_lines({name: value}))
+                        defined.define(name, value)
+        indexes = None if submission.size is None else tuple(range(submission.size))
+        warnings = tuple(dict.fromkeys(self._warnings))
+        return Rendered(submission, "".join(text), indexes=indexes, cwd=self._cwd, warnings=warnings)
+
+    def _commands(self, options: Mapping[str, Any], what: str) -> dict[str, str]:
+        commands = {}
+        for name, value in options.items():
+            if self._is_wrapped and canonical(name) in _PAYLOAD:
+                raise InvalidInput(f"{what} {name!r} cannot be used with command, which says what to run.")
+            if not isinstance(value, str | int | float | None):
+                raise InvalidInput(f"{what} {name!r} must be text, a number or a boolean, not {type(value).__name__}.")
+            word = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+            commands[_checked_name(name, what)] = quoting.native(word, f"{what} {name!r}")
+        return commands
+
+    def _check_queues(self, queues: list[Statement]) -> None:
+        where = self._submission.source_name or "The submission"
+        if not queues:
+            raise InvalidInput(f"{where} has no queue statement.")
+        if len(queues) > 1 and self._settings.client == "bindings":
+            raise InvalidInput(f"{where} has a second queue statement, which client=bindings would drop. Use cli.")
+        counts = [re.match(r"\d+\b", each.queue_arguments or "") for each in queues]
+        if (total := sum(int(count[0]) for count in counts if count)) > MAX_JOBS_PER_SUBMISSION:
+            raise InvalidInput(f"{where} queues {total} jobs, and the limit is {MAX_JOBS_PER_SUBMISSION}.")
+
+    def _with_includes(self, statement: Statement, defined: Definitions, depth: int = 0) -> Iterator[Statement]:
+        yield statement
+        if statement.included_path and defined.is_active and depth < _DEEPEST_INCLUDE:
+            path = posixpath.join(self._submission.cwd, defined.expand(statement.included_path))
+            if path not in self._includes:
+                self.unread_includes.add(path)
+            for each in statements(self._includes.get(path, "")):
+                yield from self._with_includes(each, defined, depth + 1)
+
+    def _before_queue(
+        self, queue: Statement, so_far: Definitions, written: Definitions, is_single: bool
+    ) -> dict[str, str]:
+        """
+        :param so_far: all that is defined at this statement
+        :param written: of that, what the user's file defined
+        """
+        submission = self._submission
+        defined = Definitions(so_far.values)
+        defined.per_job = queue.item_variables
+        for name, value in self._options.items():
+            defined.define(name, value)
+        layers = [
+            requests.as_commands(submission.spec.resources),
+            {name: defined.values[name] for name in map(canonical, (*self._options, *self._macros))},
+            written.values | {name: f"$({name})" for name in defined.per_job},
+            requests.as_commands(self._settings.defaults.resources),
+            {canonical(name): value for name, value in self._defaults.items()},
+        ]
+        resources, warnings = requests.settle(layers, defined, self._settings.limits)
+        self._warnings += warnings
+
+        is_user_hold = is_true(defined.get("hold"))
+        limit = submission.max_running
+        is_throttled = limit is not None and limit < (submission.size or 1)
+        # Only the first jobs of a throttled array are held, which spares each later one a round of hold and release.
+        # Removing one of those would let the next appear, so their requirements keep them all idle until the release.
+        is_gated = is_throttled and not is_user_hold
+        name = {"batch_name": quoting.text(submission.name, "name")}
+        return {
+            **self._options,
+            **resources,
+            **({} if defined.spelling("batch_name", "my.jobbatchname") else name),
+            **(self._wrapper(defined) if self._is_wrapped else _environment(defined, {}, submission.spec.env)),
+            **self._outputs(defined, is_single),
+            **self._requirements(defined, is_gated),
+            **({"max_materialize": str(limit)} if is_throttled else {}),
+            **self._tag(),
+            f"MY.{tags.DIRECTORY}": quoting.string(submission.directory, "The job's directory"),
+            f"MY.{tags.WRAPPED}": str(self._is_wrapped),
+            f"MY.{tags.ARRAY}": str(submission.size is not None),
+            f"MY.{tags.USER_HOLD}": str(is_user_hold),
+            "hold": f"$(Process) < {limit}" if is_gated else "true",
+        }
+
+    def _tag(self) -> dict[str, str]:
+        return {f"MY.{tags.KEY}": quoting.string(self._submission.key, "The key")}
+
+    def _wrapper(self, defined: Definitions) -> dict[str, str]:
+        submission = self._submission
+        if (directory := defined.get(*_INITIAL_DIRECTORY)) and not submission.spec.cwd:
+            self._cwd = posixpath.join(submission.cwd, directory)
+        if defined.get("should_transfer_files").upper() == "YES":
+            commands = wrapped.with_file_transfer(submission, defined, stream=True)
+        else:
+            commands = wrapped.on_shared_files(submission)
+        return commands | _environment(defined, wrapped.ENVIRONMENT, {})
+
+    def _outputs(self, defined: Definitions, is_single: bool) -> dict[str, str]:
+        directory = quoting.text(self._submission.directory, "The job's directory")
+        if self._submission.size is not None:
+            pattern = "/$(Process)/{}"
+        else:
+            pattern = "/{}" if is_single else "/{}.$(Cluster).$(Process)"
+        return {
+            synonyms[0]: directory + pattern.format(name)
+            for name, synonyms in _OUTPUTS.items()
+            if not defined.spelling(*synonyms)
+        }
+
+    def _requirements(self, defined: Definitions, is_gated: bool) -> dict[str, str]:
+        clauses = requests.placement(self._settings.site_attribute, self._submission.avoid_nodes)
+        clauses += [f"MY.{tags.RELEASED} =?= true"] if is_gated else []
+        name = defined.spelling("my.requirements") or "requirements"
+        # An option on this line is replaced by it, so its value is repeated. The file's is taken as HTCondor read it.
+        theirs = defined.values[name] if name in map(canonical, self._options) else f"$({name}:true)"
+        lists = {tags.SITES: "", tags.EXCLUDED_SITES: ""} | requests.site_lists(self._resources)
+        return {
+            **{f"MY.{attribute}": quoting.string(names, "A site's name") for attribute, names in lists.items()},
+            name: " && ".join([f"({theirs or 'true'})", *clauses]),
+        }
+
+
+def _checked_name(name: str, what: str) -> str:
+    if not _NAME.fullmatch(name) or name.lower() in _KEYWORDS or canonical(name).startswith(_RESERVED):
+        raise InvalidInput(f"{what} {name!r} is not a name that can be set in a submit file.")
+    return name
+
+
+def _environment(defined: Definitions, weaker: Mapping[str, str], stronger: Mapping[str, str]) -> dict[str, str]:
+    """The file's own environment between two sets of variables. Of two with one name, the later wins."""
+    if not weaker and not stronger:
+        return {}
+    own = defined.get("environment", "env")
+    if defined.spelling("my.environment", "my.env") or own.startswith("$"):
+        raise InvalidInput('env cannot be merged with this environment. Write it as environment = "NAME=value".')
+    if own.startswith('"'):
+        own = own[1:].removesuffix('"')
+    else:  # the old syntax: NAME=value;NAME=value
+        pairs = [pair.lstrip().replace("'", "''").replace('"', '""') for pair in own.split(";") if pair.strip()]
+        own = " ".join(f"'{pair}'" for pair in pairs)
+    before, after = (quoting.words(map("=".join, each.items()), "A value in env") for each in (weaker, stronger))
+    merged = {"environment": '"' + " ".join(filter(None, (before, own, after))) + '"'}
+    return merged | ({"env": ""} if defined.spelling("env") else {})
+
+
+def _lines(commands: Mapping[str, str]) -> str:
+    return "".join(f"{name} = {value}\n" for name, value in commands.items())

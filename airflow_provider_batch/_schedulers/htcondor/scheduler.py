@@ -1,0 +1,187 @@
+"""HTCondor behind the scheduler contract, through either client."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.status import ActionResult, JobStatus, State
+from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
+from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
+from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles, history, quoting, requests
+from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client
+from airflow_provider_batch._schedulers.htcondor.control import Control
+from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
+from airflow_provider_batch._schedulers.htcondor.render import Renderer
+from airflow_provider_batch._transport import files
+from airflow_provider_batch._transport.base import Transport
+
+Item = TypeVar("Item")
+
+_DEFAULT_MAX_JOBS = 20_000  # HTCondor's own default
+_LONGEST_INCLUDE = 1024**2
+_MOST_INCLUDES = 100
+
+
+class HTCondorScheduler(Scheduler):
+    title = "HTCondor"
+    enforces_walltime = False  # the schedd checks it only now and then, and a site can turn that off
+
+    def __init__(self, settings: Settings, transport: Transport, client: Client) -> None:
+        super().__init__(settings, transport)
+        self.client = client
+
+    async def version(self) -> str:
+        await self.client.query(None, "ClusterId == 0", ads.IDENTITY, factories=False)
+        return f"HTCondor {await self.client.version()}"
+
+    def handle_for(self, job_id: str) -> JobHandle:
+        if not (match := re.fullmatch(r"0*([1-9]\d{0,9})(?:\.0*(\d{1,10}))?", job_id.strip(), re.ASCII)):
+            raise InvalidInput(f"{job_id!r} is not an HTCondor job id, such as 12 or 12.0.")
+        return JobHandle(handles.SCHEDULER, ".".join(filter(None, match.groups())))
+
+    async def max_array_size(self) -> int:
+        configured = await self.client.setting("MAX_JOBS_PER_SUBMISSION") or ""
+        return min(int(configured) if configured.isdigit() else _DEFAULT_MAX_JOBS, MAX_JOBS_PER_SUBMISSION)
+
+    async def render(self, submission: Submission) -> Rendered:
+        if submission.avoid_nodes and not await self._has_other_machine(submission.avoid_nodes):
+            submission = replace(submission, avoid_nodes=())
+        includes: dict[str, str] = {}
+        while len(includes) <= _MOST_INCLUDES:
+            renderer = Renderer(submission, self.settings, includes)
+            rendered = await asyncio.to_thread(renderer.render)
+            if not (paths := sorted(renderer.unread_includes)):
+                return rendered
+            contents = await files.read(self.transport, [files.Slice(path, 0, _LONGEST_INCLUDE) for path in paths])
+            includes |= {
+                path: os.fsdecode(each.data) if each else "" for path, each in zip(paths, contents, strict=True)
+            }
+        raise InvalidInput(f"{submission.source_name} includes more than the limit of {_MOST_INCLUDES} files.")
+
+    async def _has_other_machine(self, nodes: Sequence[str]) -> bool:
+        try:
+            return await self.client.has_machine(f"!member(Machine, {{{', '.join(map(quoting.literal, nodes))}}})")
+        except Outage:
+            return True  # the requirement lapses by itself
+
+    async def submit_held(self, rendered: Rendered) -> JobHandle:
+        submission = rendered.submission
+        members = await self.client.submit(rendered)
+        clusters = {constraints.cluster_of(member) for member in members}
+        constraint = f"{constraints.key_starts_with(submission.key)} && {constraints.in_clusters(clusters)}"
+        # Which schedd took the jobs is the site's choice, and only their ads tell.
+        few = f"{constraint} && (ProcId =?= undefined || ProcId < 1)" if submission.spec.kind.is_wrapped else constraint
+        may_be_factory = submission.max_running is not None or bool(re.search("(?i)max_|materialize", rendered.text))
+        for schedd in (None, ANY_SCHEDD):
+            if found := (await self.client.query(schedd, few, handles.ATTRIBUTES, factories=may_be_factory)).ads:
+                break
+        else:
+            raise Outage(f"HTCondor accepted cluster {min(clusters)}, but no schedd shows it.")
+        handle = handles.describe(found).only(members)
+        if len(members) > MAX_JOBS_PER_SUBMISSION:  # a factory, which condor_submit does not count
+            await self.client.act(handle.cluster, Action.REMOVE, list(map(str, clusters)), "too many jobs")
+            raise SubmitRefused(f"That queues {len(members)} jobs, and the limit is {MAX_JOBS_PER_SUBMISSION}.")
+        return replace(handle, native={**handle.native, **await self._history_bound(handle)})
+
+    async def _history_bound(self, handle: JobHandle) -> dict[str, str]:
+        try:
+            newest = await history.newest(self.client, handle.cluster)
+        except Outage:
+            return {}  # scans then end at the client's own bound
+        if newest is None or constraints.cluster_of(newest) in constraints.clusters_of([handle]):
+            return {}
+        return {handles.HISTORY_BOUND: newest}
+
+    async def find(self, key_prefix: str) -> list[JobHandle]:
+        constraint = constraints.key_starts_with(key_prefix)
+        answer = await self.client.query(None, constraint, handles.ATTRIBUTES, factories=True, only_mine=True)
+        return await asyncio.to_thread(handles.from_ads, answer.ads)
+
+    async def query(self, handles: Sequence[JobHandle]) -> Snapshot:
+        clocks = []
+
+        async def ask(schedd: str | None, asked: Sequence[JobHandle]) -> list[dict[str, JobStatus]]:
+            now, statuses = await self._query(schedd, asked)
+            clocks.append(now)
+            return statuses
+
+        statuses = await _per_schedd(handles, ask)
+        if not clocks:
+            clocks.append((await self.client.query(None, "ClusterId == 0", ads.IDENTITY, factories=False)).now)
+        return Snapshot(max(clocks), statuses)
+
+    async def _query(self, schedd: str | None, asked: Sequence[JobHandle]) -> tuple[float, list[dict[str, JobStatus]]]:
+        factories = any(map(handles.may_be_factory, asked))
+        answer = await self.client.query(schedd, constraints.for_handles(asked), ads.STATUS, factories=factories)
+        return await asyncio.to_thread(_statuses, answer, asked)
+
+    async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
+        return await _per_schedd(handles, lambda schedd, asked: history.final_statuses(self.client, schedd, asked))
+
+    async def cancel(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
+        return await self._control(handles, lambda control: control.cancel(reason))
+
+    async def hold(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
+        return await self._control(handles, lambda control: control.hold(reason))
+
+    async def release(self, handles: Sequence[JobHandle]) -> list[ActionResult]:
+        return await self._control(handles, Control.release)
+
+    async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
+        expressions = requests.as_edits(resources)
+        return await self._control(handles, lambda control: control.edit(expressions))
+
+    async def _control(
+        self, chosen: Sequence[JobHandle], act: Callable[[Control], Awaitable[list[ActionResult]]]
+    ) -> list[ActionResult]:
+        async def on(schedd: str | None, asked: Sequence[JobHandle]) -> list[list[ActionResult]]:
+            results = iter(await act(Control(self.client, schedd, asked)))
+            return [[next(results) for _ in handle.members] for handle in asked]
+
+        return [result for results in await _per_schedd([h for h in chosen if h.members], on) for result in results]
+
+    async def close(self) -> None:
+        await self.client.close()
+
+
+async def _per_schedd(
+    asked: Sequence[JobHandle], call: Callable[[str | None, Sequence[JobHandle]], Awaitable[Sequence[Item]]]
+) -> list[Item]:
+    """Call once for each schedd with its handles, and put the answers back in the order of ``asked``."""
+    positions = defaultdict(list)
+    for position, handle in enumerate(asked):
+        positions[handle.cluster].append(position)
+    answers: dict[int, Item] = {}
+    for schedd, own in positions.items():
+        answers.update(zip(own, await call(schedd, [asked[position] for position in own]), strict=True))
+    return [answers[position] for position in range(len(asked))]
+
+
+def _statuses(answer: Answer, asked: Sequence[JobHandle]) -> tuple[float, list[dict[str, JobStatus]]]:
+    now = float(max((ad["ServerTime"] for ad in answer.ads if "ServerTime" in ad), default=answer.now))
+    index = AdIndex(answer.ads)
+    statuses: list[dict[str, JobStatus]] = [{} for _ in asked]
+    for handle, known in zip(asked, statuses, strict=True):
+        for member in index.members(handle):
+            if ad := index.job(handle, member):
+                known[member] = ads.status_of(ad, now, handle.directory_of(member))
+            elif factory := index.factory(handle, member):
+                known[member] = JobStatus(
+                    member,
+                    State.QUEUED,
+                    reason="waiting for its turn in the cluster",
+                    native_state="Unmaterialized",
+                    submitted_at=factory.get("QDate"),
+                    directory=handle.directory_of(member),
+                )
+    return now, statuses
