@@ -2,7 +2,8 @@
 Text that must stay text in a submit file or a ClassAd.
 
 ``condor_submit`` expands ``$(X)`` in every value, and the schedd expands ``$$(X)`` in every attribute when the job is
-matched. Neither has a general escape, so each context has its own function.
+matched. The first has no general escape, so each context has its own function. The second has none that survives
+``condor_submit``, and one that fails to expand can crash a schedd of version 23, so it is refused.
 """
 
 from __future__ import annotations
@@ -31,8 +32,7 @@ def native(value: str, what: str) -> str:
 
 def text(value: str, what: str) -> str:
     """The value of a macro, or of a submit command that takes plain text such as a path."""
-    if found := re.search(r"\$\$\(|\$\(dollar\)", one_line(value, what), re.IGNORECASE):
-        raise InvalidInput(f"{what} holds {found[0]!r}, which HTCondor cannot be kept from expanding.")
+    _refuse(r"\$\$\(|\$\(dollar\)", value, what)
     return re.sub(r"^(?=\s)|(?<=[\s\\])\Z", _NOTHING, value.replace("$", "$(DOLLAR)"))
 
 
@@ -43,11 +43,17 @@ def string(value: str, what: str) -> str:
 
 def words(values: Iterable[str], what: str) -> str:
     """What goes between the double quotes of ``arguments`` or ``environment``."""
-    return " ".join(_word(one_line(value, what)) for value in values).replace('"', '""')
+    return " ".join(_word(_refuse(r"\$\$\(", value, what)) for value in values).replace('"', '""')
+
+
+def _refuse(pattern: str, value: str, what: str) -> str:
+    if found := re.search(pattern, one_line(value, what), re.IGNORECASE):
+        raise InvalidInput(f"{what} holds {found[0]!r}, which HTCondor cannot be kept from expanding.")
+    return value
 
 
 def _word(value: str) -> str:
-    # An opening quote after each dollar disarms both kinds of macro; quoted parts must not touch, as '' is a quote.
+    # An opening quote after each dollar disarms a macro. Quoted parts must not touch, as '' is a quote.
     parts = [part if part == "$" else "'" + part.replace("'", "''") + "'" for part in re.split(r"(\$)", value) if part]
     return re.sub(r"\$(?=\$)", "$''", "".join(parts)) or "''"
 

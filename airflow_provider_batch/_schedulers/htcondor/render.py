@@ -147,11 +147,11 @@ class Renderer:
         # Only the first jobs of a throttled array are held, which spares each later one a round of hold and release.
         # Removing one of those would let the next appear, so their requirements keep them all idle until the release.
         is_gated = is_throttled and not is_user_hold
-        name = {"batch_name": quoting.text(submission.name, "name")}
+        batch_name = {"batch_name": quoting.text(submission.name, "name")}
         return {
             **self._options,
             **resources,
-            **({} if defined.spelling("batch_name", "my.jobbatchname") else name),
+            **({} if defined.spelling("batch_name", "my.jobbatchname") else batch_name),
             **(self._wrapper(defined) if self._is_wrapped else _environment(defined, {}, submission.spec.env)),
             **self._outputs(defined, is_single),
             **self._requirements(defined, is_gated),
