@@ -24,7 +24,7 @@ class JobHandle:
     :param members: the id of each job: ``227``, ``227_3`` or ``12.0``. Empty means all that ``job_id`` names.
     :param cluster: the Slurm cluster or the schedd, when the id means something only there
     :param submitted_at: epoch seconds on the submit host, taken just before submitting
-    :param work_dir_id: the marker of the ``work_dir`` in which ``directory`` was made
+    :param marker: a file in the ``work_dir`` that holds ``directory``; whoever cannot see it sees another directory
     :param wrapped: the jobs run under our wrapper, so success needs an exit record
     :param array: each member has its own job directory, named by its index, inside ``directory``
     :param user_hold: the user's file or options asked for a hold, so we never release it
@@ -38,7 +38,7 @@ class JobHandle:
     key: str | None = None
     submitted_at: float | None = None
     directory: str | None = None
-    work_dir_id: str | None = None
+    marker: str | None = None
     wrapped: bool = False
     array: bool = False
     user_hold: bool = False

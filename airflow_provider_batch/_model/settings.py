@@ -68,61 +68,48 @@ class Defaults(BaseModel):
 
 
 class Settings(BaseModel):
-    """Every field below ``password`` is an extra; its description is the help text in the connection's form."""
+    """Every field below ``password`` is an extra. ``_airflow/forms.py`` has the help text for each."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
     conn_id: str
     conn_type: str
-    host: str | None = Field(None, pattern=r"^[\w.:%\[][\w.:%@\[\]-]*$")
+    host: str | None = Field(default=None, pattern=r"^[\w.:%\[][\w.:%@\[\]-]*$")
     port: int | None = None
     login: str | None = None
     password: SecretStr | None = None
 
-    work_dir: str = Field("~/.airflow-batch", pattern=r"^[~/][^\x00-\x1f]*$", description="Holds the job directories")
-    deployment: str | None = Field(
-        None, pattern=r"^[a-z0-9][a-z0-9_.-]{0,39}$", description="This Airflow's name in job tags; reap needs it"
-    )
-    client: str = Field("cli", description="How the scheduler is reached")
-    login_setup: str | None = Field(None, description="Shell lines to run before each command on the submit host")
+    work_dir: str = Field(default="~/.airflow-batch", pattern=r"^[~/][^\x00-\x1f]*$")
+    deployment: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_.-]{0,39}$")
+    client: str = "cli"
+    login_setup: str | None = None
 
-    key_file: str | None = Field(None, description="Path of an SSH private key")
-    private_key: SecretStr | None = Field(None, description="Text of an SSH private key")
-    known_hosts: str | None = Field(None, description="Path of a known_hosts file, or its lines")
-    ssh_options: Annotated[tuple[str, ...], BeforeValidator(_ssh_options)] = Field(
-        (), description="ssh_config options, such as ProxyJump=gateway"
-    )
-    ssh_conn_id: str | None = Field(None, description="An SSH connection whose host and credentials to use")
+    key_file: str | None = None
+    private_key: SecretStr | None = None
+    known_hosts: str | None = None
+    ssh_options: Annotated[tuple[str, ...], BeforeValidator(_ssh_options)] = ()
+    ssh_conn_id: str | None = None
 
-    poll_interval: float = Field(5, ge=0.1, le=3600, description="Least seconds between status queries")
+    poll_interval: float = Field(default=5, ge=0.1, le=3600)
     submit_retry_intervals: Annotated[tuple[timedelta, ...], BeforeValidator(_intervals)] = Field(
-        tuple(timedelta(seconds=seconds) for seconds in (5, 30, 120, 300)),
-        description="Seconds to wait after each transient refusal, such as 5, 30, 120",
+        default=tuple(timedelta(seconds=seconds) for seconds in (5, 30, 120, 300))
     )
-    max_starts: int = Field(20, ge=1, description="A job that is restarted more often than this is ended")
-    log_limit: Annotated[int, BeforeValidator(lambda value: parse_size(value, "log_limit"))] = Field(
-        1, description="MiB of a job's output that is copied to the task log"
-    )
-    defaults: Annotated[Defaults, BeforeValidator(_defaults)] = Field(
-        Defaults(), description='Resources and options for jobs that name none, such as {"account": "lab"}'
-    )
-    limits: Annotated[Resources, PlainValidator(_limits)] = Field(
-        Resources(), description='Larger requests are cut to these, such as {"memory": "64G"}'
-    )
+    max_starts: int = Field(default=20, ge=1)
+    log_limit: Annotated[int, BeforeValidator(lambda value: parse_size(value, "log_limit"))] = 1
+    defaults: Annotated[Defaults, BeforeValidator(_defaults)] = Defaults()
+    limits: Annotated[Resources, PlainValidator(_limits)] = Resources()
 
-    slots: int | None = Field(None, ge=1, description="CPUs that local jobs share; by default all of this machine's")
+    slots: int | None = Field(default=None, ge=1)
 
-    memory_per_cpu: bool = Field(False, description="The site wants --mem-per-cpu, not --mem")
-    rest_url: str | None = Field(None, pattern=r"^https?://[^\s@?#]+$", description="Where slurmrestd listens")
+    memory_per_cpu: bool = False
+    rest_url: str | None = Field(default=None, pattern=r"^https?://[^\s@?#]+$")
 
-    token: SecretStr | None = Field(None, description="A Slurm JWT or an HTCondor IDTOKEN")
-    token_command: str | None = Field(None, description="Shell lines on the submit host that print a new token")
+    token: SecretStr | None = None
+    token_command: str | None = None
 
-    pool: str | None = Field(None, description="The collector, as host or host:port")
-    schedd: str | None = Field(None, description="The schedd's name")
-    site_attribute: str = Field(
-        "Machine", pattern=r"^[A-Za-z_]\w*$", description="The machine attribute that sites and exclude_sites match"
-    )
+    pool: str | None = None
+    schedd: str | None = None
+    site_attribute: str = Field(default="Machine", pattern=r"^[A-Za-z_]\w*$")
 
     @classmethod
     def parse(cls, extra: Mapping[str, Any], **own: Any) -> Settings:

@@ -84,7 +84,7 @@ class JobStatus:
     :param cause: why a job failed or was cancelled; otherwise None
     :param exit_code: only after a normal exit
     :param reason: the scheduler's words on why the job waits, is held or ended
-    :param hold: set exactly when ``state`` is held
+    :param hold: set when the job is held, or was ended for being held
     :param starts: how often the job has begun to run
     :param since: when it entered this state, if the scheduler knows
     :param requested: what the scheduler understood the job to ask for

@@ -47,6 +47,7 @@ class Rendered:
     :param files: more files for the job directory, by relative path
     :param indexes: the array indexes, when wrapped jobs are queued as an array; a directory is made for each
     :param cwd: where wrapped jobs run, when the user's file or options overrule ``Submission.cwd``
+    :param user_hold: as in ``JobHandle``
     """
 
     submission: Submission
@@ -55,3 +56,4 @@ class Rendered:
     indexes: tuple[int, ...] | None = None
     cwd: str | None = None
     warnings: tuple[str, ...] = ()
+    user_hold: bool = False

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._transport.time_limit import within
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ async def run_process(
     pipe = asyncio.subprocess.PIPE
     async with started(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env) as process:
         try:
-            stdout, stderr = await asyncio.wait_for(process.communicate(stdin), timeout)
-        except asyncio.TimeoutError:
+            stdout, stderr = await within(timeout, process.communicate(stdin))
+        except TimeoutError:
             raise Outage(f"{what} gave no answer within {timeout:g} s") from None
         return Completed(await process.wait(), stdout, stderr)

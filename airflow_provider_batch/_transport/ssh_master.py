@@ -18,6 +18,7 @@ from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Out
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._transport.locks import one_of, runtime_directory
 from airflow_provider_batch._transport.process import run_process, started
+from airflow_provider_batch._transport.time_limit import within
 
 LOGIN_TIMEOUT = 45
 IDLE_SECONDS = 600
@@ -80,9 +81,9 @@ class SshMaster:
             nowhere = asyncio.subprocess.DEVNULL
             async with started(argv, stdin=nowhere, stdout=nowhere, stderr=log, env=env, cwd="/") as process:
                 try:
-                    if await asyncio.wait_for(process.wait(), LOGIN_TIMEOUT) == 0:
+                    if await within(LOGIN_TIMEOUT, process.wait()) == 0:
                         return None
-                except asyncio.TimeoutError:
+                except TimeoutError:
                     return f"no answer within {LOGIN_TIMEOUT} s"
             log.seek(0)
             return " ".join(log.read().decode(errors="replace").split())[-1000:] or "ssh failed without a message"

@@ -1,0 +1,1 @@
+"""What operators, sensors, triggers and hooks share in dealing with Airflow."""

@@ -1,0 +1,70 @@
+"""A leg of a task that runs one job."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from airflow_provider_batch._airflow.connections import settings_of
+from airflow_provider_batch._airflow.defaults import SHORTEST_DEFERRAL_SECONDS
+from airflow_provider_batch._airflow.leg import Deferral, Leg
+from airflow_provider_batch._airflow.task import AttemptStore, push_job, try_of
+from airflow_provider_batch._airflow.verdicts import enact
+from airflow_provider_batch._model.codec import decode
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.outcome import Outcome
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.status import Cause, JobStatus, State
+from airflow_provider_batch._supervision.control import name_of
+from airflow_provider_batch._supervision.job_run import JobRun
+from airflow_provider_batch._supervision.submit_once import Later
+from airflow_provider_batch._supervision.watch import watch
+from airflow_provider_batch.triggers.batch import BatchJobTrigger, BatchPauseTrigger
+
+
+@dataclass
+class JobLeg(Leg):
+    spec: JobSpec
+
+    @cached_property
+    def _run(self) -> JobRun:
+        return JobRun(self.site, self.spec, try_of(self.context), AttemptStore(self.context), self.log, settings_of)
+
+    async def advance(self) -> Any:
+        while True:
+            try:
+                return await self._advance()
+            except Later as later:
+                self.log.warning("%s. Trying again in %.0f s.", str(later).rstrip("."), later.seconds)
+                if self.deferrable and later.seconds >= SHORTEST_DEFERRAL_SECONDS:
+                    pause = (later.seconds, self._run.key_in_queue, self.event["deadline"])
+                    return Deferral(BatchPauseTrigger.lasting(self.site.settings.conn_id, *pause))
+                await asyncio.sleep(later.seconds)
+
+    async def _advance(self) -> Any:
+        handle = await self._run.start()
+        if "outcomes" in self.event:
+            outcome = decode(Outcome, self.event["outcomes"][0])
+        elif self._run.attempt and self._run.attempt.outcome:
+            outcome = self._run.attempt.outcome
+        else:
+            await self._push(handle, JobStatus(handle.job_id, State.QUEUED))
+            if self.deferrable:
+                conn_id, deadline = self.site.settings.conn_id, self.event["deadline"]
+                return Deferral(BatchJobTrigger.for_jobs(conn_id, [handle], self.spec.rules, deadline))
+            outcome = await watch(self.site, handle, self.spec.rules, self.log)
+        outcome, result = await self._run.finish(outcome)
+        await self._push(handle, outcome.status)
+        enact(outcome, self.log)
+        return result
+
+    async def abandon(self, reason: str) -> None:
+        if handle := await self._run.abandon(reason):
+            with contextlib.suppress(Exception):  # after a clear, Airflow takes no more writes from this try
+                await self._push(handle, JobStatus(handle.job_id, State.CANCELLED, Cause.REMOVED, reason=reason))
+
+    async def _push(self, handle: JobHandle, status: JobStatus) -> None:
+        await push_job(self.context, replace(status, job_id=name_of(handle), directory=handle.directory))

@@ -1,0 +1,56 @@
+"""The running task instance, in the core's words. Calls to Airflow block, so they run in a thread."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_batch._model.attempt import STORE_KEY, Attempt
+from airflow_provider_batch._model.codec import encode
+from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.status import JobStatus
+from airflow_provider_batch._supervision.succession import Try
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+_JOB_FIELDS = ("job_id", "state", "cause", "exit_code", "reason", "native_state", "usage", "directory")
+
+
+def owner_of(ti: Any) -> Owner:
+    return Owner(ti.dag_id, ti.run_id, ti.task_id, -1 if ti.map_index is None else ti.map_index)
+
+
+def try_of(context: Context) -> Try:
+    ti = context["ti"]
+    return Try(owner_of(ti), ti.try_number, ti.max_tries)
+
+
+async def load_entry(context: Context, key: str) -> Any:
+    return await asyncio.to_thread(context["task_state_store"].get, key)
+
+
+async def save_entry(context: Context, key: str, value: Any) -> None:
+    await asyncio.to_thread(context["task_state_store"].set, key, value)
+
+
+class AttemptStore:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    async def load(self) -> Attempt | None:
+        stored = await load_entry(self._context, STORE_KEY)
+        return Attempt.from_json(stored) if stored else None
+
+    async def save(self, attempt: Attempt) -> None:
+        await save_entry(self._context, STORE_KEY, attempt.to_json())
+
+
+def job_summary(status: JobStatus) -> dict[str, Any]:
+    """The value of the XCom ``job``."""
+    fields = encode(status, complete=True)
+    return {name: fields[name] for name in _JOB_FIELDS}
+
+
+async def push_job(context: Context, status: JobStatus) -> None:
+    await asyncio.to_thread(context["ti"].xcom_push, "job", job_summary(status))

@@ -1,0 +1,55 @@
+"""What the wrapper writes, last of all, when a job ends."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+
+from airflow_provider_batch._model.codec import decode
+from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
+
+MAX_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class ExitRecord:
+    """
+    :param stopped: the job was told to stop, so its exit code does not show that it did its work
+    :param cpu: user and system time, as bash's ``times`` prints them
+    """
+
+    exit_code: int | None
+    signal: int | None
+    stopped: bool
+    started: int
+    ended: int
+    node: str
+    cpu: str
+    result_bytes: int
+    spawn_bytes: int
+
+    @classmethod
+    def parse(cls, data: bytes) -> ExitRecord | None:
+        """None for anything but a whole record."""
+        try:
+            return decode(cls, json.loads(data))
+        except ValueError:
+            return None
+
+    @property
+    def usage(self) -> Usage:
+        spans = re.findall(r"(\d+)m(\d+)[.,](\d+)s", self.cpu)
+        cpu = sum(int(minutes) * 60 + float(f"{seconds}.{fraction}") for minutes, seconds, fraction in spans)
+        wall_time = timedelta(seconds=self.ended - self.started)
+        return Usage(cpu_time=timedelta(seconds=cpu), wall_time=wall_time, node=self.node or None)
+
+    def status(self, job_id: str) -> JobStatus:
+        """The outcome by the job's own word."""
+        if self.signal or self.stopped:
+            reason = "it was told to stop" if self.stopped else ""
+            return JobStatus(job_id, State.FAILED, Cause.SIGNAL, signal=self.signal, reason=reason, usage=self.usage)
+        if self.exit_code == 0:
+            return JobStatus(job_id, State.SUCCEEDED, exit_code=0, usage=self.usage)
+        return JobStatus(job_id, State.FAILED, Cause.EXIT, exit_code=self.exit_code, usage=self.usage)

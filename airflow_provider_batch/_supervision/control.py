@@ -1,0 +1,92 @@
+"""Looking at jobs and acting on them, in bulk. Ids get reused, so we act only on what the queue has just shown."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.status import ActionResult, JobStatus
+from airflow_provider_batch._supervision.batcher import Batcher
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.tracker import Tracker, look
+
+Act = Callable[[Sequence[JobHandle]], Awaitable[list[ActionResult]]]
+
+
+def handle_of(site: Site, job: object) -> JobHandle:
+    """From what a user has: a handle, an id, or the dict in a task's XCom ``job``."""
+    if isinstance(job, Mapping) and "version" in job:
+        handle = JobHandle.from_json(job)
+        site.check_type(handle)
+        return handle
+    job_id = job.get("job_id") if isinstance(job, Mapping) else job
+    if not isinstance(job_id, str | int):  # as a float, 12.10 would be 12.1
+        raise InvalidInput(f"{job!r} is neither a job handle nor a job id. Write ids as strings.")
+    return site.scheduler.handle_for(str(job_id).strip())
+
+
+async def statuses(site: Site, handles: Sequence[JobHandle]) -> list[list[JobStatus]]:
+    """Each handle's jobs as they are now. A missing job is looked for three times before it is called lost."""
+    trackers = [Tracker(handle) for handle in handles]
+    unsure = trackers
+    while unsure:
+        await look(site, unsure)
+        if outage := next((tracker.outage for tracker in unsure if tracker.outage), None):
+            raise outage
+        if unsure := [tracker for tracker in unsure if not tracker.is_certain]:
+            await asyncio.sleep(min(1, site.settings.poll_interval))
+    return [list(tracker.statuses.values()) for tracker in trackers]
+
+
+async def act_on_unfinished(site: Site, handles: Sequence[JobHandle], act: Act) -> list[list[ActionResult]]:
+    """For each handle, the result for each of its jobs that had not finished."""
+    if not handles:
+        return []
+    snapshot = await site.scheduler.query(handles)
+    live = [
+        handle.only(job for job, status in shown.items() if not status.state.is_final)
+        for handle, shown in zip(handles, snapshot.statuses, strict=True)
+    ]
+    chosen = [handle for handle in live if handle.members]
+    results = iter(await act(chosen) if chosen else [])
+    return [[next(results) for _ in handle.members] for handle in live]
+
+
+async def cancel(site: Site, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
+    """One result per handle. Cancellations from many tasks at once cost one query and one command."""
+    return await site.shared(_cancellations)([(handle, reason) for handle in handles])
+
+
+def _cancellations(site: Site) -> Batcher[tuple[JobHandle, str], ActionResult]:
+    async def serve(requests: list[tuple[JobHandle, str]]) -> list[ActionResult]:
+        handles = [handle for handle, _ in requests]
+        reason = "; ".join(dict.fromkeys(reason for _, reason in requests))[:200]
+        results = await act_on_unfinished(site, handles, lambda live: site.scheduler.cancel(live, reason))
+        nothing_to_do = "already finished, or unknown"
+        return [
+            summarise(handle, own) if own else ActionResult(name_of(handle), True, nothing_to_do)
+            for handle, own in zip(handles, results, strict=True)
+        ]
+
+    return Batcher(serve)
+
+
+async def cancel_copies(site: Site, key: str, keep: Collection[str] = ()) -> None:
+    """Cancel every job with this key but those in ``keep``. Such copies are left by a lost reply, and are held."""
+    found = [each.only(job for job in each.members if job not in keep) for each in await site.scheduler.find(key)]
+    if copies := [handle for handle in found if handle.members]:
+        await site.scheduler.cancel(copies, "a copy left by an interrupted submission")
+
+
+def summarise(handle: JobHandle, results: Sequence[ActionResult]) -> ActionResult:
+    if len(results) == 1:
+        return ActionResult(name_of(handle), results[0].ok, results[0].detail)
+    refused = [f"{each.job_id}: {each.detail}" for each in results if not each.ok]
+    return ActionResult(name_of(handle), not refused, "; ".join(refused[:5]))
+
+
+def name_of(handle: JobHandle) -> str:
+    """The id that people would type for a submission."""
+    return handle.members[0] if len(handle.members) == 1 else handle.job_id

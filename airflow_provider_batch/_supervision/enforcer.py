@@ -1,0 +1,112 @@
+"""Carries out the policy for the jobs of one subscription."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Awaitable, Callable
+
+from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.policy import Action, Circumstances, Memory, decide, with_our_reason
+from airflow_provider_batch._model.rules import Rules
+from airflow_provider_batch._model.status import ActionResult, Hold, JobStatus
+from airflow_provider_batch._supervision import control
+from airflow_provider_batch._supervision.batcher import Batcher, let_others_run
+from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.poller import Poller, Subscription
+from airflow_provider_batch._supervision.site import Site
+
+_MAX_LINES_PER_STEP = 10
+
+
+class Enforcer:
+    """``save`` is called before a job is cancelled, so that a successor can still tell why."""
+
+    def __init__(
+        self,
+        site: Site,
+        subscription: Subscription,
+        rules: Rules,
+        log: Log,
+        memories: dict[str, Memory] | None = None,
+        save: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._site, self._subscription, self._rules, self._log, self._save = site, subscription, rules, log, save
+        self._memories = {} if memories is None else memories
+        self._due: dict[str, float] = {}
+        self._circumstances = Circumstances(
+            site.scheduler.enforces_walltime, site.settings.max_starts, subscription.tracker.handle.user_hold
+        )
+
+    def take_news(self) -> list[JobStatus]:
+        """The statuses that have changed since the last call, with our reason for any job that we ended."""
+        if self._subscription.refusal:
+            raise self._subscription.refusal
+        tracker = self._subscription.tracker
+        changed, tracker.changed = tracker.changed, {}
+        for member in changed:
+            self._due[member] = -math.inf
+            if (status := tracker.statuses[member]).state.is_final:
+                tracker.statuses[member] = with_our_reason(status, self._memories.get(member))
+        return [tracker.statuses[member] for member in changed]
+
+    async def act(self) -> list[JobStatus]:
+        """Decide on each job that had news or has come due. Return those that have finished."""
+        subscription, tracker = self._subscription, self._subscription.tracker
+        now = subscription.now
+        finished = []
+        actions: dict[Action, dict[str, Memory]] = {Action.CANCEL: {}, Action.RELEASE: {}}
+        for number, member in enumerate([member for member, due in self._due.items() if due <= now], 1):
+            await let_others_run(number, every=200)
+            if member in tracker.changed:  # it has news that has not been taken yet
+                continue
+            status = tracker.statuses[member]
+            decision = decide(status, self._memories.get(member), self._rules, self._circumstances, now)
+            del self._due[member]
+            if decision.due is not None:
+                self._due[member] = max(decision.due, now + 0.001)  # never twice on the same query
+            actions.get(decision.action, self._memories)[member] = decision.memory
+            if decision.action is Action.FINISH:
+                tracker.close(member)
+                finished.append(status)
+        # After an outage the jobs come due again with the next query, which also reports it.
+        with contextlib.suppress(Outage):
+            await self._cancel(actions[Action.CANCEL])
+            await self._release(actions[Action.RELEASE])
+        due, subscription.due = subscription.due, min(self._due.values(), default=math.inf)
+        if subscription.due < due:
+            self._site.shared(Poller).reschedule()
+        return finished
+
+    async def _cancel(self, memories: dict[str, Memory]) -> None:
+        if not memories:
+            return
+        endings = {member: memory.ending for member, memory in memories.items() if memory.ending}
+        for member, ending in list(endings.items())[:_MAX_LINES_PER_STEP]:
+            self._log.warning("Cancelling %s job %s: %s", self._site.scheduler.title, member, ending.reason)
+        self._memories.update(memories)
+        if self._save:
+            await self._save()
+        causes = ", ".join(sorted({ending.cause for ending in endings.values()}))
+        handle = self._subscription.tracker.handle.only(memories)
+        self._report(await control.cancel(self._site, [handle], f"ended by Airflow: {causes}"), "cancel")
+
+    async def _release(self, memories: dict[str, Memory]) -> None:
+        if not memories:
+            return
+        tracker = self._subscription.tracker
+        troubled = [member for member in memories if tracker.statuses[member].hold is not Hold.SUBMITTED]
+        for member in troubled[:_MAX_LINES_PER_STEP]:
+            self._log.info("Releasing %s job %s, whose hold may have healed", self._site.scheduler.title, member)
+        self._report(await self._site.shared(_releases)([tracker.handle.only([each]) for each in memories]), "release")
+        self._memories.update(memories)
+
+    def _report(self, results: list[ActionResult], verb: str) -> None:
+        for result in [each for each in results if not each.ok][:_MAX_LINES_PER_STEP]:
+            self._log.warning("Could not %s job %s: %s", verb, result.job_id, result.detail)
+        self._site.shared(Poller).hurry()
+
+
+def _releases(site: Site) -> Batcher[JobHandle, ActionResult]:
+    return Batcher(lambda handles: site.scheduler.release(handles))

@@ -1,0 +1,154 @@
+"""A task's job from start to result. Every step can be entered again, by this try or the next."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.errors import BatchError, InvalidInput, Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.outcome import Outcome
+from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.status import Cause, State
+from airflow_provider_batch._supervision import control, succession
+from airflow_provider_batch._supervision.backoff import jittered_delay
+from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.results import read_result
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.submit_once import Later, Store, SubmitOnce
+from airflow_provider_batch._supervision.succession import Try
+
+_OUTAGE_SECONDS = 20
+
+
+class MemoryStore:
+    """For a caller with nowhere durable to write. If it dies before the release, its job stays held."""
+
+    def __init__(self) -> None:
+        self._attempt: Attempt | None = None
+
+    async def load(self) -> Attempt | None:
+        return self._attempt
+
+    async def save(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+
+class JobRun:
+    """``settings_of`` looks up another connection, for a task whose ``conn_id`` changed between tries."""
+
+    def __init__(
+        self,
+        site: Site,
+        spec: JobSpec,
+        this: Try,
+        store: Store,
+        log: Log,
+        settings_of: Callable[[str], Awaitable[Settings]],
+    ) -> None:
+        self._site, self._spec, self._this, self._store, self._log = site, spec, this, store, log
+        self._settings_of = settings_of
+        self._current: SubmitOnce | None = None
+        self._previous: Attempt | None = None
+
+    @property
+    def attempt(self) -> Attempt | None:
+        return self._current.attempt if self._current else None
+
+    @property
+    def key_in_queue(self) -> str | None:
+        """The key of whatever jobs of this task may be queued, those of the try before included."""
+        attempt = self.attempt or self._previous
+        return attempt.key if attempt and (attempt.handle or attempt.may_have_copies) else None
+
+    async def start(self) -> JobHandle:
+        """Return this try's released job, adopted or new. Raises ``Later`` when there is none yet."""
+        try:
+            return await (await self._take_up()).run()
+        except Outage as outage:
+            raise _after(outage) from None
+
+    async def finish(self, outcome: Outcome) -> tuple[Outcome, Any]:
+        """Record the outcome of the job that ``start`` returned, and fetch its result. Raises ``Later`` too."""
+        current = await self._take_up()
+        handle, result = current.attempt.handle, None
+        await current.save(outcome=outcome)
+        await current.cancel_copies()
+        if handle and outcome.verdict is Verdict.SUCCESS:
+            try:
+                result = await read_result(self._site, handle, outcome)
+            except Outage as outage:
+                raise _after(outage) from None
+            except InvalidInput as error:
+                outcome = spoilt(outcome, error)
+                await current.save(outcome=outcome)
+        return outcome, result
+
+    async def abandon(self, reason: str) -> JobHandle | None:
+        """Cancel the task's job, if it has one, and return it. A failure is left to the next try, or to ``reap``."""
+        attempt = self.attempt or await self._store.load()
+        if attempt is None or attempt.outcome:
+            return None
+        try:
+            await cancel_attempt(
+                self._site, attempt.handle, attempt.key if attempt.may_have_copies else None, reason, self._log
+            )
+        except BatchError as error:
+            self._log.warning("Could not cancel the job. The next try will, or `airflow batch reap`. %s", error)
+        with contextlib.suppress(Exception):  # after a clear, Airflow takes no more writes from this try
+            await self._store.save(replace(attempt, abandoned=True))
+        return attempt.handle
+
+    async def _take_up(self) -> SubmitOnce:
+        if self._current is None:
+            fresh = succession.first_attempt(self._site.settings, self._spec, self._this)
+            previous = self._previous = await self._store.load()
+            if previous is None:
+                attempt = fresh
+            elif (previous.try_number, previous.max_tries) == (fresh.try_number, fresh.max_tries):
+                attempt = previous
+            else:
+                attempt = await self._succeed(previous, fresh)
+            self._current = SubmitOnce(self._site, self._spec, self._this.owner, attempt, self._store, self._log)
+        return self._current
+
+    async def _succeed(self, previous: Attempt, fresh: Attempt) -> Attempt:
+        if succession.is_retry_of(previous, fresh):
+            previous = await succession.review(self._site, previous, self._spec, self._log)
+            if previous.handle and succession.is_adoptable(previous):
+                self._log.info("Adopting job %s from try %d", control.name_of(previous.handle), previous.try_number)
+                await self._store.save(adopted := replace(previous, try_number=fresh.try_number))
+                return adopted
+            await succession.retire(self._site, previous, self._log)
+        else:
+            try:
+                async with Site(await self._settings_of(previous.conn_id)) as site:
+                    await succession.retire(site, previous, self._log)
+            except InvalidInput as error:  # or no clear could ever run this task again
+                self._log.warning("The job of an earlier try is out of reach, and may still be running. %s", error)
+        return succession.successor(previous, fresh, self._spec, self._site.settings, self._log)
+
+
+async def cancel_attempt(site: Site, handle: JobHandle | None, copies_key: str | None, reason: str, log: Log) -> None:
+    if handle:
+        log.warning("Cancelling %s job %s: %s", site.scheduler.title, control.name_of(handle), reason)
+        [result] = await control.cancel(site, [handle], reason)
+        if not result.ok:
+            raise Outage(f"Job {result.job_id} was not cancelled: {result.detail}")
+    if copies_key:
+        await control.cancel_copies(site, copies_key)
+
+
+def spoilt(outcome: Outcome, error: InvalidInput) -> Outcome:
+    """A job that ended well but left something unusable. Running it again would leave the same."""
+    status = replace(outcome.status, state=State.FAILED, cause=Cause.UNKNOWN, reason=str(error))
+    return Outcome(status, Verdict.FAIL, f"Job {status.job_id} ended normally, but its task fails. {error}")
+
+
+def _after(outage: Outage) -> Later:
+    return Later(jittered_delay(2, first=_OUTAGE_SECONDS), f"The site does not answer. Jobs are left alone. {outage}")

@@ -1,0 +1,33 @@
+"""Where supervision tells a task what happens."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from airflow_provider_batch._model.errors import AccessDenied, Outage
+
+
+class Log(Protocol):
+    """A standard or a structlog logger."""
+
+    def info(self, message: str, /, *args: Any) -> Any: ...
+    def warning(self, message: str, /, *args: Any) -> Any: ...
+
+
+class OutageNotice:
+    """Says once that an outage has begun, and once that it is over."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._told: type[Outage] | None = None
+
+    def update(self, outage: Outage | None) -> None:
+        kind = type(outage) if outage else None
+        if kind is self._told:
+            return
+        self._told = kind
+        if outage is None:
+            self._log.info("The site answers again")
+        else:
+            what = "The site denies us access" if isinstance(outage, AccessDenied) else "The site does not answer"
+            self._log.warning("%s. Jobs are left alone, and we keep trying. %s", what, outage)

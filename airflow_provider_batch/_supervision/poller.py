@@ -1,0 +1,176 @@
+"""One status query and one file read at a time for all who wait on a connection."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import replace
+from typing import Any
+
+from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._supervision.backoff import LONGEST_SECONDS, jittered_delay
+from airflow_provider_batch._supervision.batcher import let_others_run, shared_task
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.tracker import Tracker, look
+from airflow_provider_batch._transport.files import Content, Slice
+
+log = logging.getLogger(__name__)
+
+# Pauses grow with the time since the last news, so that a delay stays small beside the wait that came before it.
+_PAUSE_PER_QUIET_SECOND = 0.2
+_SHORTEST_READ_PAUSE = 1.0
+_LONGEST_READ_PAUSE = 15.0
+_BYTES_PER_READ = 4 * 1024**2
+
+
+class Subscription:
+    """
+    One submission's line to the poller. ``news`` is set when there is something to act on.
+
+    :ivar now: the scheduler's clock at the last query
+    :ivar due: when, on that clock, the subscriber wants fresh statuses even if nothing changes
+    :ivar expected: pieces of files, by path. When one has something in it, or the file has shrunk to before it,
+        it moves to ``arrived``.
+    """
+
+    def __init__(self, handle: JobHandle, news: asyncio.Event) -> None:
+        self.tracker = Tracker(handle)
+        self.news = news
+        self.now = 0.0
+        self.due = math.inf
+        self.refusal: InvalidInput | None = None
+        self.expected: dict[str, Slice] = {}
+        self.arrived: dict[str, Content] = {}
+
+
+class Poller:
+    """Queries and file reads run apart, so that a frozen scheduler does not stop the logs."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._subscriptions: dict[Subscription, None] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._reschedule = asyncio.Event()
+        self._queried_at = self._read_at = self._retry_at = -math.inf
+        self._status_news_at = self._file_news_at = -math.inf
+        self._clock_offset = 0.0
+        self._failures = 0
+        self._read_failures = 0
+
+    @contextlib.contextmanager
+    def subscribe(self, handle: JobHandle, news: asyncio.Event | None = None) -> Iterator[Subscription]:
+        subscription = Subscription(handle, news or asyncio.Event())
+        self._subscriptions[subscription] = None
+        self.hurry()
+        if not self._tasks:
+            self._tasks = [
+                shared_task(self._repeat(self._query, self._next_query)),
+                shared_task(self._repeat(self._read, self._next_read)),
+            ]
+        try:
+            yield subscription
+        finally:
+            del self._subscriptions[subscription]
+            if not self._subscriptions:
+                while self._tasks:
+                    self._tasks.pop().cancel()
+
+    def hurry(self) -> None:
+        """Something has happened: query as soon as ``poll_interval`` allows."""
+        self._status_news_at = self._file_news_at = time.monotonic()
+        self.reschedule()
+
+    def reschedule(self) -> None:
+        """A subscription's ``due`` has come forward."""
+        self._reschedule.set()
+        self._reschedule = asyncio.Event()
+
+    async def _repeat(self, work: Callable[[], Coroutine[Any, Any, None]], next_time: Callable[[], float]) -> None:
+        while asyncio.current_task() in self._tasks:
+            if (pause := next_time() - time.monotonic()) <= 0:
+                await work()
+                continue
+            rescheduled = self._reschedule
+            alarm = asyncio.get_running_loop().call_later(pause, self.reschedule)
+            try:
+                await rescheduled.wait()
+            finally:
+                alarm.cancel()
+
+    def _next_query(self) -> float:
+        earliest = self._queried_at + self._site.settings.poll_interval
+        if self._failures:
+            return max(earliest, self._retry_at)
+        relaxed = min(LONGEST_SECONDS, (self._queried_at - self._status_news_at) * _PAUSE_PER_QUIET_SECOND)
+        due = min((each.due for each in self._subscriptions), default=math.inf) - self._clock_offset
+        return max(earliest, min(self._queried_at + relaxed, due))
+
+    def _next_read(self) -> float:
+        shortest = min(_SHORTEST_READ_PAUSE, self._site.settings.poll_interval)
+        relaxed = min(_LONGEST_READ_PAUSE, (self._read_at - self._file_news_at) * _PAUSE_PER_QUIET_SECOND)
+        after_failures = min(LONGEST_SECONDS, 2 * self._read_failures)
+        return self._read_at + max(shortest, relaxed, after_failures)
+
+    async def _query(self) -> None:
+        asked = [each for each in self._subscriptions if each.tracker.open and not each.refusal]
+        outages = [type(each.tracker.outage) for each in asked]
+        self._queried_at = time.monotonic()
+        try:
+            await self._look(asked)
+            self._failures = 0
+        except Exception as error:
+            if not isinstance(error, Outage):
+                log.exception("A status query on %s failed unexpectedly", self._site.settings.conn_id)
+            for each in asked:
+                each.tracker.outage = error if isinstance(error, Outage) else Outage(f"Status query failed: {error!r}")
+            self._failures += 1
+            self._retry_at = time.monotonic() + jittered_delay(self._failures, self._site.settings.poll_interval)
+            await self._site.reload_if_possible()
+        for number, (each, outage) in enumerate(zip(asked, outages, strict=True), 1):
+            tracker = each.tracker
+            if tracker.changed or not (tracker.outage or tracker.is_certain):
+                self._status_news_at = self._file_news_at = time.monotonic()
+            if tracker.changed or each.now >= each.due or each.refusal or type(tracker.outage) is not outage:
+                each.news.set()
+            await let_others_run(number)
+        self.reschedule()
+
+    async def _look(self, asked: list[Subscription]) -> None:
+        if not asked:
+            return
+        try:
+            now = await look(self._site, [each.tracker for each in asked])
+        except InvalidInput as refusal:  # find whose fault it is, so that the others carry on
+            if len(asked) == 1:
+                asked[0].refusal = refusal
+            else:
+                await self._look(asked[: len(asked) // 2])
+                await self._look(asked[len(asked) // 2 :])
+            return
+        self._clock_offset = now - time.monotonic()
+        for each in asked:
+            each.now = now
+
+    async def _read(self) -> None:
+        wanted = [(each, piece) for each in self._subscriptions for piece in each.expected.values()]
+        share = max(4096, _BYTES_PER_READ // max(1, len(wanted)))
+        self._read_at = time.monotonic()
+        try:
+            found = await self._site.read([p if p.length <= share else replace(p, length=share) for _, p in wanted])
+        except Exception:  # the status query reports the outage
+            log.debug("Reading files on %s failed", self._site.settings.conn_id, exc_info=True)
+            self._read_failures += 1
+            return
+        self._read_failures = woken = 0
+        for (each, piece), content in zip(wanted, found, strict=True):
+            if content and (content.data or content.size < piece.start) and each.expected.get(piece.path) == piece:
+                del each.expected[piece.path]
+                each.arrived[piece.path] = content
+                each.news.set()
+                self._file_news_at = time.monotonic()
+                await let_others_run(woken := woken + 1, every=10)

@@ -1,0 +1,53 @@
+"""Reading what jobs wrote to ``$BATCH_RESULT``."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NoReturn
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.outcome import Outcome
+from airflow_provider_batch._model.units import MIB, format_size
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._transport.files import Slice
+
+# Results end up in Airflow's database.
+MAX_RESULT_BYTES = 16 * MIB
+
+
+async def read_result(site: Site, handle: JobHandle, outcome: Outcome) -> Any:
+    """The job's result, or for an array a list by index. Raises ``InvalidInput`` if one is not JSON or too large."""
+    if not outcome.has_results:
+        return [None] * len(handle.members) if handle.array else None
+    paths = [f"{handle.directory_of(member)}/{job_directory.RESULT}" for member in handle.members]
+    sizes = [content.size if content else 0 for content in await site.read([Slice(path) for path in paths])]
+    check_result_size(sum(sizes), f"The result of job {handle.job_id} in {handle.directory}")
+    if not any(sizes):
+        raise Outage(f"The result of job {handle.job_id} was seen in {handle.directory}, but is not visible now")
+    contents = await site.read([Slice(path, 0, size) for path, size in zip(paths, sizes, strict=True)])
+    results = [parse_result(each.data if each else b"", path) for each, path in zip(contents, paths, strict=True)]
+    return results if handle.array else results[0]
+
+
+def check_result_size(size: int, what: str, limit: int = MAX_RESULT_BYTES) -> None:
+    if size > limit:
+        raise InvalidInput(
+            f"{what} has {format_size(size)}, and the limit is {format_size(limit)}. "
+            "Write large data to a file, and return its path."
+        )
+
+
+def parse_result(data: bytes, path: str) -> Any:
+    try:
+        return json.loads(data, parse_constant=_refuse_constant) if data.strip() else None
+    except (ValueError, RecursionError) as error:
+        beginning = data[:80].decode(errors="replace")
+        raise InvalidInput(
+            f"What the job wrote to $BATCH_RESULT ({path}) is not JSON: {error}. It begins {beginning!r}."
+        ) from None
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"JSON has no {name}")

@@ -1,0 +1,153 @@
+"""One connection, as one event loop uses it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import posixpath
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from airflow_provider_batch import _schedulers, _transport
+from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._supervision.backoff import SharedBackoff
+from airflow_provider_batch._supervision.batcher import Batcher
+from airflow_provider_batch._supervision.log import Log, OutageNotice
+from airflow_provider_batch._transport import files
+
+Answer = TypeVar("Answer")
+Service = TypeVar("Service")
+SettingsSource = Callable[[], Awaitable[Settings]]
+
+_OPEN_WORK_DIR = r"""
+case $1 in "~" | "~/"*) set -- "$HOME${1#"~"}" "$2" ;; "~"*) echo "only ~/ is understood" >&2; exit 1 ;; esac
+{ [ -d "$1" ] || mkdir -p -- "$1"; } && cd -- "$1" || exit
+[ -w . ] || { echo "it is not writable" >&2; exit 1; }
+for marker in marker-*; do break; done
+[ -e "$marker" ] || { marker=marker-$2; : >"$marker"; } || exit
+printf '%s\n' "$HOME" "$PWD" "$marker"
+"""
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Absolute, on the submit host."""
+
+    home: str
+    work_dir: str
+    marker: str
+
+    def resolve(self, path: str, base: str | None = None) -> str:
+        if path == "~" or path.startswith("~/"):
+            path = self.home + path[1:]
+        return posixpath.join(base or self.home, path)
+
+
+class Site:
+    """Scheduler and files of a connection. Reads and writes that happen together share a round trip."""
+
+    def __init__(self, settings: Settings, source: SettingsSource | None = None) -> None:
+        self._source = source
+        self._use(settings)
+        self._backoff = SharedBackoff()
+        self._services: dict[Callable[[Site], Any], Any] = {}
+        self._reloads: Batcher[None, None] = Batcher(self._reload)
+        self._writes: Batcher[tuple[str, bytes], None] = Batcher(self._write)
+        self.read: Batcher[files.Slice, files.Content | None] = Batcher(lambda each: files.read(self.transport, each))
+
+    def _use(self, settings: Settings) -> None:
+        transport = _transport.connect(settings)
+        self.scheduler = _schedulers.connect(settings, transport)
+        self.transport, self.settings = transport, settings
+        self._paths: Paths | None = None
+        self._markers_seen: set[str] = set()
+
+    async def __aenter__(self) -> Site:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.scheduler.close()
+
+    def shared(self, make: Callable[[Site], Service]) -> Service:
+        """This site's one instance of a service, such as its poller."""
+        if make not in self._services:
+            self._services[make] = make(self)
+        service: Service = self._services[make]
+        return service
+
+    async def reload(self) -> None:
+        """Take up edits to the connection, such as a new password, while jobs wait."""
+        await self._reloads([None])
+
+    async def _reload(self, requests: list[None]) -> list[None]:
+        if self._source and (settings := await self._source()) != self.settings:
+            outdated = self.scheduler
+            self._use(settings)
+            await outdated.close()
+        return requests
+
+    async def paths(self) -> Paths:
+        """Make ``work_dir`` if it is missing."""
+        if self._paths is None:
+            answer = await files.shell(self.transport, _OPEN_WORK_DIR, self.settings.work_dir, secrets.token_hex(8))
+            if answer.returncode:
+                raise InvalidInput(
+                    f"Connection {self.settings.conn_id!r}: work_dir {self.settings.work_dir} cannot be used "
+                    f"on {self.transport.host}: {answer.err}"
+                )
+            home, work_dir, marker = os.fsdecode(answer.stdout).splitlines()
+            self._paths = Paths(home, work_dir, f"{work_dir}/{marker}")
+        return self._paths
+
+    def check_type(self, handle: JobHandle) -> None:
+        if handle.scheduler != self.settings.conn_type:
+            raise InvalidInput(
+                f"Job {handle.job_id} is a {handle.scheduler} job, but connection {self.settings.conn_id!r} "
+                f"is of type {self.settings.conn_type}."
+            )
+
+    async def check_reaches(self, handle: JobHandle) -> None:
+        """Refuse a handle whose files we would look for in the wrong place."""
+        self.check_type(handle)
+        if handle.marker is None or handle.marker in self._markers_seen:
+            return
+        if (await self.read([files.Slice(handle.marker)]))[0] is None:
+            raise InvalidInput(
+                f"Job {handle.job_id} was submitted with another work_dir than the one on {self.transport.host}: "
+                f"{handle.marker} is not there. Workers, triggerer and submit host must share one work_dir."
+            )
+        self._markers_seen.add(handle.marker)
+
+    async def write(self, contents: Mapping[str, bytes]) -> None:
+        """Write small files, by absolute path."""
+        await self._writes(list(contents.items()))
+
+    async def _write(self, contents: list[tuple[str, bytes]]) -> list[None]:
+        base = posixpath.commonpath([posixpath.dirname(path) for path, _ in contents])
+        await files.write(self.transport, base, {posixpath.relpath(path, base): data for path, data in contents})
+        return [None] * len(contents)
+
+    async def patiently(self, call: Callable[[], Awaitable[Answer]], log: Log) -> Answer:
+        """Repeat a call that is safe to repeat, for as long as an outage lasts."""
+        notice = OutageNotice(log)
+        while True:
+            try:
+                answer = await call()
+            except Outage as outage:
+                notice.update(outage)
+                await asyncio.sleep(self._backoff.delay())
+                await self.reload_if_possible()
+            else:
+                notice.update(None)
+                self._backoff.reset()
+                return answer
+
+    async def reload_if_possible(self) -> None:
+        # Airflow's own API may be down too, or the connection half edited. Neither is a reason to drop a job.
+        with contextlib.suppress(Exception):
+            await self.reload()

@@ -1,0 +1,102 @@
+"""What a task's new try does about the job of the try before: adopt it, or see it gone and start anew."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+
+from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.key import Owner, new_key
+from airflow_provider_batch._model.outcome import escalated, failed_nodes
+from airflow_provider_batch._model.resources import format_amount
+from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.status import State
+from airflow_provider_batch._supervision import control
+from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.submit_once import Later
+from airflow_provider_batch._supervision.watch import watch
+
+# How long a worker waits for a cancelled job to go, before it gives up its slot.
+_RETIRE_SECONDS = 15
+_MAX_EARLIER = 50
+
+
+@dataclass(frozen=True)
+class Try:
+    """One try of a task instance. Number 0 is a caller that is no task."""
+
+    owner: Owner
+    number: int = 0
+    max_tries: int = 0
+
+
+def first_attempt(settings: Settings, spec: JobSpec, this: Try) -> Attempt:
+    key = new_key(settings.deployment, this.owner, this.number)
+    return Attempt(settings.conn_id, key, this.number, this.max_tries, spec.fingerprint(), time.time())
+
+
+def is_retry_of(previous: Attempt, fresh: Attempt) -> bool:
+    """Neither a clear nor a change of spec or connection came between."""
+    same = ("conn_id", "max_tries", "fingerprint")
+    return all(getattr(previous, name) == getattr(fresh, name) for name in same)
+
+
+async def review(site: Site, previous: Attempt, spec: JobSpec, log: Log) -> Attempt:
+    """The previous attempt, with its outcome if its job has ended unseen."""
+    handle = previous.handle
+    if handle is None or previous.outcome or previous.abandoned:
+        return previous
+    await site.check_reaches(handle)
+    [statuses] = await control.statuses(site, [handle])
+    if all(each.state.is_final and not (each.state is State.LOST and spec.rules.wait_when_lost) for each in statuses):
+        return replace(previous, outcome=await watch(site, handle, spec.rules, log))
+    return previous
+
+
+def is_adoptable(previous: Attempt) -> bool:
+    has_failed = previous.outcome is not None and previous.outcome.verdict is Verdict.RETRY
+    return previous.handle is not None and not previous.abandoned and not has_failed
+
+
+async def retire(site: Site, previous: Attempt, log: Log) -> None:
+    """Return only when no job of the previous attempt can run any more."""
+    handle = previous.handle
+    if handle and (previous.outcome is None or previous.outcome.status.state is State.LOST):
+        await site.check_reaches(handle)
+        await _see_gone(site, handle, log)
+    if previous.may_have_copies:
+        await control.cancel_copies(site, previous.key)
+
+
+async def _see_gone(site: Site, handle: JobHandle, log: Log) -> None:
+    name = f"{site.scheduler.title} job {control.name_of(handle)}"
+    deadline = time.monotonic() + _RETIRE_SECONDS
+    log.info("Making sure that %s, from an earlier try, is gone", name)
+    [result] = await control.cancel(site, [handle], "its Airflow task was started anew")
+    while not all(status.state.is_final for status in (await control.statuses(site, [handle]))[0]):
+        if time.monotonic() > deadline:
+            raise Later(_RETIRE_SECONDS, f"{name} has not ended yet. {result.detail}".strip())
+        await asyncio.sleep(min(2, site.settings.poll_interval))
+
+
+def successor(previous: Attempt, fresh: Attempt, spec: JobSpec, settings: Settings, log: Log) -> Attempt:
+    """The attempt after a retired one. A retry learns from the failure; a clear starts from the spec."""
+    directories = (
+        (*previous.earlier, previous.directory) if previous.handle and previous.directory else previous.earlier
+    )
+    fresh = replace(fresh, earlier=directories[-_MAX_EARLIER:])
+    if not is_retry_of(previous, fresh):
+        return fresh
+    setbacks = previous.outcome.setbacks if previous.outcome else ()
+    raised, warnings = escalated(spec.with_resources(previous.raised), setbacks).clamp(settings.limits)
+    for warning in warnings:
+        log.warning("%s", warning)
+    for name, amount in raised.given().items():
+        log.info("The last job ran out of %s, so this one asks for %s", name, format_amount(name, amount))
+    avoid_nodes = tuple(dict.fromkeys((*previous.avoid_nodes, *failed_nodes(setbacks))))
+    return replace(fresh, raised=raised.over(previous.raised), avoid_nodes=avoid_nodes)

@@ -1,0 +1,68 @@
+"""Submitting and waiting for a caller that is not an operator, and so can simply block."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from dataclasses import replace
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.codec import check_version
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.rules import Rules, Verdict
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.status import JobStatus
+from airflow_provider_batch._supervision.control import name_of
+from airflow_provider_batch._supervision.job_run import JobRun, spoilt
+from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.results import read_result
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.submit_once import Later
+from airflow_provider_batch._supervision.user_file import MAX_FILE_BYTES
+from airflow_provider_batch._supervision.watch import watch
+from airflow_provider_batch._transport.files import Slice
+
+
+async def submit(run: JobRun, log: Log) -> JobHandle:
+    try:
+        while True:
+            try:
+                return await run.start()
+            except Later as later:
+                log.warning("%s", later)
+                await asyncio.sleep(later.seconds)
+    except asyncio.CancelledError:
+        await run.abandon("its submission was interrupted")
+        raise
+
+
+async def wait(site: Site, handle: JobHandle, log: Log) -> JobStatus:
+    """Apply the rules that the job was submitted with. A job that is not ours is only watched."""
+    spec = await site.patiently(lambda: stored_spec(site, handle), log)
+    outcome = await watch(site, handle, spec.rules if spec else Rules(watch_only=True), log)
+    result = None
+    if outcome.verdict is Verdict.SUCCESS:
+        try:
+            result = await site.patiently(lambda: read_result(site, handle, outcome), log)
+        except InvalidInput as error:
+            outcome = spoilt(outcome, error)
+    if outcome.verdict is not Verdict.SUCCESS:
+        log.warning("%s", outcome.message)
+    return standing_for(handle, replace(outcome.status, result=result))
+
+
+def standing_for(handle: JobHandle, status: JobStatus) -> JobStatus:
+    """One job's status under the name of its whole submission."""
+    return replace(status, job_id=name_of(handle), directory=handle.directory or status.directory)
+
+
+async def stored_spec(site: Site, handle: JobHandle) -> JobSpec | None:
+    if handle.directory is None:
+        return None
+    [content] = await site.read([Slice(f"{handle.directory}/{job_directory.DESCRIPTION}", 0, MAX_FILE_BYTES)])
+    if content is None:
+        return None
+    description = json.loads(content.data)
+    check_version(description, job_directory.VERSION, "a job directory")
+    return JobSpec(**description["spec"])

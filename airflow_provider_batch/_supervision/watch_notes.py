@@ -1,0 +1,77 @@
+"""What a watcher notes in the job's directory: for its successor after a restart, and for people afterwards."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from dataclasses import dataclass, field
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.codec import check_version, decode, encode
+from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.policy import Memory
+from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._model.status import JobStatus, State
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._transport.files import Slice
+
+MAX_BYTES = 32 * 1024**2
+_MAX_CHANGES = 200
+
+
+@dataclass(frozen=True)
+class Change:
+    at: float
+    state: State
+    reason: str = ""
+
+
+@dataclass
+class WatchNotes:
+    """
+    :param status: of the job that stands for the submission, with its usage once it has ended
+    :param memories: only those that a fresh status would not give back
+    :param verdict: set, with ``message``, when all jobs have ended
+    """
+
+    status: JobStatus | None = None
+    timeline: list[Change] = field(default_factory=list)
+    memories: dict[str, Memory] = field(default_factory=dict)
+    verdict: Verdict | None = None
+    message: str = ""
+
+    @classmethod
+    def parse(cls, data: bytes) -> WatchNotes:
+        try:
+            stored = json.loads(data)
+        except ValueError:  # caught half written
+            return cls()
+        check_version(stored, job_directory.VERSION, "a job directory")
+        return decode(cls, stored)
+
+    @classmethod
+    async def load(cls, site: Site, handle: JobHandle) -> WatchNotes:
+        if handle.directory is None:
+            return cls()
+        [content] = await site.read([Slice(f"{handle.directory}/{job_directory.WATCH}", 0, MAX_BYTES)])
+        return cls.parse(content.data) if content else cls()
+
+    def note(self, status: JobStatus, now: float) -> None:
+        self.status = status
+        last = self.timeline[-1] if self.timeline else Change(0, State.LOST)
+        if (last.state, last.reason) != (status.state, status.reason):
+            at = status.since if status.since and status.since > last.at else now
+            self.timeline = [*self.timeline[1 - _MAX_CHANGES :], Change(at, status.state, status.reason)]
+
+    async def save(self, site: Site, handle: JobHandle) -> None:
+        """Best effort: a full disk must not end a job."""
+        if handle.directory is None:
+            return
+        kept = {
+            job: each for job, each in self.memories.items() if each.state is State.HELD or each.releases or each.ending
+        }
+        notes = WatchNotes(self.status, self.timeline, kept, self.verdict, self.message)
+        stored = {"version": job_directory.VERSION, "handle": handle.to_json(), **encode(notes)}
+        with contextlib.suppress(Outage):
+            await site.write({f"{handle.directory}/{job_directory.WATCH}": json.dumps(stored).encode()})

@@ -1,0 +1,18 @@
+"""What Airflow learns about this provider at start-up. Every Airflow process runs this, so it imports nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_provider_batch import __version__
+from airflow_provider_batch._airflow.forms import connection_types
+
+
+def get_provider_info() -> dict[str, Any]:
+    return {
+        "package-name": "airflow-provider-batch",
+        "name": "Batch",
+        "description": "Run work on HTCondor and Slurm",
+        "versions": [__version__],
+        "connection-types": connection_types(),
+    }

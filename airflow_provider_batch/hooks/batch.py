@@ -1,0 +1,145 @@
+"""Jobs from plain Python, on any scheduler."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from airflow.sdk import BaseHook, get_current_context
+
+from airflow_provider_batch._airflow.connections import run_on_site, settings_of
+from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
+from airflow_provider_batch._airflow.task import owner_of
+from airflow_provider_batch._model.errors import BatchError, InvalidInput
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.outcome import most_telling
+from airflow_provider_batch._model.rules import Rules
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.status import ActionResult, JobStatus, State
+from airflow_provider_batch._model.units import parse_duration
+from airflow_provider_batch._supervision import control, waiting
+from airflow_provider_batch._supervision.batcher import all_or_none
+from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._transport.time_limit import within
+
+Answer = TypeVar("Answer")
+Job = Mapping[str, Any] | str | int
+
+
+class BatchHook(BaseHook):
+    """
+    Submit, watch and control jobs.
+
+    Methods that take ``jobs`` take a list of handles or ids, and give one result for each, in order.
+    A malformed id spoils only its own result. If the site does not answer they raise ``Outage``; ``wait`` waits on.
+
+    :param conn_id: a connection of type ``slurm``, ``htcondor`` or ``batch_local``
+    """
+
+    conn_name_attr = "conn_id"
+    default_conn_name = LOCAL_CONN_ID
+    conn_type: str | None = None
+    hook_name = "Batch"
+
+    def __init__(self, conn_id: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = self.default_conn_name if conn_id is None else conn_id
+
+    def submit(self, spec: JobSpec) -> dict[str, Any]:
+        """Queue a job, once, and return its handle as a JSON-able dict. The job is then the caller's to cancel."""
+        owner = Owner()
+        with contextlib.suppress(RuntimeError):  # not inside a task
+            owner = owner_of(get_current_context()["ti"])
+
+        def submit(site: Site) -> Awaitable[JobHandle]:
+            return waiting.submit(JobRun(site, spec, Try(owner), MemoryStore(), self.log, settings_of), self.log)
+
+        return self._run(submit).to_json()
+
+    def status(self, jobs: Iterable[Job]) -> list[JobStatus]:
+        """Of many jobs under one id, an unfinished one stands for all while there is any, and then the worst."""
+
+        async def look(site: Site, handles: list[JobHandle]) -> list[JobStatus]:
+            found = zip(handles, await control.statuses(site, handles), strict=True)
+            return [waiting.standing_for(handle, most_telling(statuses, Rules())) for handle, statuses in found]
+
+        return self._for_each(jobs, look, _unknown)
+
+    def wait(self, jobs: Iterable[Job], *, timeout: timedelta | float | str | None = None) -> list[JobStatus]:
+        """
+        Block until all have ended, and return their final statuses, each with its ``result``. A failure does not raise.
+
+        A handle's job is treated as its spec says (``held_timeout`` and so on); a bare id is only watched.
+        After ``timeout`` this raises ``TimeoutError``, and leaves the jobs alone.
+        """
+        limit = None if timeout is None else parse_duration(timeout, "timeout").total_seconds()
+
+        async def wait(site: Site, handles: list[JobHandle]) -> list[JobStatus]:
+            try:
+                return await within(limit, all_or_none(waiting.wait(site, handle, self.log) for handle in handles))
+            except TimeoutError:
+                raise TimeoutError(f"The jobs had not all ended after {limit:g} s. They are left alone.") from None
+
+        return self._for_each(jobs, wait, _unknown)
+
+    def cancel(self, jobs: Iterable[Job], *, reason: str = "cancelled through Airflow") -> list[ActionResult]:
+        """Cancelling a finished or unknown job succeeds."""
+        return self._for_each(jobs, lambda site, handles: control.cancel(site, handles, reason), _refused)
+
+    def test_connection(self) -> tuple[bool, str]:
+        async def describe(site: Site) -> str:
+            paths = await site.paths()
+            return f"{await site.scheduler.version()} answers on {site.transport.host}; work_dir is {paths.work_dir}"
+
+        try:
+            return True, self._run(describe)
+        except BatchError as error:
+            return False, str(error)
+
+    def _run(self, work: Callable[[Site], Awaitable[Answer]]) -> Answer:
+        def checked(site: Site) -> Awaitable[Answer]:
+            if self.conn_type and site.settings.conn_type not in (self.conn_type, "batch_local"):
+                raise InvalidInput(
+                    f"{type(self).__name__} needs a connection of type {self.conn_type}, "
+                    f"and {self.conn_id!r} has type {site.settings.conn_type}."
+                )
+            return work(site)
+
+        return run_on_site(self.conn_id, checked)
+
+    def _for_each(
+        self,
+        jobs: Iterable[Job],
+        work: Callable[[Site, list[JobHandle]], Awaitable[Sequence[Answer]]],
+        malformed: Callable[[str, str], Answer],
+    ) -> list[Answer]:
+        if isinstance(jobs, str | int | Mapping):
+            raise InvalidInput("jobs must be a list of handles or ids. Put a single one in brackets.")
+        listed = list(jobs)
+
+        async def run(site: Site) -> list[Answer]:
+            answers: dict[int, Answer] = {}
+            handles: dict[int, JobHandle] = {}
+            for number, job in enumerate(listed):
+                try:
+                    handles[number] = control.handle_of(site, job)
+                except InvalidInput as error:
+                    answers[number] = malformed(str(job.get("job_id") if isinstance(job, Mapping) else job), str(error))
+            if handles:
+                answers.update(zip(handles, await work(site, list(handles.values())), strict=True))
+            return [answers[number] for number in range(len(listed))]
+
+        return self._run(run)
+
+
+def _unknown(job_id: str, why: str) -> JobStatus:
+    return JobStatus(job_id, State.LOST, reason=why)
+
+
+def _refused(job_id: str, why: str) -> ActionResult:
+    return ActionResult(job_id, False, why)

@@ -1,0 +1,1 @@
+"""Operators that submit jobs and wait for them."""

@@ -1,0 +1,126 @@
+"""The life cycle that all our operators share: deferring, resuming, timing out and being killed."""
+
+from __future__ import annotations
+
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import BaseOperator
+
+from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
+from airflow_provider_batch._model.errors import InvalidInput, JobCancelled
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Sequence
+
+    import jinja2
+    from airflow.sdk import Context
+
+    from airflow_provider_batch._airflow.background import Background
+    from airflow_provider_batch._airflow.leg import Leg
+    from airflow_provider_batch._supervision.site import Site
+    from airflow_provider_batch.hooks.batch import BatchHook
+
+# The trigger enforces the deadline. This much later Airflow does, in case no triggerer runs.
+_BACKSTOP = timedelta(seconds=60)
+
+
+class BaseBatchOperator(BaseOperator):
+    """Everything that only a running task needs is imported late, to keep DAG files quick to parse."""
+
+    template_fields: Sequence[str] = ("conn_id",)
+    template_ext: Sequence[str] = ()
+    ui_color = "#d8ecf3"
+    default_conn_id: ClassVar[str] = LOCAL_CONN_ID
+    conn_types: ClassVar[tuple[str, ...] | None] = None
+
+    def __init__(self, *, conn_id: str | None = None, deferrable: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = self.default_conn_id if conn_id is None else conn_id
+        self.deferrable = deferrable
+        self._background: Background[Any] | None = None
+
+    @property
+    def hook(self) -> BatchHook:
+        from airflow_provider_batch.hooks.batch import BatchHook
+
+        return BatchHook(self.conn_id)
+
+    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
+        raise NotImplementedError
+
+    def render_template(
+        self,
+        content: Any,
+        context: Context,
+        jinja_env: jinja2.Environment | None = None,
+        seen_oids: set[int] | None = None,
+    ) -> Any:
+        """Jinja would change plain strings too: it drops a final newline, and takes ``${#a[@]}`` for a comment."""
+        if isinstance(content, str):
+            if "{{" not in content and "{%" not in content:
+                return content
+            if "${#" in content:
+                jinja_env = (jinja_env or self.get_template_env()).overlay(comment_start_string="\0")
+        return super().render_template(content, context, jinja_env, seen_oids)
+
+    def execute(self, context: Context) -> Any:
+        deadline = time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
+        return self._advance(context, {"deadline": deadline}, is_first=True)
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
+        from airflow.sdk.exceptions import AirflowTaskTimeout
+
+        if event.get("timed_out"):
+            self._in_background(context, event, lambda leg: leg.abandon("its task timed out"))
+            raise AirflowTaskTimeout(f"The task ran longer than its execution_timeout of {self.execution_timeout}")
+        return self._advance(context, event, is_first=False)
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        if next_method == "__fail__":  # the trigger raised or timed out, and Airflow called no on_kill
+            self._in_background(context, {}, lambda leg: leg.abandon("its task's trigger failed or timed out"))
+        return super().resume_execution(next_method, next_kwargs, context)
+
+    def on_kill(self) -> None:
+        if self._background:
+            self._background.interrupt()
+
+    def _advance(self, context: Context, event: dict[str, Any], *, is_first: bool) -> Any:
+        from airflow_provider_batch._airflow import ownership
+        from airflow_provider_batch._airflow.leg import Deferral
+
+        if is_first and self.deferrable:
+            ownership.claim(context["ti"])
+        answer = self._in_background(context, event, lambda leg: leg.advance_or_abandon())
+        if isinstance(answer, Deferral):
+            deadline = event["deadline"]
+            timeout = timedelta(seconds=max(0, deadline - time.time())) + _BACKSTOP if deadline else None
+            self.defer(trigger=answer.trigger, method_name="execute_complete", timeout=timeout)
+        return answer
+
+    def _in_background(self, context: Context, event: dict[str, Any], step: Callable[[Leg], Awaitable[Any]]) -> Any:
+        import asyncio
+
+        from airflow_provider_batch._airflow.background import Background
+        from airflow_provider_batch._airflow.connections import load_settings, site_for
+        from airflow_provider_batch._airflow.verdicts import without_futile_retries
+
+        async def run() -> Any:
+            async with site_for(settings) as site:
+                return await step(self._leg(site, context, event))
+
+        with without_futile_retries():
+            settings = load_settings(self.conn_id)
+            if self.conn_types and settings.conn_type not in self.conn_types:
+                raise InvalidInput(
+                    f"{type(self).__name__} needs a connection of type {' or '.join(self.conn_types)}, "
+                    f"and {self.conn_id!r} has type {settings.conn_type}."
+                )
+            self._background = Background(run())
+            try:
+                return self._background.result()
+            except asyncio.CancelledError:
+                raise JobCancelled("The task was stopped, so its jobs were cancelled") from None
+            finally:
+                self._background = None

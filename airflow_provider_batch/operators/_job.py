@@ -1,0 +1,125 @@
+"""The arguments that every job takes."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
+from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
+from airflow_provider_batch.operators._base import BaseBatchOperator
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from datetime import timedelta
+
+    from airflow.sdk import Context
+
+    from airflow_provider_batch._airflow.leg import Leg
+    from airflow_provider_batch._model.spec import JobSpec
+    from airflow_provider_batch._supervision.site import Site
+
+_TEMPLATED = ("env", "setup", "cwd", "options", *RESOURCE_NAMES)
+_UNTEMPLATED = ("exit_codes", "held_timeout", "queue_timeout", "on_lost", "escalate")
+
+
+class BaseJobOperator(BaseBatchOperator):
+    """
+    :param conn_id: a connection of type ``slurm``, ``htcondor`` or ``batch_local``
+    :param env: variables for the job. The worker's own never reach it.
+    :param setup: shell lines to run first, such as ``module load gcc``
+    :param cwd: where the job runs; by default its own directory, or that of the user's file
+    :param options: native sbatch flags or submit commands
+    :param cpus: CPUs for each task of the job
+    :param memory: such as ``"16G"``; a bare number is MiB
+    :param disk: scratch space, written like ``memory``
+    :param gpus: number of GPUs
+    :param nodes: number of nodes
+    :param walltime: a ``timedelta``, or text such as ``"90m"`` or ``"1-12:00:00"``
+    :param partition: the Slurm partition
+    :param account: whom to charge
+    :param priority: higher runs sooner among this user's jobs
+    :param sites: nodes or sites on which the job may run
+    :param exclude_sites: nodes or sites on which it may not
+    :param exit_codes: from a code or a ``range`` to ``"success"``, ``"skip"``, ``"retry"`` or ``"fail"``
+    :param held_timeout: cancel a job that has been held this long; None never does
+    :param queue_timeout: cancel a job that has waited this long to start
+    :param on_lost: ``"retry"`` or ``"wait"``, for a job that the scheduler no longer knows
+    :param escalate: factors for the resource that ran out, such as ``{"memory": 2}``, applied on the next try
+    :param deferrable: False waits in the worker
+    """
+
+    template_fields: Sequence[str] = (*BaseBatchOperator.template_fields, *_TEMPLATED)
+    template_fields_renderers: ClassVar[dict[str, str]] = {"command": "bash", "setup": "bash", "env": "json"}
+    # The subclass's own arguments that say what to run. Each is a field of JobSpec.
+    payload_fields: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        *,
+        env: Mapping[str, Any] | None = None,
+        setup: str | Sequence[str] | None = None,
+        cwd: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        cpus: int | str | None = None,
+        memory: int | float | str | None = None,
+        disk: int | float | str | None = None,
+        gpus: int | str | None = None,
+        nodes: int | str | None = None,
+        walltime: timedelta | str | None = None,
+        partition: str | None = None,
+        account: str | None = None,
+        priority: int | str | None = None,
+        sites: str | Sequence[str] | None = None,
+        exclude_sites: str | Sequence[str] | None = None,
+        exit_codes: Mapping[Any, str] | None = None,
+        held_timeout: timedelta | float | str | None = DEFAULT_HELD_TIMEOUT,
+        queue_timeout: timedelta | float | str | None = None,
+        on_lost: str = "retry",
+        escalate: Mapping[str, float] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.env = env
+        self.setup = setup
+        self.cwd = cwd
+        self.options = options
+        self.cpus = cpus
+        self.memory = memory
+        self.disk = disk
+        self.gpus = gpus
+        self.nodes = nodes
+        self.walltime = walltime
+        self.partition = partition
+        self.account = account
+        self.priority = priority
+        self.sites = sites
+        self.exclude_sites = exclude_sites
+        self.exit_codes = exit_codes
+        self.held_timeout = held_timeout
+        self.queue_timeout = queue_timeout
+        self.on_lost = on_lost
+        self.escalate = escalate
+
+        # Whatever needs no rendering is checked while the DAG is parsed.
+        Rules.parse(exit_codes=exit_codes, held_timeout=held_timeout, queue_timeout=queue_timeout, on_lost=on_lost)
+        amounts = {name: getattr(self, name) for name in RESOURCE_NAMES}
+        Resources.parse({name: value for name, value in amounts.items() if _is_literal(value)})
+
+    def _spec(self, **payload: Any) -> JobSpec:
+        from airflow_provider_batch._model.spec import JobSpec
+
+        arguments = {name: getattr(self, name) for name in (*_TEMPLATED, *_UNTEMPLATED, *self.payload_fields)}
+        for name, path in arguments.items():
+            if name.startswith("local_") and path is not None:
+                arguments[name] = os.path.join(self.dag.folder, os.path.expanduser(path))
+        return JobSpec(**arguments | payload)
+
+    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
+        from airflow_provider_batch._airflow.job_leg import JobLeg
+
+        return JobLeg(site, context, event, self.deferrable, self.log, self._spec())
+
+
+def _is_literal(value: object) -> bool:
+    return isinstance(value, int | float) or (isinstance(value, str) and "{" not in value)

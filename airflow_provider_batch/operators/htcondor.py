@@ -1,0 +1,39 @@
+"""A user's own HTCondor files as jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from airflow_provider_batch.operators._job import BaseJobOperator
+
+
+class HTCondorJobOperator(BaseJobOperator):
+    """
+    Submit a submit file and wait for every job that it queues. The worst outcome decides.
+
+    :param submit_file: its path on the submit host. The path is templated; the contents are not.
+    :param local_submit_file: in place of ``submit_file``, a file beside the DAG, which is uploaded
+    :param macros: values for ``$(name)`` in the file
+    :param command: in place of a file, as for ``BatchJobOperator``
+    """
+
+    default_conn_id = "htcondor_default"
+    conn_types = ("htcondor", "batch_local")
+    payload_fields = ("submit_file", "local_submit_file", "macros", "command")
+    template_fields: Sequence[str] = (*payload_fields, *BaseJobOperator.template_fields)
+
+    def __init__(
+        self,
+        *,
+        submit_file: str | None = None,
+        local_submit_file: str | None = None,
+        macros: Mapping[str, Any] | None = None,
+        command: str | Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.submit_file = submit_file
+        self.local_submit_file = local_submit_file
+        self.macros = macros
+        self.command = command

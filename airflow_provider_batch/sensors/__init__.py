@@ -1,0 +1,1 @@
+"""Sensors that watch jobs submitted elsewhere."""

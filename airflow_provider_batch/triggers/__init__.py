@@ -1,0 +1,1 @@
+"""Triggers that wait for jobs while their tasks are deferred."""

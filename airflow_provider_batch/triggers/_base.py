@@ -1,0 +1,85 @@
+"""What every trigger of ours does about time limits, kills and hand-overs."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from abc import abstractmethod
+from collections.abc import AsyncIterator
+from typing import Any
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from airflow_provider_batch._airflow.connections import shared_site
+from airflow_provider_batch._airflow.defaults import SHORTEST_DEFERRAL_SECONDS
+from airflow_provider_batch._airflow.ownership import is_still_wanted
+from airflow_provider_batch._model.codec import check_version
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._transport.time_limit import within
+
+VERSION = 1
+_ABANDON_SECONDS = 3600
+_TIMEOUT_CANCEL_SECONDS = 30
+
+# The event loop keeps only weak references to tasks.
+_abandoning: set[asyncio.Task[None]] = set()
+
+
+class BaseBatchTrigger(BaseTrigger):
+    """
+    Fires one event: ``{"version", "deadline"}`` with either ``timed_out`` or what ``wait`` returned.
+
+    :param work: what to wait for, as plain JSON with no secret in it
+    :param deadline: epoch seconds at which the task times out. Airflow does not time a deferred task itself.
+    """
+
+    def __init__(
+        self, conn_id: str, work: dict[str, Any], deadline: float | None = None, version: int = VERSION
+    ) -> None:
+        super().__init__()
+        self.conn_id, self.work, self.deadline, self.version = conn_id, work, deadline, version
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {"conn_id": self.conn_id, "work": self.work, "deadline": self.deadline, "version": self.version}
+        return f"{type(self).__module__}.{type(self).__qualname__}", arguments
+
+    @abstractmethod
+    async def wait(self, site: Site) -> dict[str, Any]:
+        """Wait through any outage. Being cancelled must leave the jobs alone: the triggerer may only be restarting."""
+
+    @abstractmethod
+    async def abandon(self, site: Site, reason: str) -> None:
+        """Cancel the jobs, or raise ``Outage``."""
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        check_version({"version": self.version}, VERSION, "a deferred task")
+        earliest = time.monotonic() + SHORTEST_DEFERRAL_SECONDS
+        try:
+            news = await within(self.deadline and self.deadline - time.time(), self._connect_and_wait())
+        except TimeoutError:
+            news = {"timed_out": True}
+            await asyncio.wait([self._abandon_soon("its task timed out")], timeout=_TIMEOUT_CANCEL_SECONDS)
+        if self.task_instance is not None:  # under dag.test() there is none, and no executor to race with
+            await asyncio.sleep(earliest - time.monotonic())
+        yield TriggerEvent({"version": VERSION, "deadline": self.deadline, **news})
+
+    async def _connect_and_wait(self) -> dict[str, Any]:
+        return await self.wait(await shared_site(self.conn_id, self.log))
+
+    async def on_kill(self) -> None:
+        if await is_still_wanted(self.task_instance):
+            self.log.info("Another triggerer has taken over, so the job is left alone")
+        else:
+            await asyncio.wait([self._abandon_soon("its task was cleared, marked or timed out in Airflow")])
+
+    def _abandon_soon(self, reason: str) -> asyncio.Task[None]:
+        """In a task of its own, which outlasts Airflow's patience with ``on_kill`` when the site is down."""
+
+        async def keep_trying() -> None:
+            site = await shared_site(self.conn_id, self.log)
+            await site.patiently(lambda: self.abandon(site, reason), self.log)
+
+        task = asyncio.create_task(within(_ABANDON_SECONDS, keep_trying()))
+        _abandoning.add(task)
+        task.add_done_callback(_abandoning.discard)
+        return task

@@ -1,0 +1,55 @@
+"""Waiting for jobs in the triggerer."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from airflow_provider_batch._model.codec import decode, encode
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.rules import Rules
+from airflow_provider_batch._supervision.job_run import cancel_attempt
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.watch import watch_all
+from airflow_provider_batch.triggers._base import BaseBatchTrigger
+
+
+class BatchJobTrigger(BaseBatchTrigger):
+    """Applies the policy to submitted jobs until all have ended. Its event has their ``outcomes``."""
+
+    @classmethod
+    def for_jobs(
+        cls, conn_id: str, handles: Sequence[JobHandle], rules: Rules, deadline: float | None
+    ) -> BatchJobTrigger:
+        return cls(conn_id, {"handles": [handle.to_json() for handle in handles], "rules": encode(rules)}, deadline)
+
+    @property
+    def _handles(self) -> list[JobHandle]:
+        return [JobHandle.from_json(stored) for stored in self.work["handles"]]
+
+    async def wait(self, site: Site) -> dict[str, Any]:
+        outcomes = await watch_all(site, self._handles, decode(Rules, self.work["rules"]), self.log)
+        return {"outcomes": [encode(outcome) for outcome in outcomes]}
+
+    async def abandon(self, site: Site, reason: str) -> None:
+        if not decode(Rules, self.work["rules"]).watch_only:
+            for handle in self._handles:
+                await cancel_attempt(site, handle, None, reason, self.log)
+
+
+class BatchPauseTrigger(BaseBatchTrigger):
+    """Waits out a full queue or an outage, after which the task carries on in a worker."""
+
+    @classmethod
+    def lasting(cls, conn_id: str, seconds: float, key: str | None, deadline: float | None) -> BatchPauseTrigger:
+        """``key`` tags any jobs that the task has queued so far."""
+        return cls(conn_id, {"seconds": seconds, "key": key}, deadline)
+
+    async def wait(self, site: Site) -> dict[str, Any]:
+        await asyncio.sleep(self.work["seconds"])
+        return {}
+
+    async def abandon(self, site: Site, reason: str) -> None:
+        if self.work["key"]:
+            await cancel_attempt(site, None, self.work["key"], reason, self.log)
