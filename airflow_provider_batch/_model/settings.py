@@ -109,6 +109,8 @@ class Settings(BaseModel):
 
     pool: str | None = None
     schedd: str | None = None
+    file_transfer: bool = Field(False, description="The pool's machines cannot see work_dir, so jobs take it along")
+    spool: bool = Field(False, description="The schedd cannot see work_dir; needs client=bindings")
     site_attribute: str = Field(default="Machine", pattern=r"^[A-Za-z_]\w*$")
 
     @classmethod
