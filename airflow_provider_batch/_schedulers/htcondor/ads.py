@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
+from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State, Usage
 from airflow_provider_batch._schedulers.htcondor import holds, requests, tags
 
 # Evaluated attributes. Those that are undefined are left out.
 Ad = Mapping[str, Any]
 
-IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
+IDLE, REMOVED, COMPLETED, HELD = 1, 3, 4, 5
+_ON_A_MACHINE = (2, 6, 7)
 _NAMES = {1: "Idle", 2: "Running", 3: "Removed", 4: "Completed", 5: "Held", 6: "TransferringOutput", 7: "Suspended"}
 
 IDENTITY = ("ClusterId", "ProcId", tags.KEY, "JobStatus", "LastJobStatus")
 # A factory is a cluster whose jobs the schedd makes a few at a time, in order.
 FACTORY = ("JobMaterializeNextProcId", "TotalSubmitProcs")
+SPOOL = ("SUBMIT_Iwd", "StageInStart", "StageInFinish", "StageOutFinish")
 STATUS = (
     *IDENTITY,
+    *SPOOL,
     *FACTORY,
     *("ExitBySignal", "ExitCode", "ExitSignal", "RemoveReason", "VacateReason"),
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode"),
     *("ServerTime", "QDate", "EnteredCurrentStatus", "JobStartDate", "JobCurrentStartDate", "NumJobStarts"),
     *("RemoteUserCpu", "RemoteSysCpu", "RemoteWallClockTime", "LastRemoteWallClockTime"),
     *("ResidentSetSize", "ResidentSetSize_RAW", "RemoteHost", "LastRemoteHost"),
-    *("Iwd", "Out", "Err", "AcctGroup", tags.SITES, tags.EXCLUDED_SITES),
+    *("Iwd", "Out", "Err", "SUBMIT_TransferOutputRemaps", "MemoryUsage", "MemoryProvisioned"),
+    *("AcctGroup", tags.SITES, tags.EXCLUDED_SITES),
     *(amount.attribute for amount in requests.AMOUNTS),
 )
 
@@ -40,6 +45,10 @@ def job_id(ad: Ad) -> str:
 def is_factory(ad: Ad) -> bool:
     """The ad of a factory itself, not that of one of its jobs."""
     return bool(ad.get("ProcId", -1) < 0)
+
+
+def is_spooled(ad: Ad) -> bool:
+    return "StageInFinish" in ad
 
 
 def unmade(factory: Ad) -> list[str]:
@@ -67,7 +76,7 @@ def status_of(ad: Ad, now: float, directory: str | None) -> JobStatus:
         starts=ad.get("NumJobStarts", 0),
         submitted_at=ad.get("QDate"),
         since=ad.get("EnteredCurrentStatus"),
-        usage=_usage(ad, now, is_running=code in (RUNNING, 6, 7)),
+        usage=_usage(ad, now, is_running=code in _ON_A_MACHINE),
         requested=requested(ad),
         stdout=_path(ad, "Out"),
         stderr=_path(ad, "Err"),
@@ -76,16 +85,21 @@ def status_of(ad: Ad, now: float, directory: str | None) -> JobStatus:
 
 
 def _state(ad: Ad, code: int | None) -> dict[str, Any]:
+    if code == COMPLETED and tags.KEY in ad and is_spooled(ad) and "StageOutFinish" not in ad:
+        reason = "it has ended, but its output could not be fetched from the schedd"
+        if ad["JobStatus"] == COMPLETED and "ServerTime" in ad:  # still in the queue, so the fetch is tried again
+            return {"state": State.HELD, "hold": Hold.OTHER, "reason": reason}
+        return {"state": State.FAILED, "cause": Cause.UNKNOWN, "reason": reason}
     if code == COMPLETED:
         return _outcome(ad)
     if code == REMOVED:
         return {"state": State.CANCELLED, "cause": Cause.REMOVED, "reason": ad.get("RemoveReason", "")}
     if code == IDLE:
         return {"state": State.QUEUED, "reason": ad.get("VacateReason", "")}
-    if code in (RUNNING, 6, 7):
+    if code in _ON_A_MACHINE:
         return {"state": State.RUNNING}
     if code != HELD:  # as a hold, the wait is bounded
-        return {"state": State.HELD, "hold": holds.classify(None, None, ""), "reason": f"unknown JobStatus {code}"}
+        return {"state": State.HELD, "hold": Hold.OTHER, "reason": f"unknown JobStatus {code}"}
     hold_code, subcode, reason = ad.get("HoldReasonCode"), ad.get("HoldReasonSubCode"), ad.get("HoldReason", "")
     if hold_code == holds.SPOOLING:
         return {"state": State.QUEUED, "reason": reason}
@@ -136,6 +150,8 @@ def requested(ad: Ad) -> Resources:
         if isinstance(number, int | float) and (number or amount.field != "walltime"):
             value = amount.from_native(int(number))
             values[amount.field] = min(value, values.get(amount.field, value))
+    if ad.get("RequestMemory") == ad.get("MemoryUsage", -1):  # the default request follows the usage
+        values["memory"] = ad.get("MemoryProvisioned")
     for field, attribute in (("sites", tags.SITES), ("exclude_sites", tags.EXCLUDED_SITES)):
         if names := ad.get(attribute):
             values[field] = tuple(names.split(","))
@@ -144,4 +160,9 @@ def requested(ad: Ad) -> Resources:
 
 def _path(ad: Ad, attribute: str) -> str | None:
     path = ad.get(attribute)
-    return posixpath.join(ad.get("Iwd", "/"), path) if path and path != "/dev/null" else None
+    if not path or path == "/dev/null":
+        return None
+    # A spooled job writes to a plain name, which is mapped to the real path when its output is fetched.
+    remap = re.search(rf"(?:^|;)\s*{re.escape(path)}\s*=\s*((?:\\.|[^;])+)", ad.get("SUBMIT_TransferOutputRemaps", ""))
+    path = re.sub(r"\\([;=])", r"\1", remap[1]) if remap else path
+    return posixpath.join(ad.get("SUBMIT_Iwd") or ad.get("Iwd", "/"), path)

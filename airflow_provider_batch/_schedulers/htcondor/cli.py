@@ -7,12 +7,13 @@ import re
 from collections.abc import Mapping, Sequence
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.errors import Outage, SubmitRefused
+from airflow_provider_batch._model.errors import AccessDenied, Outage, SubmitRefused
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered
 from airflow_provider_batch._schedulers.htcondor import cli_output, refusals
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client, submit_timeout
+from airflow_provider_batch._schedulers.htcondor.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
 
@@ -21,12 +22,22 @@ _NOT_INSTALLED = 127
 # History records to read when no job bounds the scan, and when one does. The tool reads some 7,000 a second.
 _BLIND_SCAN, _BOUNDED_SCAN = 20_000, 200_000
 _CLOCK = re.compile(r"^clock (\d+)$", re.MULTILINE)
+# HTCondor reads tokens only from files. This one exists for the length of a command, and no other is looked at.
+_WITH_TOKEN = r"""
+base=$1; shift; case $base in "~" | "~/"*) base=$HOME${base:1} ;; esac
+mkdir -p -- "$base" && own=$(mktemp -d "$base/.token.XXXXXXXX") || exit
+trap 'rm -rf -- "$own"' EXIT
+(umask 077 && cat >"$own/token") || exit
+_CONDOR_SEC_TOKEN_DIRECTORY=$own _CONDOR_SEC_TOKEN_SYSTEM_DIRECTORY=$own \
+    _CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS=IDTOKENS "$@"
+"""
 
 
 class CommandLineClient(Client):
     def __init__(self, settings: Settings, transport: Transport) -> None:
         self._settings = settings
         self._transport = transport
+        self._token = Token(settings, transport)
 
     async def version(self) -> str:
         answer = await self._checked(["condor_version"])
@@ -135,9 +146,19 @@ class CommandLineClient(Client):
     ) -> Completed:
         """:param script: shell text that runs ``argv`` as ``"$@"``"""
         env = dict.fromkeys(("_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME") if self._is_unnamable(schedd) else (), "")
+        tool = argv[0]
         if script:
-            argv = ["bash", "--norc", "-c", script, argv[0], *argv]
-        return await self._transport.run(argv, env=env, cwd=cwd, timeout=timeout)
+            argv = ["bash", "--norc", "-c", script, tool, *argv]
+
+        async def run(token: str | None) -> Completed:
+            prefix = ["bash", "--norc", "-c", _WITH_TOKEN, tool, self._settings.work_dir] if token else []
+            stdin = f"{token}\n".encode() if token else b""
+            answer = await self._transport.run([*prefix, *argv], stdin=stdin, env=env, cwd=cwd, timeout=timeout)
+            if answer.returncode and isinstance(failure := _failure(tool, answer), AccessDenied):
+                raise failure
+            return answer
+
+        return await self._token.use(run)
 
 
 def _failure(tool: str, answer: Completed) -> Outage:

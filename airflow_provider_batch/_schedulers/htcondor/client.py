@@ -76,7 +76,7 @@ class Client(ABC):
 
     @abstractmethod
     async def edit(self, schedd: str | None, ids: Sequence[str], expressions: Mapping[str, str]) -> str | None:
-        """Set attributes of jobs or clusters, all or none. Answers as ``act`` does."""
+        """Set attributes of jobs or clusters; one refusal may undo the rest. Answers as ``act`` does."""
 
     async def close(self) -> None:  # noqa: B027 (the tools hold nothing open)
         """Let go of what the client holds open."""

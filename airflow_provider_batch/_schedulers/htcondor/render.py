@@ -44,6 +44,8 @@ class Renderer:
         spec = submission.spec
         if spec.kind not in (Kind.COMMAND, Kind.SUBMIT_FILE):
             raise InvalidInput(f"{spec.kind} cannot run on the HTCondor connection {settings.conn_id!r}.")
+        if settings.spool and submission.size is not None:
+            raise InvalidInput(f"Arrays cannot run on {settings.conn_id!r}, whose spool extra is set.")
         self._submission, self._settings, self._includes = submission, settings, includes
         self._is_wrapped = spec.kind.is_wrapped
         self._resources = spec.resources.over(settings.defaults.resources)
@@ -55,6 +57,7 @@ class Renderer:
         }
         self._warnings = requests.inexpressible(self._resources)
         self._cwd: str | None = None
+        self._is_user_hold = False
         self.unread_includes: set[str] = set()
 
     def render(self) -> Rendered:
@@ -69,7 +72,7 @@ class Renderer:
         own_path = {"SUBMIT_FILE": submission.source_name} if "SUBMIT_FILE" in source.upper() else {}
         head = {name: quoting.text(path, "The file's path") for name, path in own_path.items() if path}
         head |= self._defaults | self._macros
-        text = [_lines(head | self._tag() | {"hold": "true"})]
+        text = [_lines(head | self._tag() | self._hold("true"))]
         defined, written = Definitions(), Definitions()
         for name, value in head.items():
             defined.define(name, value)
@@ -87,7 +90,9 @@ class Renderer:
                         defined.define(name, value)
         indexes = None if submission.size is None else tuple(range(submission.size))
         warnings = tuple(dict.fromkeys(self._warnings))
-        return Rendered(submission, "".join(text), indexes=indexes, cwd=self._cwd, warnings=warnings)
+        return Rendered(
+            submission, "".join(text), indexes=indexes, cwd=self._cwd, warnings=warnings, user_hold=self._is_user_hold
+        )
 
     def _commands(self, options: Mapping[str, Any], what: str) -> dict[str, str]:
         commands = {}
@@ -142,6 +147,9 @@ class Renderer:
         self._warnings += warnings
 
         is_user_hold = is_true(defined.get("hold"))
+        self._is_user_hold |= is_user_hold
+        if self._settings.spool and (is_user_hold or defined.spelling("max_materialize", "max_idle")):
+            raise InvalidInput("hold, max_materialize and max_idle cannot be used with the connection's spool extra.")
         limit = submission.max_running
         is_throttled = limit is not None and limit < (submission.size or 1)
         # Only the first jobs of a throttled array are held, which spares each later one a round of hold and release.
@@ -161,8 +169,12 @@ class Renderer:
             f"MY.{tags.WRAPPED}": str(self._is_wrapped),
             f"MY.{tags.ARRAY}": str(submission.size is not None),
             f"MY.{tags.USER_HOLD}": str(is_user_hold),
-            "hold": f"$(Process) < {limit}" if is_gated else "true",
+            **self._hold(f"$(Process) < {limit}" if is_gated else "true"),
         }
+
+    def _hold(self, condition: str) -> dict[str, str]:
+        """A spooled job is held anyway until its input is sent, and HTCondor refuses a second hold."""
+        return {} if self._settings.spool else {"hold": condition}
 
     def _tag(self) -> dict[str, str]:
         return {f"MY.{tags.KEY}": quoting.string(self._submission.key, "The key")}
@@ -171,8 +183,9 @@ class Renderer:
         submission = self._submission
         if (directory := defined.get(*_INITIAL_DIRECTORY)) and not submission.spec.cwd:
             self._cwd = posixpath.join(submission.cwd, directory)
-        if defined.get("should_transfer_files").upper() == "YES":
-            commands = wrapped.with_file_transfer(submission, defined, stream=True)
+        asked = defined.get("should_transfer_files").upper()
+        if self._settings.spool or asked == "YES" or (self._settings.file_transfer and asked != "NO"):
+            commands = wrapped.with_file_transfer(submission, defined, stream=not self._settings.spool)
         else:
             commands = wrapped.on_shared_files(submission)
         return commands | _environment(defined, wrapped.ENVIRONMENT, {})

@@ -22,6 +22,7 @@ from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Actio
 from airflow_provider_batch._schedulers.htcondor.control import Control
 from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
 from airflow_provider_batch._schedulers.htcondor.render import Renderer
+from airflow_provider_batch._schedulers.htcondor.spool import Spool
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
 
@@ -36,9 +37,10 @@ class HTCondorScheduler(Scheduler):
     title = "HTCondor"
     enforces_walltime = False  # the schedd checks it only now and then, and a site can turn that off
 
-    def __init__(self, settings: Settings, transport: Transport, client: Client) -> None:
+    def __init__(self, settings: Settings, transport: Transport, client: Client, spool: Spool | None = None) -> None:
         super().__init__(settings, transport)
         self.client = client
+        self._spool = spool
 
     async def version(self) -> str:
         await self.client.query(None, "ClusterId == 0", ads.IDENTITY, factories=False)
@@ -123,7 +125,11 @@ class HTCondorScheduler(Scheduler):
     async def _query(self, schedd: str | None, asked: Sequence[JobHandle]) -> tuple[float, list[dict[str, JobStatus]]]:
         factories = any(map(handles.may_be_factory, asked))
         answer = await self.client.query(schedd, constraints.for_handles(asked), ads.STATUS, factories=factories)
-        return await asyncio.to_thread(_statuses, answer, asked)
+        stranded = {}
+        if self._spool:
+            stranded = await self._spool.stranded(schedd, asked, answer)
+            answer = await self._spool.collect(schedd, asked, answer)
+        return await asyncio.to_thread(_statuses, answer, asked, stranded)
 
     async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
         return await _per_schedd(handles, lambda schedd, asked: history.final_statuses(self.client, schedd, asked))
@@ -135,6 +141,9 @@ class HTCondorScheduler(Scheduler):
         return await self._control(handles, lambda control: control.hold(reason))
 
     async def release(self, handles: Sequence[JobHandle]) -> list[ActionResult]:
+        if self._spool:
+            for schedd in {handle.cluster for handle in handles}:
+                await self._spool.send(schedd, [handle for handle in handles if handle.cluster == schedd])
         return await self._control(handles, Control.release)
 
     async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
@@ -167,14 +176,16 @@ async def _per_schedd(
     return [answers[position] for position in range(len(asked))]
 
 
-def _statuses(answer: Answer, asked: Sequence[JobHandle]) -> tuple[float, list[dict[str, JobStatus]]]:
+def _statuses(
+    answer: Answer, asked: Sequence[JobHandle], stranded: Statuses
+) -> tuple[float, list[dict[str, JobStatus]]]:
     now = float(max((ad["ServerTime"] for ad in answer.ads if "ServerTime" in ad), default=answer.now))
     index = AdIndex(answer.ads)
     statuses: list[dict[str, JobStatus]] = [{} for _ in asked]
     for handle, known in zip(asked, statuses, strict=True):
         for member in index.members(handle):
             if ad := index.job(handle, member):
-                known[member] = ads.status_of(ad, now, handle.directory_of(member))
+                known[member] = stranded.get(member) or ads.status_of(ad, now, handle.directory_of(member))
             elif factory := index.factory(handle, member):
                 known[member] = JobStatus(
                     member,

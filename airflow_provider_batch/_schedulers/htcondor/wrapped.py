@@ -55,6 +55,7 @@ def _commands(submission: Submission, initial_directory: str, words: str) -> dic
     return {
         "executable": "/bin/bash",
         "transfer_executable": "false",
+        "erase_output_and_error_on_restart": "false",
         "arguments": f'"-c {words}{index}"',
         "initialdir": quoting.text(initial_directory, "The job's directory"),
     }

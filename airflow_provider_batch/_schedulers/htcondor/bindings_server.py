@@ -1,0 +1,180 @@
+"""The calls that run ``htcondor2``, inside the helper process. Nothing imports this file."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from airflow_provider_batch._model.errors import InvalidInput
+
+try:
+    import classad2
+    import htcondor2
+except ImportError as error:
+    raise InvalidInput(
+        f"client=bindings needs HTCondor's Python package: pip install 'airflow-provider-batch[htcondor]' ({error})"
+    ) from None
+
+# Only what a submit returned can send that submit's input. By schedd and cluster.
+_unspooled: dict[tuple[str, int], Any] = {}
+_locations: dict[tuple[str | None, str | None], Any] = {}
+
+
+@contextlib.contextmanager
+def _identity(token: str | None) -> Iterator[None]:
+    """HTCondor reads tokens only from files. This one exists for the length of a call, and no other is looked at."""
+    if token is None:
+        yield
+        return
+    with tempfile.TemporaryDirectory(prefix="airflow-batch-") as directory:
+        path = Path(directory, "token")
+        path.touch(0o600)
+        path.write_text(token + "\n")
+        htcondor2.param["SEC_TOKEN_DIRECTORY"] = htcondor2.param["SEC_TOKEN_SYSTEM_DIRECTORY"] = directory
+        htcondor2.param["SEC_CLIENT_AUTHENTICATION_METHODS"] = "IDTOKENS"
+        yield
+
+
+def _located(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The call takes ``pool``, ``schedd`` and ``token``, and the function gets the schedd's location in their place."""
+
+    @functools.wraps(function)
+    def call(pool: str | None, schedd: str | None, token: str | None, **arguments: Any) -> Any:
+        with _identity(token):
+            try:
+                if (pool, schedd) not in _locations:
+                    _locations[pool, schedd] = _locate(pool, schedd)
+                return function(_locations[pool, schedd], **arguments)
+            except Exception:
+                _locations.pop((pool, schedd), None)  # it may come back at another address
+                raise
+
+    return call
+
+
+def _locate(pool: str | None, name: str | None) -> Any:
+    collector = htcondor2.Collector(pool)
+    try:
+        if pool and not name:
+            found = collector.locateAll(htcondor2.DaemonType.Schedd)
+        else:
+            found = [collector.locate(htcondor2.DaemonType.Schedd, name)]
+    except htcondor2.HTCondorException as error:
+        raise LookupError(f"Unable to locate the schedd: {error}") from None
+    if len(found) > 1:
+        names = ", ".join(sorted(each["Name"] for each in found))
+        raise InvalidInput(f"The pool {pool} has several schedds. Set the connection's schedd to one of: {names}.")
+    if not found or found[0] is None:
+        raise LookupError(f"Unable to locate the schedd {name or ''} in {pool or 'the configured pool'}")
+    return found[0]
+
+
+def _evaluated(found: Iterable[Any], attributes: list[str]) -> Iterator[dict[str, Any]]:
+    spelt = {name.lower(): name for name in attributes}
+    for ad in found:
+        values = {}
+        for name in ad:
+            if name.lower() in spelt:
+                with contextlib.suppress(UnicodeDecodeError):
+                    values[spelt[name.lower()]] = ad.eval(name)
+        # Undefined is an int too, hence no isinstance.
+        yield {name: value for name, value in values.items() if type(value) in (str, int, float, bool)}
+
+
+@_located
+def version(location: Any) -> str:
+    return str(location["CondorVersion"]).split()[1]
+
+
+@_located
+def setting(location: Any, name: str) -> str | None:
+    value: str | None = htcondor2.RemoteParam(location).get(name)
+    return value
+
+
+def has_machine(pool: str | None, schedd: str | None, token: str | None, constraint: str) -> bool:
+    with _identity(token):
+        return bool(htcondor2.Collector(pool).query(htcondor2.AdType.Startd, constraint, ["Machine"]))
+
+
+@_located
+def submit(location: Any, text: str, cwd: str, spool: bool) -> tuple[int, int, int]:
+    """The cluster, its first index and its number of jobs."""
+    try:
+        os.chdir(cwd)
+        description = htcondor2.Submit(text)
+    except (OSError, ValueError, htcondor2.HTCondorException) as error:
+        raise ValueError(str(error)) from None
+    # Jobs are told which machines see their files by the submitter's domain, and ours is that of the schedd.
+    with contextlib.suppress(KeyError, htcondor2.HTCondorException):
+        htcondor2.param["FILESYSTEM_DOMAIN"] = htcondor2.RemoteParam(location)["FILESYSTEM_DOMAIN"]
+    result = htcondor2.Schedd(location).submit(description, spool=spool)
+    if spool:
+        _unspooled[location["Name"], result.cluster()] = result
+    return result.cluster(), result.first_proc(), result.num_procs()
+
+
+@_located
+def unspooled(location: Any) -> list[int]:
+    return [cluster for name, cluster in _unspooled if name == location["Name"]]
+
+
+@_located
+def spool(location: Any, cluster: int) -> None:
+    htcondor2.Schedd(location).spool(_unspooled.pop((location["Name"], cluster)))
+
+
+@_located
+def retrieve(location: Any, job_id: str) -> None:
+    htcondor2.Schedd(location).retrieve(job_id)
+
+
+@_located
+def query(location: Any, constraint: str, attributes: list[str], factories: bool, only_mine: bool) -> Iterator[Any]:
+    options = htcondor2.QueryOpt.IncludeClusterAd * factories | htcondor2.QueryOpt.DefaultMyJobsOnly * only_mine
+    found = htcondor2.Schedd(location).query(constraint, attributes, opts=options)
+    # Every cluster has an ad, but only a factory's tells of jobs that have none yet.
+    wanted = (ad for ad in found if "ProcId" in ad or "JobMaterializeNextProcId" in ad)
+    return _evaluated(wanted, attributes)
+
+
+@_located
+def history(location: Any, constraint: str, attributes: list[str], limit: int, since: str | None) -> Iterator[Any]:
+    return _evaluated(htcondor2.Schedd(location).history(constraint, attributes, limit, since), attributes)
+
+
+@_located
+def act(location: Any, action: str, ids: list[str], reason: str) -> str | None:
+    schedd = htcondor2.Schedd(location)
+    complaints = []
+    for selection in _selections(ids):
+        # A reason is lost unless it comes with a subcode.
+        totals = schedd.act(htcondor2.JobAction[action], selection, (reason, 0) if reason else None)
+        if totals is None or totals["TotalSuccess"] < (len(selection) if isinstance(selection, list) else 1):
+            complaints += [f"{name}={count}" for name, count in (totals or {}).items() if count] or ["no job matched"]
+    return ", ".join(complaints) or None
+
+
+@_located
+def edit(location: Any, ids: list[str], expressions: dict[str, str]) -> str | None:
+    schedd = htcondor2.Schedd(location)
+    try:
+        for selection in _selections(ids):
+            for name, expression in expressions.items():
+                schedd.edit(selection, name, classad2.ExprTree(expression))
+    except htcondor2.HTCondorException as error:
+        if "connect" in str(error).lower():
+            raise
+        return str(error)
+    return None
+
+
+def _selections(ids: list[str]) -> list[Any]:
+    """The jobs as one list, and each cluster by itself: mixed, they would become one long chain of ``||``."""
+    jobs = [each for each in ids if "." in each]
+    return [*(each for each in ids if "." not in each), *([jobs] if jobs else [])]
