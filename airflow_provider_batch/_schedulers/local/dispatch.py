@@ -35,7 +35,9 @@ def dispatch(store: Store, idle: SupervisorLink | None = None) -> None:
             store.finish(job, Outcome(State.FAILED, Cause.LAUNCH, f"Could not start a supervisor: {error}"))
             return
         idle, now = None, time.time()
-        store.update(job, state=State.RUNNING, supervisor=link.name, since=now, started_at=now, reason="")
+        store.update(
+            job, state=State.RUNNING, supervisor=link.name, since=now, started_at=now, starts=job["starts"] + 1
+        )
 
 
 def _startable(store: Store) -> Iterator[sqlite3.Row]:

@@ -133,6 +133,8 @@ def _start(launch: Launch, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
             return files.enter_context(open(path or os.devnull, mode))
 
         mode = "ab" if launch.append else "wb"
+        for path in filter(None, () if launch.transfer else (launch.stdout, launch.stderr)):
+            os.makedirs(os.path.dirname(path), exist_ok=True)  # as Slurm does, and HTCondor does not
         stdin, stdout = opened(launch.stdin, "rb"), opened(launch.stdout, mode)
         stderr = stdout if launch.stderr == launch.stdout else opened(launch.stderr, mode)
         return subprocess.Popen(

@@ -81,7 +81,7 @@ def status_of(member: str, job: sqlite3.Row, *, host: str, now: float) -> JobSta
         usage = Usage(
             cpu_time=_duration(job["cpu_time"]),
             peak_memory=job["peak_memory"],
-            wall_time=_duration((job["since"] if state.is_final else now) - started),
+            wall_time=_duration((now if state is State.RUNNING else job["ended_at"]) - started),
             queue_time=_duration(started - job["submitted_at"]),
             node=host,
         )
@@ -94,7 +94,7 @@ def status_of(member: str, job: sqlite3.Row, *, host: str, now: float) -> JobSta
         reason="Waiting for a free slot" if state is State.QUEUED else job["reason"],
         native_state=state.value,
         hold=job["hold"] and Hold(job["hold"]),
-        starts=int(started is not None),
+        starts=job["starts"],
         submitted_at=job["submitted_at"],
         since=job["since"],
         usage=usage,
@@ -119,7 +119,7 @@ def act(store: Store, handle: JobHandle, action: Action, *, is_done_when_gone: b
 
 def cancel(store: Store, job: sqlite3.Row, *, reason: str) -> None:
     if job["state"] != State.RUNNING:
-        store.finish(job, Outcome(State.CANCELLED, Cause.REMOVED, reason))
+        store.update(job, state=State.CANCELLED, cause=Cause.REMOVED, reason=reason, hold=None, since=time.time())
     elif job["cancel_reason"] is None:
         store.update(job, cancel_reason=reason)
 
@@ -134,14 +134,14 @@ def wake_cancelled(store: Store) -> None:
 def hold(store: Store, job: sqlite3.Row, *, reason: str) -> str | None:
     if job["state"] == State.RUNNING:
         return "it is running, and the local backend holds only waiting jobs"
-    if job["hold"] != Hold.PERSON:
+    if job["hold"] in (None, Hold.SUBMITTED):
         store.update(job, state=State.HELD, hold=Hold.PERSON, reason=reason, since=time.time())
     return None
 
 
 def release(store: Store, job: sqlite3.Row) -> None:
     if job["state"] == State.HELD:
-        store.update(job, state=State.QUEUED, hold=None, reason="", since=time.time())
+        store.update(job, **Outcome(State.QUEUED)._asdict(), hold=None, since=time.time())
 
 
 def edit(store: Store, job: sqlite3.Row, *, resources: Resources) -> str | None:

@@ -9,6 +9,25 @@ from typing import NamedTuple
 from airflow_provider_batch._model.status import Cause, State
 
 
+class Transfer(NamedTuple):
+    """
+    What a submit file says of files. Names are relative to ``Launch.cwd`` or to the scratch directory.
+
+    :param is_enabled: the job runs in the scratch directory, and not in ``Launch.cwd``
+    :param outputs: None means each new or changed file at the top of the scratch directory
+    :param scratch: the scratch directory if that is kept, and otherwise where to make one
+    """
+
+    is_enabled: bool
+    sends_executable: bool
+    inputs: Sequence[str]
+    outputs: Sequence[str] | None
+    remaps: Mapping[str, str]
+    keeps_paths: bool
+    scratch: str
+    keeps_scratch: bool
+
+
 class Launch(NamedTuple):
     """
     How to start a job. Paths are absolute.
@@ -24,17 +43,19 @@ class Launch(NamedTuple):
     stdout: str | None = None
     stderr: str | None = None
     append: bool = True
+    transfer: Transfer | None = None
 
     def dumps(self) -> str:
-        return json.dumps(self._asdict())
+        return json.dumps({**self._asdict(), "transfer": self.transfer and self.transfer._asdict()})
 
     @classmethod
     def loads(cls, text: str) -> Launch:
-        return cls(**json.loads(text))
+        fields = json.loads(text)
+        return cls(**{**fields, "transfer": fields["transfer"] and Transfer(**fields["transfer"])})
 
 
 class Outcome(NamedTuple):
-    """How a job ended. ``cpu_time`` is seconds and ``peak_memory`` bytes."""
+    """How a job ended, or why it is held. ``cpu_time`` is seconds and ``peak_memory`` bytes."""
 
     state: State
     cause: Cause | None = None

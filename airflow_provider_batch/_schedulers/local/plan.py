@@ -15,6 +15,7 @@ from airflow_provider_batch._model.submission import Submission
 from airflow_provider_batch._schedulers.local.launch import Launch
 
 ENFORCED = ("cpus", "memory", "walltime")
+SINGLE, ARRAY, CLUSTER = "{0}", "{0}_{1}", "{0}.{1}"
 _JOBS_SHOWN = 10
 
 
@@ -30,7 +31,7 @@ class Plan:
     """
     :param member_format: makes a job's id from the submission's id and the job's position
     :param env: variables that all jobs share
-    :param cwd: as in ``Rendered``
+    :param cwd: as in ``Rendered``, and so are ``files``
     """
 
     jobs: Sequence[PlannedJob]
@@ -39,6 +40,7 @@ class Plan:
     max_running: int | None = None
     user_hold: bool = False
     cwd: str | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
     @property
@@ -60,9 +62,6 @@ class Plan:
         return "\n".join(lines) + "\n"
 
 
-SINGLE, ARRAY, CLUSTER = "{0}", "{0}_{1}", "{0}.{1}"
-
-
 def slots_of(settings: Settings) -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return settings.slots or usable or 1
@@ -79,12 +78,17 @@ def login_environment() -> dict[str, str]:
     return env | {name: os.environ[name] for name in ("PATH", "HOME", "USER", "LANG") if name in os.environ}
 
 
-def settle(asked: Resources, settings: Settings) -> tuple[Resources, list[str]]:
-    """The request after the connection's defaults and limits, and what to warn of."""
-    resources, warnings = asked.over(settings.defaults.resources).over(Resources(cpus=1)).clamp(settings.limits)
+def settle(asked: Resources, settings: Settings, fallback: Resources) -> tuple[Resources, list[str]]:
+    """The request after the connection's defaults, the fallback and the limits; and what to warn of."""
+    resources = asked.over(settings.defaults.resources).over(fallback).over(Resources(cpus=1))
+    resources, warnings = resources.clamp(settings.limits)
+    return resources, warnings + crowding(resources, settings)
+
+
+def crowding(resources: Resources, settings: Settings) -> list[str]:
     if (resources.cpus or 1) > (slots := slots_of(settings)):
-        warnings.append(f"The job asks for {resources.cpus} CPUs and there are {slots} slots, so it will run alone")
-    return resources, warnings
+        return [f"The job asks for {resources.cpus} CPUs and there are {slots} slots, so it will run alone"]
+    return []
 
 
 def unenforced(resources: Resources) -> list[str]:
@@ -110,7 +114,7 @@ def wrapped_launch(submission: Submission, index: int | None) -> Launch:
 
 
 def plan_command(submission: Submission, settings: Settings) -> Plan:
-    resources, warnings = settle(submission.spec.resources, settings)
+    resources, warnings = settle(submission.spec.resources, settings, Resources())
     options = [f"option {name}" for name in {**settings.defaults.options, **submission.spec.options}]
     indexes = [None] if submission.size is None else range(submission.size)
     return Plan(

@@ -7,12 +7,12 @@ import os
 import socket
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
@@ -23,7 +23,9 @@ from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuse
 from airflow_provider_batch._schedulers.local import job_queue
 from airflow_provider_batch._schedulers.local.dispatch import dispatch
 from airflow_provider_batch._schedulers.local.plan import Plan, plan_command, slots_of
+from airflow_provider_batch._schedulers.local.sbatch_script import plan_script
 from airflow_provider_batch._schedulers.local.store import Store
+from airflow_provider_batch._schedulers.local.submit_file import plan_submit_file
 from airflow_provider_batch._transport.base import Transport
 
 Answer = TypeVar("Answer")
@@ -56,14 +58,27 @@ class LocalScheduler(Scheduler):
         return MAX_JOBS_PER_SUBMISSION
 
     async def render(self, submission: Submission) -> Rendered:
-        plan = await self._plan(submission)
+        plan = await self._plan(submission, 0, {})
         indexes = tuple(job.position for job in plan.jobs) if plan.is_array else None
-        return Rendered(submission, plan.describe(), indexes=indexes, cwd=plan.cwd, warnings=plan.warnings)
+        return Rendered(
+            submission,
+            plan.describe(),
+            plan.files,
+            indexes,
+            cwd=plan.cwd,
+            warnings=plan.warnings,
+            user_hold=plan.user_hold,
+        )
 
     async def submit_held(self, rendered: Rendered) -> JobHandle:
         submission = rendered.submission
-        number = await self._with_queue(partial(job_queue.reserve_ids, count=1))
-        plan = await self._plan(submission)
+        # The elements of a script's array each have a job id of their own.
+        count = len(rendered.indexes or [0]) if submission.spec.kind is Kind.SCRIPT else 1
+        number = await self._with_queue(partial(job_queue.reserve_ids, count=count))
+        try:
+            plan = await self._plan(submission, number, rendered.files)
+        except InvalidInput as error:
+            raise SubmitRefused(str(error)) from None
         handle = JobHandle(
             scheduler=self.settings.conn_type,
             job_id=str(number),
@@ -117,12 +132,17 @@ class LocalScheduler(Scheduler):
     async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
         return await self._act(handles, partial(job_queue.edit, resources=resources.clamp(self.settings.limits)[0]))
 
-    async def _plan(self, submission: Submission) -> Plan:
+    async def _plan(self, submission: Submission, number: int, files: Mapping[str, bytes]) -> Plan:
+        """``number`` is the submission's id, which users' files put into names; it is 0 until there is one."""
         if submission.size is not None and not 1 <= submission.size <= MAX_JOBS_PER_SUBMISSION:
             raise InvalidInput(f"An array has from 1 to {MAX_JOBS_PER_SUBMISSION} jobs, not {submission.size}.")
-        if submission.spec.kind is not Kind.COMMAND:
-            raise InvalidInput(f"batch_local cannot run a {submission.spec.kind}.")
-        return await asyncio.to_thread(plan_command, submission, self.settings)
+        if (kind := submission.spec.kind) is Kind.COMMAND:
+            return await asyncio.to_thread(plan_command, submission, self.settings)
+        if kind is Kind.SCRIPT:
+            return await asyncio.to_thread(plan_script, submission, self.settings, number)
+        if kind is Kind.SUBMIT_FILE:
+            return await plan_submit_file(submission, self.settings, number, files)
+        raise InvalidInput(f"{kind} needs an HTCondor connection, and {self.settings.conn_id!r} is batch_local.")
 
     async def _act(
         self, handles: Sequence[JobHandle], action: job_queue.Action, *, is_done_when_gone: bool = False

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.status import Hold, State
 from airflow_provider_batch._schedulers.local.launch import Outcome
 
 VERSION = 1
@@ -26,7 +27,7 @@ CREATE TABLE jobs (
     submission INTEGER NOT NULL, position INTEGER NOT NULL, launch TEXT NOT NULL,
     cpus INTEGER NOT NULL, memory INTEGER, walltime REAL,
     state TEXT NOT NULL, since REAL NOT NULL, hold TEXT, reason TEXT NOT NULL DEFAULT '',
-    supervisor TEXT, started_at REAL, cancel_reason TEXT,
+    starts INTEGER NOT NULL DEFAULT 0, supervisor TEXT, started_at REAL, ended_at REAL, cancel_reason TEXT,
     cause TEXT, exit_code INTEGER, signal INTEGER, cpu_time REAL, peak_memory INTEGER,
     PRIMARY KEY (submission, position)
 );
@@ -83,7 +84,8 @@ class Store:
         )
 
     def finish(self, job: sqlite3.Row, outcome: Outcome) -> None:
-        self.update(job, **outcome._asdict(), since=time.time(), hold=None)
+        hold = Hold.PERMANENT if outcome.state is State.HELD else None
+        self.update(job, **outcome._asdict(), since=(now := time.time()), ended_at=now, hold=hold)
 
     def running(self) -> list[sqlite3.Row]:
         return self.execute(f"{JOBS} WHERE state = 'running'").fetchall()

@@ -33,6 +33,8 @@ class Supervisor:
         while job:
             outcome = self._interruption() or self._run(job)
             with self._store.transaction():
+                if outcome.state is State.HELD:  # a held job would outlast a cancel that came just now
+                    outcome = self._interruption() or outcome
                 if self._store.job_of(self._link.name):  # a final state never changes
                     self._store.finish(job, outcome)
                 if not self._is_told_to_stop:
@@ -63,6 +65,15 @@ class Supervisor:
 
     def _run(self, job: sqlite3.Row) -> Outcome:
         launch = Launch.loads(job["launch"])
+        if not launch.transfer:
+            return self._execute(job, launch)
+        from airflow_provider_batch._schedulers.local.scratch import run_in_scratch  # few jobs need its imports
+
+        return run_in_scratch(
+            launch, launch.transfer, lambda inside: self._interruption() or self._execute(job, inside)
+        )
+
+    def _execute(self, job: sqlite3.Row, launch: Launch) -> Outcome:
         env = {**json.loads(job["env"]), **launch.env, MARKER: self._link.name}
         memory = job["memory"] and job["memory"] * MIB
         tree = self._link.tree(is_ours=True)

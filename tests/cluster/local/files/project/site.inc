@@ -1,0 +1,2 @@
+organism = yeast
+request_memory = 150

@@ -1,0 +1,5 @@
+#!/bin/bash
+#SBATCH --job=brief
+#SBATCH --out=brief.out
+#SBATCH --cpus-per-t=2
+./probe

@@ -1,0 +1,4 @@
+#!/bin/bash -e
+echo before
+cat absent.txt
+echo after

@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --export=ALL,MY_A=1,MY_B=two
+./probe

@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --output=new/deep/job.out
+echo made

@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --output=samples.txt
+echo again

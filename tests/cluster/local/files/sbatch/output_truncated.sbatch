@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --output=samples.txt --open-mode=truncate
+echo only

@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --output=samples.txt/job.out
+touch ran

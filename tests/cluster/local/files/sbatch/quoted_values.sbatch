@@ -1,0 +1,5 @@
+#!/bin/bash
+#SBATCH --job-name="two words"
+#SBATCH --output='logs/my output.txt'
+#SBATCH --comment="not a # comment"
+./probe

@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --time=0-1:30
+true

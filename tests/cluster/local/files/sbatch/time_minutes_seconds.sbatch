@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --time=01:30
+true
