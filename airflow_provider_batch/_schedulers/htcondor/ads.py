@@ -33,7 +33,7 @@ STATUS = (
     *("RemoteUserCpu", "RemoteSysCpu", "RemoteWallClockTime", "LastRemoteWallClockTime"),
     *("ResidentSetSize", "ResidentSetSize_RAW", "RemoteHost", "LastRemoteHost"),
     *("Iwd", "Out", "Err", "SUBMIT_TransferOutputRemaps", "MemoryUsage", "MemoryProvisioned"),
-    *("AcctGroup", tags.SITES, tags.EXCLUDED_SITES),
+    *("AcctGroup", tags.SITES, tags.EXCLUDED_SITES, tags.RELEASED),
     *(amount.attribute for amount in requests.AMOUNTS),
 )
 
@@ -94,6 +94,8 @@ def _state(ad: Ad, code: int | None) -> dict[str, Any]:
         return _outcome(ad)
     if code == REMOVED:
         return {"state": State.CANCELLED, "cause": Cause.REMOVED, "reason": ad.get("RemoveReason", "")}
+    if code == IDLE and tags.KEY in ad and "JobMaterializeNextProcId" in ad and tags.RELEASED not in ad:
+        return {"state": State.HELD, "hold": Hold.SUBMITTED, "reason": "its cluster has not been released"}
     if code == IDLE:
         return {"state": State.QUEUED, "reason": ad.get("VacateReason", "")}
     if code in _ON_A_MACHINE:

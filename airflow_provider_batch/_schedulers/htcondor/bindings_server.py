@@ -13,7 +13,6 @@ from typing import Any
 from airflow_provider_batch._model.errors import InvalidInput
 
 try:
-    import classad2
     import htcondor2
 except ImportError as error:
     raise InvalidInput(
@@ -166,7 +165,10 @@ def edit(location: Any, ids: list[str], expressions: dict[str, str]) -> str | No
     try:
         for selection in _selections(ids):
             for name, expression in expressions.items():
-                schedd.edit(selection, name, classad2.ExprTree(expression))
+                if isinstance(selection, list):
+                    schedd.edit(selection, name, expression)
+                else:  # Schedd.edit would change the cluster's present jobs, and not those to come
+                    htcondor2.htcondor2_impl._schedd_edit_job_ids(schedd._addr, f"{selection}.-1", name, expression, 0)
     except htcondor2.HTCondorException as error:
         if "connect" in str(error).lower():
             raise

@@ -47,7 +47,7 @@ class Control:
             is_held = ad["JobStatus"] == ads.HELD and ad.get("HoldReasonCode") != holds.SPOOLING
             return _FINISHED if ads.is_finished(ad) else "" if is_held else None
 
-        await self._open_arrays()
+        await self._release_factories()
         said = await self._act(Action.RELEASE, self._ids, "")
         if said is not None and any(handles.FACTORY in handle.native for handle in self._handles):
             # The factory may have made its first jobs only since.
@@ -78,14 +78,14 @@ class Control:
         middle = len(ids) // 2
         return await self._edit(ids[:middle], expressions) | await self._edit(ids[middle:], expressions)
 
-    async def _open_arrays(self) -> None:
-        """Let the jobs of throttled arrays match machines; see ``tags.RELEASED``."""
-        gated = [handle for handle in self._handles if handle.array and handles.FACTORY in handle.native]
-        if refused := await self._edit(sorted({handle.job_id for handle in gated}), {tags.RELEASED: "true"}):
+    async def _release_factories(self) -> None:
+        gated = [handle for handle in self._handles if handle.key and handles.FACTORY in handle.native]
+        clusters = [str(cluster) for cluster in sorted(constraints.clusters_of(gated))]
+        if refused := await self._edit(clusters, {tags.RELEASED: "true"}):
             queue = await self._look()
-            for handle in gated:
-                if handle.job_id in refused and any(queue.job(handle, member) for member in handle.members):
-                    raise Outage(f"Could not release HTCondor cluster {handle.job_id}: {refused[handle.job_id]}")
+            for handle, member in self._jobs:
+                if (said := refused.get(str(cluster_of(member)))) and queue.job(handle, member):
+                    raise Outage(f"Could not release HTCondor cluster {cluster_of(member)}: {said}")
 
     def _with_whole_factories(self, queue: AdIndex) -> list[str]:
         """Removing a factory's jobs only makes room for more, so one with nothing else left is removed itself."""

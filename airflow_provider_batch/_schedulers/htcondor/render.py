@@ -148,13 +148,13 @@ class Renderer:
 
         is_user_hold = is_true(defined.get("hold"))
         self._is_user_hold |= is_user_hold
-        if self._settings.spool and (is_user_hold or defined.spelling("max_materialize", "max_idle")):
-            raise InvalidInput("hold, max_materialize and max_idle cannot be used with the connection's spool extra.")
         limit = submission.max_running
         is_throttled = limit is not None and limit < (submission.size or 1)
-        # Only the first jobs of a throttled array are held, which spares each later one a round of hold and release.
-        # Removing one of those would let the next appear, so their requirements keep them all idle until the release.
-        is_gated = is_throttled and not is_user_hold
+        is_factory = is_throttled or defined.spelling("max_materialize", "max_idle", "materialize_max_idle")
+        if self._settings.spool and (is_user_hold or is_factory):
+            raise InvalidInput("hold, max_materialize and max_idle cannot be used with the connection's spool extra.")
+        if is_user_hold and is_factory:
+            raise InvalidInput("hold cannot be used with max_running, max_materialize or max_idle: HTCondor drops it.")
         batch_name = {"batch_name": quoting.text(submission.name, "name")}
         return {
             **self._options,
@@ -162,14 +162,15 @@ class Renderer:
             **({} if defined.spelling("batch_name", "my.jobbatchname") else batch_name),
             **(self._wrapper(defined) if self._is_wrapped else _environment(defined, {}, submission.spec.env)),
             **self._outputs(defined, is_single),
-            **self._requirements(defined, is_gated),
+            **self._requirements(defined),
             **({"max_materialize": str(limit)} if is_throttled else {}),
             **self._tag(),
             f"MY.{tags.DIRECTORY}": quoting.string(submission.directory, "The job's directory"),
             f"MY.{tags.WRAPPED}": str(self._is_wrapped),
             f"MY.{tags.ARRAY}": str(submission.size is not None),
             f"MY.{tags.USER_HOLD}": str(is_user_hold),
-            **self._hold(f"$(Process) < {limit}" if is_gated else "true"),
+            # An array's later jobs are spared a round of hold and release; tags.RELEASED keeps them in check.
+            **self._hold(f"$(Process) < {limit}" if is_throttled else "true"),
         }
 
     def _hold(self, condition: str) -> dict[str, str]:
@@ -202,9 +203,9 @@ class Renderer:
             if not defined.spelling(*synonyms)
         }
 
-    def _requirements(self, defined: Definitions, is_gated: bool) -> dict[str, str]:
+    def _requirements(self, defined: Definitions) -> dict[str, str]:
         clauses = requests.placement(self._settings.site_attribute, self._submission.avoid_nodes)
-        clauses += [f"MY.{tags.RELEASED} =?= true"] if is_gated else []
+        clauses.append(f"(MY.JobMaterializeDigestFile =?= undefined || MY.{tags.RELEASED} =?= true)")
         name = defined.spelling("my.requirements") or "requirements"
         # An option on this line is replaced by it, so its value is repeated. The file's is taken as HTCondor read it.
         theirs = defined.values[name] if name in map(canonical, self._options) else f"$({name}:true)"

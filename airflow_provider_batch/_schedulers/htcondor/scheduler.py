@@ -83,9 +83,9 @@ class HTCondorScheduler(Scheduler):
         constraint = f"{constraints.key_starts_with(submission.key)} && {constraints.in_clusters(clusters)}"
         # Which schedd took the jobs is the site's choice, and only their ads tell.
         few = f"{constraint} && (ProcId =?= undefined || ProcId < 1)" if submission.spec.kind.is_wrapped else constraint
-        may_be_factory = submission.max_running is not None or bool(re.search("(?i)max_|materialize", rendered.text))
-        for schedd in (None, ANY_SCHEDD):
-            if found := (await self.client.query(schedd, few, handles.ATTRIBUTES, factories=may_be_factory)).ads:
+        # A factory may have no job yet.
+        for schedd, factories in ((None, False), (None, True), (ANY_SCHEDD, True)):
+            if found := (await self.client.query(schedd, few, handles.ATTRIBUTES, factories=factories)).ads:
                 break
         else:
             raise Outage(f"HTCondor accepted cluster {min(clusters)}, but no schedd shows it.")

@@ -11,5 +11,6 @@ USER_HOLD = "AirflowBatchUserHold"
 # Comma-separated names that the job's requirements refer to, so that an edit need not rewrite those.
 SITES = "AirflowBatchSites"
 EXCLUDED_SITES = "AirflowBatchExcludedSites"
-# Set on a throttled array's cluster when it is released. Until then none of its jobs matches a machine.
+# Set on a factory when it is released; until then none of its jobs matches a machine. A hold would not do: HTCondor 25
+# ignores it for jobs that a factory makes.
 RELEASED = "AirflowBatchReleased"
