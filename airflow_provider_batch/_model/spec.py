@@ -45,6 +45,8 @@ class JobSpec:
 
     Give exactly one of ``command``, ``script``, ``submit_file`` and ``dag_file``. The last three are paths on the
     submit host, and each has a ``local_`` twin for a file on this machine.
+
+    :param files: texts to put in the job's directory, by relative path
     """
 
     command: str | Sequence[Any] | None = None
@@ -62,6 +64,7 @@ class JobSpec:
     setup: str | Sequence[str] | None = None
     cwd: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     cpus: int | str | None = None
     memory: int | float | str | None = None
@@ -113,6 +116,7 @@ class JobSpec:
                 name: _word(value, f"macros[{name!r}]") for name, value in _mapping(self.macros, "macros").items()
             },
             "options": _mapping(self.options, "options"),
+            "files": _files(_mapping(self.files, "files")),
             "exit_codes": _mapping(self.exit_codes, "exit_codes"),
             "escalate": _factors(_mapping(self.escalate, "escalate")),
         }
@@ -197,6 +201,13 @@ def _variables(env: Mapping[str, object]) -> dict[str, str]:
         if not _VARIABLE_NAME.fullmatch(name):
             raise InvalidInput(f"The env name {name!r} must be letters, digits and underscores, with no digit first.")
     return {name: _word(value, f"env[{name!r}]") for name, value in env.items()}
+
+
+def _files(files: Mapping[str, object]) -> Mapping[str, object]:
+    for path, text in files.items():
+        if {"", ".."} & set(parse_line(path, "A path in files").split("/")) or not isinstance(text, str):
+            raise InvalidInput(f"files[{path!r}] must be text, under a relative path inside the job's directory.")
+    return files
 
 
 def _factors(escalate: Mapping[str, object]) -> Mapping[str, object]:

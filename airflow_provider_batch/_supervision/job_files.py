@@ -22,6 +22,7 @@ def job_files(rendered: Rendered, owner: Owner) -> dict[str, bytes | None]:
     spec = submission.spec
     description = {"version": job_directory.VERSION, "key": submission.key, "owner": encode(owner)}
     files: dict[str, bytes | None] = {
+        **{path: os.fsencode(text) for path, text in spec.files.items()},
         job_directory.DESCRIPTION: json.dumps({**description, "spec": spec.to_json()}).encode(),
         job_directory.SUBMITTED: os.fsencode(rendered.text),
         **dict.fromkeys(map(str, rendered.indexes or ())),

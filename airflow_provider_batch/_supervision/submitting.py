@@ -7,12 +7,14 @@ import re
 from dataclasses import replace
 from datetime import datetime, timezone
 
+from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, attempt_of, token_of
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._supervision import user_file
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._transport import files
 
 
 async def new_directory(site: Site, owner: Owner, key: str) -> str:
@@ -33,6 +35,10 @@ async def describe_submission(site: Site, spec: JobSpec, owner: Owner, key: str,
     """Resolve the spec's paths on the submit host, and read the user's file."""
     paths = await site.paths()
     cwd = paths.resolve(spec.cwd) if spec.cwd else None
+    if cwd and (await files.shell(site.transport, '[ -d "$1" ]', cwd)).returncode:
+        raise InvalidInput(
+            f"cwd {cwd} is not a directory on {site.transport.host}. For one that only the nodes have, cd in setup."
+        )
     source = source_name = None
     if spec.remote_file:
         source_name = paths.resolve(spec.remote_file, cwd)
