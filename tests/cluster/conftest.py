@@ -1,5 +1,6 @@
 import pytest
 
+from tests.cluster.slurm.driver import use_pyslurm
 from tests.testbed.backend import Backend
 
 # Name: connection type, and a function from the site to further arguments of Backend.
@@ -8,6 +9,7 @@ BACKENDS = {
     "slurm": ("slurm", lambda site: {}),
     "slurm-ssh": ("slurm", lambda site: {"ssh": True}),
     "slurm-rest": ("slurm", lambda site: {"extra": {"client": "rest", "rest_url": site.rest_url, "token": site.jwt}}),
+    "slurm-pyslurm": ("slurm", lambda site: {"extra": {"client": "pyslurm", "token": site.jwt}}),
     "htcondor": ("htcondor", lambda site: {}),
     "htcondor-ssh": ("htcondor", lambda site: {"ssh": True}),
     "htcondor-bindings": (
@@ -25,6 +27,8 @@ def backend(request, monkeypatch, tmp_path):
         backend = Backend(kind, tmp_path, monkeypatch)
     else:
         site = request.getfixturevalue("site")
+        if request.param == "slurm-pyslurm":
+            use_pyslurm(site, monkeypatch)
         backend = Backend(kind, site.directory(), monkeypatch, site, **arguments(site))
     yield backend
     backend.clean_up()

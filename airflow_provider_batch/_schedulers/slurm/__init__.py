@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from airflow_provider_batch._schedulers.base import Scheduler
     from airflow_provider_batch._transport.base import Transport
 
-_CLIENTS = {"cli": ("cli", "CliClient")}
+_CLIENTS = {"cli": ("cli", "CliClient"), "rest": ("rest", "RestClient"), "pyslurm": ("pyslurm_client", "PyslurmClient")}
 
 
 def connect(settings: Settings, transport: Transport) -> Scheduler:

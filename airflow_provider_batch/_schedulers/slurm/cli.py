@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage, QueueFull, SubmitRefused
+from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage, QueueFull
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._schedulers.slurm import cli_output, directives, refusals
+from airflow_provider_batch._schedulers.slurm import cli_output, directives, hosts, refusals, rest_output
 from airflow_provider_batch._schedulers.slurm.cli_output import Table
-from airflow_provider_batch._schedulers.slurm.client import Action, Client, Complaints, Listing, Receipt, SiteConfig
-from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory
+from airflow_provider_batch._schedulers.slurm.client import (
+    BRIEF_TIMEOUT,
+    Action,
+    Client,
+    Complaints,
+    Listing,
+    Receipt,
+    SiteConfig,
+)
+from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory, unfold
 from airflow_provider_batch._schedulers.slurm.options import as_flag
 from airflow_provider_batch._schedulers.slurm.record import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
 
-BRIEF_TIMEOUT = 5.0
 _LONGEST_LIST = 100_000  # bytes of job ids in one argument; Linux takes 128 KiB
-_MISSING_DIRECTORY = 97
 
 # Variables can hide jobs, make sbatch wait, or carry another job's allocation into ours. What stays finds the site,
 # says who we are, or is a default that sites tell their users to export. The first line printed is the clock.
@@ -34,15 +40,16 @@ for name in ${!SLURM_@} ${!SBATCH_@} ${!SQUEUE_@} ${!SACCT_@} ${!SCANCEL_@} ${!S
     *) unset "$name" ;;
     esac
 done
-export SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0
 echo "${EPOCHSECONDS:-$(date +%s)}"
 """
-_RUN = _PRELUDE + 'exec "$@"'
+_RUN = _PRELUDE + 'SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 exec "$@"'
+_RUN_PER_JOB = _PRELUDE + 'code=0; while read -r job; do "$@" "JobId=$job" </dev/null || code=$?; done; exit $code'
+# The job's cwd may exist only on the nodes; the wrapper fails the job if it is missing there too.
 # When the queue is full, sbatch says so and retries for two minutes. We stop it at the first complaint.
 _SUBMIT = (
     _PRELUDE
     + rf"""
-for directory in "$2" "$1"; do cd -- "$directory" || exit {_MISSING_DIRECTORY}; done
+cd -- "$1" 2>/dev/null || cd -- "$2"
 shift 2
 exec 3>&1
 {{ echo $BASHPID >&2; exec timeout {DEFAULT_TIMEOUT:g} "$@"; }} 2>&1 >&3 | {{
@@ -84,16 +91,13 @@ class CliClient(Client):
     async def config(self) -> SiteConfig:
         return cli_output.site_config(await self._config_text())
 
-    async def could_run(self, rendered: Rendered) -> bool:
+    async def can_avoid_nodes(self, rendered: Rendered) -> bool:
         # Slurm does not look for nodes for a held job.
         unheld = rendered.text.replace(directives.write("hold", None) + "\n", "")
         return (await self._sbatch(replace(rendered, text=unheld), "--test-only"))[1].returncode == 0
 
     async def submit_held(self, rendered: Rendered) -> Receipt:
         now, answer = await self._sbatch(rendered, "--parsable", "--hold")
-        if answer.returncode == _MISSING_DIRECTORY:
-            said = answer.err.rpartition("cd: ")[2]
-            raise SubmitRefused(f"The job's working directory cannot be entered on {self.transport.host}: {said}")
         job = cli_output.submitted_job(answer.out)
         if job and answer.returncode == 0:
             return Receipt(*job, submitted_at=now)
@@ -129,9 +133,9 @@ class CliClient(Client):
         found: Complaints = {}
         for ids in _lists(targets):
             if action is Action.CANCEL:
-                found |= await self._control(["scancel", *_on(cluster), *_items(ids)], ids)
+                found |= await self._control(["scancel", *_on(cluster), *hosts.split(ids)], hosts.split(ids))
             else:
-                found |= await self._control(["scontrol", *_on(cluster), *_VERBS[action], ids], ids)
+                found |= await self._control(["scontrol", *_on(cluster), *_VERBS[action], ids], hosts.split(ids))
         return found
 
     async def update(
@@ -139,9 +143,15 @@ class CliClient(Client):
     ) -> Complaints:
         sizes = {name: parse_memory(options[name] or "") for name in options.keys() & {"mem", "mem-per-cpu", "tmp"}}
         fields = [f"{_UPDATE_FIELDS[name]}={value}" for name, value in {**options, **sizes}.items()]
+        argv = ["scontrol", *_on(cluster), "update"]
+        if options.keys() & {"nodelist", "nodes"}:  # for these, scontrol takes no list of jobs
+            jobs = [job for target in targets for job in unfold(target)]
+            return await self._control(
+                [*argv, *fields], jobs, script=(_RUN_PER_JOB,), stdin="\n".join([*jobs, ""]).encode()
+            )
         found: Complaints = {}
         for ids in _lists(targets):
-            found |= await self._control(["scontrol", *_on(cluster), "update", f"JobId={ids}", *fields], ids)
+            found |= await self._control([*argv, f"JobId={ids}", *fields], hosts.split(ids))
         return found
 
     async def _config_text(self) -> str:
@@ -152,8 +162,8 @@ class CliClient(Client):
         # Flags beat SBATCH_* variables and #PBS lines, which beat #SBATCH. Accounting keeps them, and so the key.
         repeated = stub.options.keys() - {"export"} if stub.foreign else {"comment", "account", "partition", "qos"}
         argv = ["sbatch", *flags, *(as_flag(name, value) for name, value in stub.options.items() if name in repeated)]
-        cwd = rendered.submission.cwd
-        return await self._run(argv, script=(_SUBMIT, cwd, rendered.cwd or cwd), stdin=os.fsencode(rendered.text))
+        script = (_SUBMIT, rendered.submission.cwd, rendered.submission.directory)
+        return await self._run(argv, script=script, stdin=os.fsencode(rendered.text))
 
     async def _squeue(self, cluster: str | None, selection: list[str], wanted: Collection[str] | None) -> Listing:
         table = Table(cli_output.QUEUE_FIELDS)
@@ -188,35 +198,30 @@ class CliClient(Client):
 
     async def _with_whole_exit_codes(self, cluster: str | None, records: list[Record]) -> list[Record]:
         """sacct's table prints exit code 137 as 9, at least up to 24.11. Its JSON has the whole number."""
-
-        def is_in_doubt(record: Record) -> bool:
-            return (
-                record.state == "FAILED" and bool(record.nodes) and not record.signal and (record.exit_code or 0) < 128
-            )
-
         codes = {}
-        for ids in _lists({record.raw_id for record in records if is_in_doubt(record)}):
+        for ids in _lists({record.raw_id for record in records if record.may_lack_top_bit}):
             answer = (await self._run(["sacct", *_on(cluster), "--json", "--duplicates", f"--jobs={ids}"]))[1]
             if error := refusals.outage("sacct", answer.err):
                 raise error
-            codes |= await asyncio.to_thread(_exit_codes, answer.out)
+            codes |= await asyncio.to_thread(rest_output.exit_codes, answer.out)
 
         def corrected(record: Record) -> Record:
-            if (code := codes.get((record.raw_id, record.submitted))) is not None:
-                return replace(record, exit_code=code)
-            shown = record.exit_code or 0
-            return replace(record, exit_code=None, reason=f"its exit code was {shown} or {shown + 128}")
+            return (
+                record.with_exit_code(codes.get((record.raw_id, record.submitted)))
+                if record.may_lack_top_bit
+                else record
+            )
 
-        return await asyncio.to_thread(lambda: [corrected(each) if is_in_doubt(each) else each for each in records])
+        return await asyncio.to_thread(lambda: [*map(corrected, records)])
 
-    async def _control(self, argv: Sequence[str], ids: str) -> Complaints:
+    async def _control(self, argv: Sequence[str], targets: Sequence[str], **how: Any) -> Complaints:
         # Each target is a request of its own.
-        answer = (await self._run(argv, timeout=DEFAULT_TIMEOUT + len(_items(ids)) / 20))[1]
+        answer = (await self._run(argv, timeout=DEFAULT_TIMEOUT + len(targets) / 20, **how))[1]
         if answer.returncode and (error := refusals.outage(argv[0], answer.err[-1000:])):
             raise error
         found = cli_output.complaints(f"{answer.err}\n{answer.out}")
         if answer.returncode and not found:
-            return {base_id(target): answer.err or f"exit code {answer.returncode}" for target in _items(ids)}
+            return {base_id(target): answer.err or f"exit code {answer.returncode}" for target in targets}
         return found
 
     async def _run(
@@ -252,14 +257,6 @@ class CliClient(Client):
         return float(clock[1]), replace(answer, stdout=answer.stdout[clock.end() :])
 
 
-def _exit_codes(text: str) -> dict[tuple[str, float | None], int]:
-    try:
-        jobs = json.loads(text[text.index("{") :], object_hook=lambda each: each.get("number", each))["jobs"]
-        return {(str(job["job_id"]), job["time"]["submission"]): job["exit_code"]["return_code"] for job in jobs}
-    except (ValueError, KeyError):
-        return {}
-
-
 def _checked(program: str, answer: Completed) -> Completed:
     # sacct can lose its database half-way, say so, and exit 0.
     if error := refusals.outage(program, answer.err[-1000:]):
@@ -285,7 +282,3 @@ def _lists(ids: Collection[str]) -> Iterator[str]:
         length += len(job_id) + 1
     if batch:
         yield ",".join(batch)
-
-
-def _items(ids: str) -> list[str]:
-    return re.findall(r"[^,\[]+(?:\[[^\]]*\])?", ids)

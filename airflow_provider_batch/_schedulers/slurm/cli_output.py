@@ -13,8 +13,9 @@ from functools import lru_cache
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.units import MIB
+from airflow_provider_batch._schedulers.slurm import hosts
 from airflow_provider_batch._schedulers.slurm.client import Complaints, SiteConfig
-from airflow_provider_batch._schedulers.slurm.notation import unfold
+from airflow_provider_batch._schedulers.slurm.notation import parse_bytes, parse_tres, unfold
 from airflow_provider_batch._schedulers.slurm.record import Record, Step
 
 QUEUE_FIELDS = (
@@ -104,7 +105,7 @@ def accounting_records(table: Table, text: str) -> list[Record]:
         job_id, is_step, _ = row["JobID"].partition(".")
         if is_step:
             if records and records[-1].job_id == job_id:
-                records[-1].steps.append(Step(row["State"], _bytes(row["MaxRSS"], unit="")))
+                records[-1].steps.append(Step(row["State"], parse_bytes(row["MaxRSS"], unit="")))
             continue
         records.append(
             Record(
@@ -161,22 +162,6 @@ def site_config(text: str) -> SiteConfig:
     return SiteConfig(min(sizes), values.get("MinJobAge", 0))
 
 
-def requested_amounts(tres: str) -> Resources:
-    """From ``cpu=8,mem=32G,node=2,gres/gpu=1``. That is the memory of all nodes, and ours is of one."""
-    amounts = dict(each.partition("=")[::2] for each in tres.split(","))
-    nodes, memory = _integer(amounts.get("node", "")), _bytes(amounts.get("mem", ""), unit="M")
-    return Resources(
-        cpus=_integer(amounts.get("cpu", "")),
-        memory=math.ceil(memory / MIB / (nodes or 1)) if memory else None,
-        gpus=_integer(amounts.get("gres/gpu", "")),
-        nodes=nodes,
-    )
-
-
-def host_list(text: str) -> tuple[str, ...] | None:
-    return tuple(re.split(r",(?![^\[]*\])", text)) if text else None
-
-
 @lru_cache(maxsize=1024)
 def _requested(
     tres: str,
@@ -192,14 +177,14 @@ def _requested(
     seconds, niceness = _seconds(limit), _integer(nice)
     return Resources(
         cpus=_integer(cpus),
-        disk=math.ceil((_bytes(disk, unit="M") or 0) / MIB) or None,
+        disk=math.ceil((parse_bytes(disk, unit="M") or 0) / MIB) or None,
         walltime=timedelta(seconds=seconds) if seconds else None,
         partition=partition or None,
         account=account or None,
         priority=None if niceness is None else -niceness,
-        sites=host_list(sites),
-        exclude_sites=host_list(excluded),
-    ).over(requested_amounts(tres))
+        sites=hosts.split(sites) or None,
+        exclude_sites=hosts.split(excluded) or None,
+    ).over(parse_tres(tres))
 
 
 def _unless_clean(exit_code: str) -> str:
@@ -213,8 +198,3 @@ def _integer(text: str) -> int | None:
 def _seconds(text: str) -> float | None:
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)
     return match and sum(float(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
-
-
-def _bytes(text: str, *, unit: str) -> int | None:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
-    return match and round(float(match[1]) * 1024 ** ["", *"KMGTP"].index(match[2] or unit))

@@ -13,6 +13,8 @@ from airflow_provider_batch._schedulers.slurm.record import Record
 from airflow_provider_batch._schedulers.slurm.token import Token
 from airflow_provider_batch._transport.base import Transport
 
+BRIEF_TIMEOUT = 5.0
+
 # Slurm's words on each job that an action failed for. An array's base id stands for all its elements.
 Complaints = dict[str, str]
 
@@ -67,8 +69,8 @@ class Client(ABC):
         """Raise ``InvalidInput`` for what this client cannot submit."""
 
     @abstractmethod
-    async def could_run(self, rendered: Rendered) -> bool:
-        """Whether some nodes are known to suit this request."""
+    async def can_avoid_nodes(self, rendered: Rendered) -> bool:
+        """Whether the job, rendered with its ``avoid_nodes`` excluded, is known to have somewhere left to run."""
 
     @abstractmethod
     async def submit_held(self, rendered: Rendered) -> Receipt: ...

@@ -6,7 +6,6 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
@@ -19,6 +18,8 @@ from airflow_provider_batch._schedulers.slurm.notation import base_id, format_in
 ARRAY_SIZE = "array_size"
 _GONE = re.compile(r"Invalid job id|already (completing|completed|finished)", re.IGNORECASE)
 _REQUEUE_CHECKS = (0.2, 0.5, 1, 2, 4)  # seconds between looks at a job that is being taken off its node
+# A node refuses a job that comes back within a second or so of being taken off it, and the job then fails.
+_SOON = "now+5"
 
 Results = dict[str, ActionResult]
 
@@ -78,29 +79,27 @@ class Control:
             return {job: ActionResult(job, False, "the gpus of a Slurm job cannot be edited") for job in self._members}
         statuses = await self._statuses()
         results = {}
-        alike: dict[Resources, list[str]] = defaultdict(list)
+        by_cpus: dict[int | None, list[str]] = defaultdict(list)
         for member in self._members:
             status = statuses.get(member)
             if status and status.state in (State.QUEUED, State.HELD):
-                alike[Resources(cpus=status.requested.cpus, nodes=status.requested.nodes)].append(member)
+                by_cpus[status.requested.cpus].append(member)
             else:
                 results[member] = ActionResult(member, False, f"it is {status.state if status else 'not in the queue'}")
         note = request.PRIORITY_NOTE if (resources.priority or 0) > 0 else ""
-        for present, members in alike.items():
+        for cpus, members in by_cpus.items():
             complaints = await self._client.update(
-                self._cluster, self._targets(members), self._changes(resources, present)
+                self._cluster, self._targets(members), self._changes(resources, cpus)
             )
             for member in members:
                 complaint = _about(member, complaints)
                 results[member] = ActionResult(member, not complaint, complaint or note)
         return results
 
-    def _changes(self, resources: Resources, present: Resources) -> dict[str, str | None]:
-        if resources.sites:  # any of them, not all
-            resources = replace(resources, nodes=resources.nodes or present.nodes)
+    def _changes(self, resources: Resources, present_cpus: int | None) -> dict[str, str | None]:
         options = request.from_resources(resources)
         if self._client.settings.memory_per_cpu and resources.memory:
-            options = request.with_memory_per_cpu({"cpus-per-task": str(present.cpus or 1), **options})
+            options = request.with_memory_per_cpu({"cpus-per-task": str(present_cpus or 1), **options})
         return options
 
     async def _lift_requeue_delay(self, jobs: set[str]) -> None:
@@ -111,7 +110,7 @@ class Control:
             await asyncio.sleep(pause)
             held = {job for job, status in (await self._statuses()).items() if status.state is State.HELD} & jobs
             if held:
-                await self._client.update(self._cluster, self._targets(held), {"begin": "now"})
+                await self._client.update(self._cluster, self._targets(held), {"begin": _SOON})
             jobs = jobs - held
 
     async def _act(self, action: Action, members: Sequence[str]) -> Complaints:

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION
+from airflow_provider_batch._model.units import MIB
 
 _NO_ARRAY_INDEX = 4294967294  # what %a becomes outside an array
 
@@ -41,6 +43,22 @@ def parse_memory(text: str) -> int:
         raise InvalidInput(f"{text!r} is not a Slurm size. Write a whole number and K, M, G or T, such as 1500M.")
     kibibytes: int = int(match[1]) * 1024 ** "KMGT".index((match[2] or "M").upper())
     return -(-kibibytes // 1024)
+
+
+def parse_bytes(text: str, *, unit: str) -> int | None:
+    """A size as Slurm prints it, such as ``1.50G``. ``unit`` is that of a bare number."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
+    return round(float(match[1]) * 1024 ** ["", *"KMGTP"].index(match[2] or unit)) if match else None
+
+
+def parse_tres(text: str) -> Resources:
+    """From ``cpu=8,mem=32G,node=2,gres/gpu=1``. That is the memory of all nodes, and ours is of one."""
+    amounts = dict(each.partition("=")[::2] for each in text.split(","))
+    cpus, nodes, gpus = (parse_bytes(amounts.get(name, ""), unit="") for name in ("cpu", "node", "gres/gpu"))
+    memory = parse_bytes(amounts.get("mem", ""), unit="M")
+    return Resources(
+        cpus=cpus, memory=math.ceil(memory / MIB / (nodes or 1)) if memory else None, gpus=gpus, nodes=nodes
+    )
 
 
 def parse_array(text: str) -> tuple[tuple[int, ...], int | None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from airflow_provider_batch._model.resources import Resources
 
@@ -57,3 +57,15 @@ class Record:
     @property
     def state_name(self) -> str:
         return self.state.partition(" ")[0].rstrip("+")
+
+    @property
+    def may_lack_top_bit(self) -> bool:
+        """sacct's table and pyslurm show exit code 137 as 9."""
+        return self.state == "FAILED" and bool(self.nodes) and not self.signal and (self.exit_code or 0) < 128
+
+    def with_exit_code(self, whole: int | None) -> Record:
+        """A code that stays in doubt is not given: ``exit_codes`` could take it for a success."""
+        if whole is not None:
+            return replace(self, exit_code=whole)
+        shown = self.exit_code or 0
+        return replace(self, exit_code=None, reason=f"its exit code was {shown} or {shown + 128}")

@@ -61,7 +61,7 @@ class SlurmScheduler(Scheduler):
         if not submission.avoid_nodes:
             return rendered
         avoiding = await asyncio.to_thread(render, submission, self.settings, submission.avoid_nodes)
-        if await self._client.could_run(avoiding):
+        if await self._client.can_avoid_nodes(avoiding):
             return avoiding
         warning = f"{', '.join(submission.avoid_nodes)} failed before, but is not excluded: no other node would do"
         return replace(rendered, warnings=(*rendered.warnings, warning))
@@ -141,10 +141,11 @@ class SlurmScheduler(Scheduler):
         answers = await asyncio.to_thread(_present_statuses, handles, listing)
         await self._add_usage(cluster, handles, answers)
         for handle, statuses in zip(handles, answers, strict=True):
-            if handle.array and handle.submitted_at and not cluster and 0 < len(statuses) < len(handle.members):
-                # Too young to have been purged: these were cancelled while Slurm kept no record for each.
-                if listing.now - handle.submitted_at < (await self._site_config()).min_job_age:
-                    statuses |= {job: _vanished(job) for job in handle.members if job not in statuses}
+            if not handle.array or not handle.submitted_at or cluster or not 0 < len(statuses) < len(handle.members):
+                continue
+            # Too young to have been purged: the missing ones were cancelled while they shared one record.
+            if listing.now - handle.submitted_at < (await self._site_config()).min_job_age:
+                statuses |= {job: _vanished(job) for job in handle.members if job not in statuses}
         return listing.now, answers
 
     async def _add_usage(

@@ -36,7 +36,8 @@ _HOLDS = {
     r"jobheld(user|admin)|jobrequeuedinheldstate": Hold.PERSON,
     r"dependencyneversatisfied": Hold.PERMANENT,
     r"jobholdmaxrequeue|reservationdeleted|badconstraints|maxmemperlimit|partition(timelimit|nodelimit|config)"
-    r"|invalid(account|qos)|(account|qos)notallowed|(qos|assoc)max\w*per(job|node)(limit)?|qosmin\w+|.*held": Hold.OTHER,
+    r"|invalid(account|qos)|(account|qos)notallowed"
+    r"|(qos|assoc)max\w*per(job|node)(limit)?|qosmin\w+|.*held": Hold.OTHER,
 }
 _LAUNCH_SIGNAL = 53  # not a signal: the low bits of slurmd's error number
 _LAUNCH_NOTE = "Slurm could not start the job; most often its output file cannot be written"
@@ -61,8 +62,10 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
     has_run = bool(record.nodes) and record.started is not None and name not in _WAITING and name not in _HELD
     usage = Usage()
     if has_run:
+        until = record.ended if final else now
+        elapsed = until - record.started if record.elapsed is None and until and record.started else record.elapsed
         usage = Usage(
-            wall_time=_duration(record.elapsed),
+            wall_time=_duration(elapsed),
             queue_time=_duration(record.started - record.submitted if record.started and record.submitted else None),
             node=record.nodes,
         )

@@ -9,7 +9,7 @@ import math
 import re
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from airflow_provider_batch._model.errors import AccessDenied, Outage
 from airflow_provider_batch._model.settings import Settings
@@ -30,6 +30,12 @@ class Token:
         self._transport = transport
         self._lock = asyncio.Lock()
         self._keep(settings.token.get_secret_value().strip().removeprefix("SLURM_JWT=") if settings.token else None)
+
+    @property
+    def user(self) -> str | None:
+        """Whom the token in use is for."""
+        claims = _claims(self._value or "")
+        return claims.get("sun") or claims.get("username")
 
     async def use(self, call: Callable[[str | None], Awaitable[Answer]]) -> Answer:
         """Make a call with the token. A rejected call did nothing, so it is made once more with a new token."""
@@ -69,8 +75,12 @@ class Token:
         raise AccessDenied(f"token_command {outcome}. {_JWT.sub('***', answer.err)[-500:]}".strip())
 
 
-def _expiry(value: str) -> float:
+def _claims(value: str) -> dict[str, Any]:
     try:
-        return float(json.loads(base64.urlsafe_b64decode(value.split(".")[1] + "=="))["exp"])
-    except (IndexError, KeyError, TypeError, ValueError):
-        return math.inf
+        return dict(json.loads(base64.urlsafe_b64decode(value.split(".")[1] + "==")))
+    except (IndexError, TypeError, ValueError):
+        return {}
+
+
+def _expiry(value: str) -> float:
+    return float(_claims(value).get("exp", math.inf))

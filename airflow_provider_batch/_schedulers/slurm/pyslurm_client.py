@@ -1,0 +1,159 @@
+"""Slurm through pyslurm, which holds the GIL and can end its process, and so runs in a helper."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from airflow_provider_batch._model.codec import decode
+from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.submission import Rendered
+from airflow_provider_batch._schedulers.slurm import directives, hosts, native
+from airflow_provider_batch._schedulers.slurm.client import Action, Client, Complaints, Listing, Receipt, SiteConfig
+from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory
+from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
+from airflow_provider_batch._transport.helper_process import HelperProcess
+from airflow_provider_batch._transport.local import client_environment
+
+_SERVER = Path(__file__).with_name("pyslurm_server.py")
+_BRIEF_TIMEOUT = 15.0  # includes starting the helper
+
+_FIELDS: native.Fields = {
+    **{name: (name, str) for name in ("account", "array", "comment", "licenses", "nodes", "qos", "wckey")},
+    "begin": ("begin_time", str),
+    "chdir": ("working_directory", str),
+    "constraint": ("constraints", str),
+    "cpus-per-task": ("cpus_per_task", int),
+    "dependency": ("dependencies", str),
+    "error": ("standard_error", str),
+    "exclude": ("excluded_nodes", str),
+    "exclusive": ("resource_sharing", lambda text: {"": "no", "user": "user", "mcs": "mcs"}[text]),
+    "gpus": ("gpus", str),
+    "gres": ("gres_per_node", str),
+    "input": ("standard_in", str),
+    "job-name": ("name", str),
+    "mail-type": ("mail_types", str),
+    "mail-user": ("mail_user", str),
+    "mem": ("memory_per_node", parse_memory),
+    "mem-per-cpu": ("memory_per_cpu", parse_memory),
+    "nice": ("nice", lambda text: str(int(text or 100))),  # as text, because pyslurm skips the number 0
+    "no-requeue": ("is_requeueable", lambda _: False),
+    "nodelist": ("required_nodes", str),
+    "ntasks": ("ntasks", int),
+    "ntasks-per-node": ("ntasks_per_node", int),
+    "open-mode": ("log_files_open_mode", str.lower),
+    "output": ("standard_output", str),
+    "partition": ("partitions", str),
+    "requeue": ("is_requeueable", lambda _: True),
+    "reservation": ("reservations", str),
+    "time": ("time_limit", lambda text: native.minutes(text) or "unlimited"),
+    "time-min": ("time_limit_min", native.minutes),
+    "tmp": ("temporary_disk_per_node", parse_memory),
+}
+
+
+class PyslurmClient(Client):
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        super().__init__(settings, transport)
+        self._controller = _Library()
+        self._database = _Library()  # apart, so that a frozen slurmdbd holds up no query
+
+    async def version(self) -> str:
+        found = await self._call("config")
+        return f"Slurm {found['slurm']} (pyslurm {found['pyslurm']})"
+
+    async def config(self) -> SiteConfig:
+        return SiteConfig(**(await self._call("config"))["limits"])
+
+    def check(self, rendered: Rendered) -> None:
+        _description(rendered)
+
+    async def can_avoid_nodes(self, rendered: Rendered) -> bool:
+        nodes = [hosts.Node(**each) for each in await self._call("nodes")]
+        options = directives.parse(rendered.text).options
+        return await asyncio.to_thread(hosts.can_spare, rendered.submission.avoid_nodes, options, nodes)
+
+    async def submit_held(self, rendered: Rendered) -> Receipt:
+        now = time.time()
+        return Receipt(str(await self._call("submit", description=_description(rendered))), None, now)
+
+    async def own_jobs(self, cluster: str | None, key_prefix: str) -> Sequence[Record]:
+        return await _records(await self._call("own_jobs", cluster, key_prefix=key_prefix, user=self.token.user))
+
+    async def queue(self, cluster: str | None, wanted: Collection[str], foreign: Collection[str]) -> Listing:
+        now = time.time()
+        return Listing(now, await _records(await self._call("queue", cluster, ids=list(set(map(base_id, wanted))))))
+
+    async def accounting(self, cluster: str | None, job_ids: Collection[str], *, brief: bool) -> Sequence[Record]:
+        arguments = {"ids": list(set(map(base_id, job_ids))), "brief": brief}
+        timeout = _BRIEF_TIMEOUT if brief else DEFAULT_TIMEOUT
+        return await _records(
+            await self.token.use(lambda token: self._database.call("accounting", token, arguments, timeout))
+        )
+
+    async def act(self, cluster: str | None, action: Action, targets: Sequence[str]) -> Complaints:
+        complaints: Complaints = await self._call("act", cluster, action=action.value, targets=targets)
+        return complaints
+
+    async def update(
+        self, cluster: str | None, targets: Sequence[str], options: Mapping[str, str | None]
+    ) -> Complaints:
+        if "nodes" in options:  # pyslurm would leave it out without a word
+            return dict.fromkeys(map(base_id, targets), "client=pyslurm cannot change the number of nodes")
+        changes = native.translate(options, _FIELDS, "pyslurm")
+        complaints: Complaints = await self._call("act", cluster, action="update", targets=targets, changes=changes)
+        return complaints
+
+    async def close(self) -> None:
+        await self._controller.close()
+        await self._database.close()
+
+    async def _call(self, function: str, cluster: str | None = None, **arguments: Any) -> Any:
+        if cluster:
+            raise InvalidInput(f"Jobs on a named cluster, here {cluster!r}, need client=cli.")
+        timeout = DEFAULT_TIMEOUT + len(arguments.get("targets", ())) / 20
+        return await self.token.use(lambda token: self._controller.call(function, token, arguments, timeout))
+
+
+class _Library:
+    """A helper process with libslurm in it. libslurm reads its token once, so a new token needs a new process."""
+
+    def __init__(self) -> None:
+        self._helper = HelperProcess(_SERVER, "pyslurm", client_environment())
+        self._token: str | None = None
+        self._has_answered = False
+
+    async def call(self, function: str, token: str | None, arguments: Mapping[str, Any], timeout: float) -> Any:
+        if token != self._token:
+            self._token = token
+            await self.close()
+        try:
+            answer = await self._helper.call(
+                "call", {"function": function, "token": token, **arguments}, timeout=timeout
+            )
+        except Outage as error:
+            if self._has_answered or type(error) is not Outage or "Slurm" in str(error):
+                raise
+            raise Outage(
+                f"{error}. Check that this host has slurm.conf, and that pyslurm was built for its Slurm."
+            ) from error
+        self._has_answered = True
+        return answer
+
+    async def close(self) -> None:
+        await self._helper.close()
+
+
+def _description(rendered: Rendered) -> dict[str, Any]:
+    fields = native.translate(native.job_options(rendered, "pyslurm"), _FIELDS, "pyslurm")
+    environment = {"SLURM_SUBMIT_DIR": rendered.submission.cwd}
+    return {**fields, "script": rendered.text, "environment": environment, "get_user_environment": True, "priority": 0}
+
+
+async def _records(found: Sequence[Mapping[str, Any]]) -> list[Record]:
+    return await asyncio.to_thread(lambda: [decode(Record, each) for each in found])

@@ -1,0 +1,252 @@
+"""The calls that run in pyslurm's helper process. Nothing else may import pyslurm: that alone can end a process."""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from datetime import timedelta
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from airflow_provider_batch._model.codec import encode
+from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._schedulers.slurm import hosts, native, refusals, states
+from airflow_provider_batch._schedulers.slurm.notation import base_id, unfold
+from airflow_provider_batch._schedulers.slurm.record import Record, Step
+
+Json = dict[str, Any]
+
+_CANNOT_SPLIT = "client=pyslurm can change the waiting elements of an array only all together; use client=cli"
+_RELEASED = 0xFFFFFFFF  # the priority that asks Slurm to work out a new one
+
+
+def call(function: str, token: str | None, **arguments: Any) -> Any:
+    pyslurm = _load(token)
+    try:
+        site = _site(pyslurm, is_submitting=function == "submit")
+        answer = _CALLS[function](pyslurm, site, **arguments)
+        return iter(list(answer)) if isinstance(answer, Iterator) else answer
+    except pyslurm.RPCError as error:
+        raise refusals.numbered_outage(error.errno, str(error)) or Outage(f"Slurm failed: {error}") from None
+
+
+@cache
+def _load(token: str | None) -> Any:
+    # pyslurm copies the SLURM_* of os.environ into each job. libslurm reads the process's own variables.
+    inherited = os.environ.pop("SLURM_JWT", None)
+    if token := token or inherited:
+        os.putenv("SLURM_JWT", token)
+    if (path := os.environ.get("SLURM_CONF")) and not os.path.exists(path):
+        raise InvalidInput(f"SLURM_CONF names {path}, which does not exist on this Airflow host.")
+    try:
+        return import_module("pyslurm")
+    except ImportError as error:
+        problem = "is not installed" if error.name == "pyslurm" else "does not match the Slurm library"
+        raise InvalidInput(
+            f"pyslurm {problem} on this Airflow host ({error}). "
+            "Install the release that has your Slurm's version, or use client=cli."
+        ) from None
+
+
+_checked_sites: list[Any] = []
+
+
+def _site(pyslurm: Any, *, is_submitting: bool) -> Any:
+    """The controller's settings, read once, when we also check that pyslurm was made for its release."""
+    if not _checked_sites:
+        if not hasattr(pyslurm, "slurmctld"):
+            raise InvalidInput(f"pyslurm {pyslurm.__version__} is too old: client=pyslurm needs 24.11 or later.")
+        try:
+            site = pyslurm.slurmctld.Config.load()
+        except pyslurm.RPCError as error:
+            if is_submitting and error.errno == refusals.NOT_REACHED:
+                raise SubmitRefused(str(error), permanent=False) from None
+            raise
+        if _release(site.version) != _release(pyslurm.__version__):
+            raise InvalidInput(
+                f"pyslurm {pyslurm.__version__} does not match the site's Slurm {site.version}. "
+                "Install the release that has the same first two numbers, or use client=cli."
+            )
+        _checked_sites.append(site)
+    return _checked_sites[0]
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in version.split(".")[:2]]
+
+
+def _config(pyslurm: Any, _: Any) -> Json:
+    site = pyslurm.slurmctld.Config.load()
+    largest = min(site.max_array_size, int(site.scheduler_parameters.get("max_array_tasks", site.max_array_size)))
+    limits = {"max_array_size": largest, "min_job_age": site.min_job_age or 0}
+    return {"slurm": site.version, "pyslurm": pyslurm.__version__, "limits": limits}
+
+
+def _nodes(pyslurm: Any, _: Any) -> Iterator[Json]:
+    for node in pyslurm.Nodes.load().values():
+        sizes = node.total_cpus, node.real_memory, str(node.configured_gres)
+        yield asdict(hosts.Node(node.name, node.state, node.partitions, node.available_features, *sizes))
+
+
+def _submit(pyslurm: Any, site: Any, description: Json) -> int:
+    # pyslurm first tries the script as a path, which fails for any long text.
+    with tempfile.NamedTemporaryFile() as script:
+        script.write(os.fsencode(description["script"]))
+        script.flush()
+        try:
+            return int(pyslurm.JobSubmitDescription(**{**description, "script": script.name}).submit())
+        except (TypeError, ValueError) as error:
+            raise InvalidInput(f"pyslurm does not take this job: {error}") from None
+        except pyslurm.RPCError as error:
+            has_jobs = error.errno == refusals.OVER_A_LIMIT and any(_own_jobs(pyslurm, site, "", None))
+            raise refusals.numbered_refusal(error.errno, str(error), has_jobs=has_jobs) from None
+
+
+def _own_jobs(pyslurm: Any, _: Any, key_prefix: str, user: str | None) -> Iterator[Json]:
+    for job in pyslurm.Jobs.load().values():
+        if key_prefix in (job.comment or "") and (job.user_name == user if user else job.user_id == os.getuid()):
+            record = _queue_record(job)
+            if not states.is_final(record):
+                yield encode(record)
+
+
+def _queue(pyslurm: Any, _: Any, ids: Sequence[str]) -> Iterator[Json]:
+    def whole_codes(_: Sequence[Record]) -> Mapping[int, int]:
+        return {number: int(job["exit_code"].partition(":")[0]) for number, job in pyslurm.job().get().items()}
+
+    return map(encode, _with_whole_exit_codes(_queued(pyslurm, ids), whole_codes))
+
+
+def _accounting(pyslurm: Any, site: Any, ids: Sequence[str], brief: bool) -> Iterator[Json]:
+    def whole_codes(doubted: Sequence[Record]) -> Mapping[int, int]:
+        jobs = pyslurm.slurmdb_jobs().get(jobids=[record.raw_id.encode() for record in doubted])
+        return {number: job["exitcode"] >> 8 & 0xFF for number, job in jobs.items()}
+
+    if "slurmdbd" not in (site.accounting_storage_type or ""):
+        return iter(())
+    records = [*map(_accounting_record, pyslurm.db.Jobs.load(pyslurm.db.JobFilter(ids=[*map(int, ids)])).values())]
+    return map(encode, records if brief else _with_whole_exit_codes(records, whole_codes))
+
+
+def _act(pyslurm: Any, _: Any, action: str, targets: Sequence[str], changes: Json | None = None) -> dict[str, str]:
+    """pyslurm names a job by its own number. An array's waiting elements share one."""
+    changes = {"hold": {"priority": 0}, "release": {"priority": _RELEASED}}.get(action, changes)
+    whole, partial = {target for target in targets if target.isdecimal()}, native.elements(targets)
+    live = [record for record in _queued(pyslurm, [*whole, *partial]) if not states.is_final(record)]
+    absent = whole.union(*partial.values())
+    complaints = {}
+    for record in live:
+        base, members = base_id(record.job_id), unfold(record.job_id)
+        is_whole = base in whole or record.raw_id in whole or native.within(record, partial.get(base, ()))
+        chosen = members if is_whole else [member for member in members if member in partial.get(base, ())]
+        absent -= {base, record.raw_id, *chosen}
+        try:
+            job = pyslurm.Job(int(record.raw_id))
+            if not is_whole:
+                complaints |= dict.fromkeys(chosen, _CANNOT_SPLIT)
+            elif action == "cancel":
+                job.cancel()
+            elif action == "requeue":
+                job.requeue(hold=True)
+            else:
+                job.modify(pyslurm.JobSubmitDescription(**changes))
+        except pyslurm.RPCError as error:
+            if refusals.numbered_outage(error.errno, ""):
+                raise
+            complaints |= dict.fromkeys(chosen, str(error))
+    return complaints | dict.fromkeys(absent, "Job has already finished, or is unknown")
+
+
+def _queued(pyslurm: Any, ids: Iterable[str]) -> list[Record]:
+    numbers = set(map(int, ids))
+    return [_queue_record(job) for job in pyslurm.Jobs.load().values() if job.id in numbers or job.array_id in numbers]
+
+
+def _with_whole_exit_codes(
+    records: Sequence[Record], fetch: Callable[[Sequence[Record]], Mapping[int, int]]
+) -> Iterator[Record]:
+    """pyslurm reads exit code 137 as 9. Its older interface, where that still exists, has the whole number."""
+    doubted = [record for record in records if record.may_lack_top_bit]
+    try:
+        codes = fetch(doubted) if doubted else {}
+    except (AttributeError, KeyError, ValueError):
+        codes = {}
+    return (each.with_exit_code(codes.get(int(each.raw_id))) if each.may_lack_top_bit else each for each in records)
+
+
+def _queue_record(job: Any) -> Record:
+    record = _record(job, job.allocated_nodes)
+    requested = Resources(
+        cpus=job.cpus_per_task,
+        disk=job.temporary_disk_per_node,
+        priority=-(job.nice or 0),
+        sites=hosts.split(job.required_nodes or "") or None,
+        exclude_sites=hosts.split(job.excluded_nodes or "") or None,
+    )
+    return replace(
+        record,
+        reason=job.state_reason or "",
+        restarts=job.requeue_count,
+        elapsed=job.run_time,
+        batch_host=job.batch_host or "",
+        requested=requested.over(record.requested),
+        stdout=native.as_pattern(job.standard_output, record.job_id),
+        stderr=native.as_pattern(job.standard_error, record.job_id),
+    )
+
+
+def _accounting_record(job: Any) -> Record:
+    record = _record(job, None if job.nodelist == "None assigned" else job.nodelist)
+    return replace(
+        record,
+        state=f"CANCELLED by {job.cancelled_by}" if job.state == "CANCELLED" and job.cancelled_by else job.state,
+        elapsed=job.elapsed_time or 0,
+        cpu_time=job.stats.total_cpu_time,
+        submit_line=job.submit_command or "",
+        steps=[Step(step.state, step.stats.max_resident_memory) for step in job.steps.values()],
+    )
+
+
+def _record(job: Any, nodes: str | None) -> Record:
+    """What the controller's and the database's jobs have under the same names."""
+    derived = job.derived_exit_code, job.derived_exit_code_signal
+    return Record(
+        job_id=native.array_job_id(job.id, job.array_id, job.array_task_id or 0, job.array_tasks_waiting),
+        raw_id=str(job.id),
+        state=job.state,
+        exit_code=job.exit_code,
+        signal=job.exit_code_signal,
+        derived_exit=f"{derived[0]}:{derived[1]}" if any(derived) else "",
+        submitted=job.submit_time,
+        started=job.start_time,
+        ended=job.end_time,
+        nodes=nodes or "",
+        requested=Resources(
+            cpus=job.cpus,
+            memory=math.ceil(job.memory / (job.num_nodes or 1)) if job.memory else None,
+            nodes=job.num_nodes,
+            walltime=timedelta(minutes=job.time_limit) if isinstance(job.time_limit, int) else None,
+            partition=job.partition,
+            account=job.account,
+        ),
+        name=job.name or "",
+        user=job.user_name or "",
+        comment=job.comment or "",
+        cwd=job.working_directory or "",
+    )
+
+
+_CALLS: dict[str, Callable[..., Any]] = {
+    "config": _config,
+    "nodes": _nodes,
+    "submit": _submit,
+    "own_jobs": _own_jobs,
+    "queue": _queue,
+    "accounting": _accounting,
+    "act": _act,
+}

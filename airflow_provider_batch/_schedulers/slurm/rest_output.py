@@ -1,0 +1,139 @@
+"""Reading the JSON of slurmrestd and of ``sacct --json``. Pure."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._schedulers.slurm import hosts
+from airflow_provider_batch._schedulers.slurm.native import array_job_id, as_pattern
+from airflow_provider_batch._schedulers.slurm.notation import parse_tres
+from airflow_provider_batch._schedulers.slurm.record import Record, Step
+
+Json = Mapping[str, Any]
+
+# A state is a list of one base state and any flags. These flags are what squeue would show instead.
+_OVERRULING = ("COMPLETING", "STAGE_OUT", "CONFIGURING", "SPECIAL_EXIT", "RESV_DEL_HOLD", "REQUEUED", "REVOKED")
+
+
+def loads(text: str) -> Any:
+    """
+    With each ``{set, infinite, number}`` as a number or None.
+
+    The hook also makes the parser return to Python all the time, so that a thread that runs it gives up the GIL.
+    """
+
+    def simplify(value: dict[str, Any]) -> Any:
+        if "infinite" in value and "number" in value:
+            return value["number"] if value.get("set") and not value["infinite"] else None
+        value.pop("job_resources", None)  # a line for each core
+        return value
+
+    return json.loads(text, object_hook=simplify)
+
+
+def queue_record(job: Json) -> Record:
+    job_id = array_job_id(job["job_id"], job["array_job_id"], job["array_task_id"], job["array_task_string"])
+    if job.get("het_job_id"):
+        job_id = f"{job['het_job_id']}+{job['het_job_offset']}"
+    stdout, stderr = job.get("standard_output", ""), job.get("standard_error", "")
+    if "stdout_expanded" not in job:
+        stdout, stderr = as_pattern(stdout, job_id), as_pattern(stderr, job_id)
+    flags = [flag for flag in _OVERRULING if flag in job["job_state"]]
+    return Record(
+        job_id=job_id,
+        raw_id=str(job["job_id"]),
+        state=(flags or job["job_state"])[0],
+        reason=job["state_description"] or job["state_reason"],
+        exit_code=job["exit_code"]["return_code"],
+        signal=job["exit_code"]["signal"]["id"],
+        derived_exit=_unless_clean(job["derived_exit_code"]),
+        restarts=job["restart_cnt"],
+        submitted=job["submit_time"],
+        started=job["start_time"] or None,
+        ended=job["end_time"] or None,
+        nodes=job["nodes"],
+        batch_host=job["batch_host"],
+        requested=Resources(
+            cpus=job["cpus_per_task"],
+            disk=job["minimum_tmp_disk_per_node"] or None,
+            walltime=_limit(job["time_limit"]),
+            partition=job["partition"] or None,
+            account=job["account"] or None,
+            priority=-job["nice"],
+            sites=hosts.split(job["required_nodes"]) or None,
+            exclude_sites=hosts.split(job["excluded_nodes"]) or None,
+        ).over(parse_tres(job["tres_alloc_str"] or job["tres_req_str"])),
+        name=job["name"],
+        user=job["user_name"],
+        comment=job["comment"],
+        cwd=job["current_working_directory"],
+        stdout=stdout,
+        stderr=stderr,
+    )
+
+
+def accounting_record(job: Json) -> Record:
+    array, times, state = job["array"], job["time"], job["state"]["current"][0]
+    tres = ",".join(
+        f"{each['type']}/{each['name']}".rstrip("/") + f"={each['count']}" for each in job["tres"]["requested"]
+    )
+    spent = [step["time"]["total"] for step in job["steps"]]
+    return Record(
+        job_id=array_job_id(job["job_id"], array["job_id"], array["task_id"], array["task"]),
+        raw_id=str(job["job_id"]),
+        state=f"{state} by {job['kill_request_user']}" if state == "CANCELLED" and job["kill_request_user"] else state,
+        exit_code=job["exit_code"]["return_code"],
+        signal=job["exit_code"]["signal"]["id"],
+        derived_exit=_unless_clean(job["derived_exit_code"]),
+        restarts=job.get("restart_cnt", 0),
+        submitted=times["submission"],
+        started=times["start"] or None,
+        ended=times["end"] or None,
+        elapsed=times["elapsed"],
+        cpu_time=sum(each["seconds"] + each["microseconds"] / 1e6 for each in spent),
+        nodes="" if job["nodes"] == "None assigned" else job["nodes"],
+        requested=Resources(
+            walltime=_limit(times["limit"]), partition=job["partition"] or None, account=job["account"] or None
+        ).over(parse_tres(tres)),
+        name=job["name"],
+        user=job["user"],
+        comment=job["comment"]["job"],
+        submit_line=job["submit_line"],
+        cwd=job["working_directory"],
+        stdout=job.get("stdout", ""),
+        stderr=job.get("stderr", ""),
+        steps=[Step(step["state"][0], _peak_memory(step)) for step in job["steps"]],
+    )
+
+
+def exit_codes(text: str) -> dict[tuple[str, float | None], int]:
+    """From ``sacct --json``, by raw id and submit time. Empty where sacct was built without JSON."""
+    try:
+        jobs = loads(text[text.index("{") :])["jobs"]
+        return {(str(job["job_id"]), job["time"]["submission"]): job["exit_code"]["return_code"] for job in jobs}
+    except (ValueError, KeyError):
+        return {}
+
+
+def node(found: Json) -> hosts.Node:
+    state = "+".join(found["state"])
+    return hosts.Node(
+        found["name"], state, found["partitions"], found["features"], found["cpus"], found["real_memory"], found["gres"]
+    )
+
+
+def _limit(minutes: int | None) -> timedelta | None:
+    return timedelta(minutes=minutes) if minutes else None
+
+
+def _unless_clean(ending: Json) -> str:
+    code, signal = ending["return_code"] or 0, ending["signal"]["id"] or 0
+    return f"{code}:{signal}" if code or signal else ""
+
+
+def _peak_memory(step: Json) -> int | None:
+    return next((each["count"] for each in step["tres"]["requested"]["max"] if each["type"] == "mem"), None)
