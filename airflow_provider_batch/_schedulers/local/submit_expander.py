@@ -75,11 +75,14 @@ def _expand_queue(
         raise ValueError(f"this queues {total} jobs, and the limit is {request['limit']}")
     present = {re.sub(r"^\+", "my.", name.lower()) for name in (*submit, *(items[0] if items else ()))}
     wanted = present.intersection(request["wanted"])
+    number_macros = _number_macros(submit, wanted)
     for row in rows:
         for step in range(int(count)):
             numbers = {"Process": len(jobs), "ProcId": len(jobs), "Step": step, "Row": row, "ItemIndex": row}
             for name, value in {**numbers, "JobId": f"{request['cluster']}.{len(jobs)}", **items[row]}.items():
                 submit[name] = str(value)
+            if bad := [macro for macro in number_macros if not _expanded(submit, macro)]:
+                raise ValueError(f"{min(bad)} is not a number for job {len(jobs)}")
             values = {name: value for name in wanted if (value := _expanded(submit, f"$({name})"))}
             jobs.append(values | {name: _evaluated(values[name]) for name in request["expressions"] if name in values})
 
@@ -107,15 +110,19 @@ def _lines(source: str, inline: list[str]) -> list[str]:
     else:
         with open(source, "rb") as file:
             data = file.read()
-    return re.findall(r".*\n|.+", data.decode("utf-8-sig"))
+    return [line.decode("utf-8-sig") for line in data.splitlines()]
 
 
 def _expanded(submit: Any, text: str) -> str:
-    submit["airflow_batch_text"] = f"[{text}]"  # expand() fails alike for an empty value and for a bad macro
-    try:
-        return str(submit.expand("airflow_batch_text"))[1:-1].strip()
-    except KeyError:
-        raise ValueError(f"HTCondor cannot expand the macros in {text}") from None
+    submit["airflow_batch_text"] = f"[{text}]"  # expand() fails for an empty value
+    return str(submit.expand("airflow_batch_text"))[1:-1].strip()
+
+
+def _number_macros(submit: Any, wanted: set[str]) -> set[str]:
+    """Each $INT() and $REAL() in use. The library expands a bad one to nothing, where condor_submit stops."""
+    everything = str(submit).lower()
+    used = [value for name, value in submit.items() if name.lower() in wanted or f"$({name.lower()})" in everything]
+    return set(re.findall(r"\$(?:INT|REAL)\([^()]*\)", "\n".join(used)))
 
 
 @cache
@@ -130,5 +137,5 @@ def _evaluated(text: str) -> str:
     return str(math.ceil(value)) if type(value) in (int, float, bool) else "undefined"
 
 
-if __name__ == "__main__":
+def main() -> None:
     print("\n" + json.dumps(expand(json.load(sys.stdin))))  # on a line of its own, whatever the library has printed

@@ -16,8 +16,8 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Submission
 from airflow_provider_batch._schedulers.htcondor import quoting
 from airflow_provider_batch._schedulers.htcondor.submit_file import Statement, canonical, statements
+from airflow_provider_batch._schedulers.local.own_programs import python_command, python_environment
 from airflow_provider_batch._schedulers.local.plan import login_environment
-from airflow_provider_batch._schedulers.local.supervisor_link import python_command, python_environment
 from airflow_provider_batch._transport.process import run_process
 
 SCRATCH_OPTION = "scratch"
@@ -53,13 +53,14 @@ async def expand(
     items: bytes | None,
 ) -> Expansion:
     name = submission.source_name
-    env = await asyncio.to_thread(_expander_environment, submission)
+    program = await asyncio.to_thread(_expander, submission)
+    env = {**login_environment(), **python_environment(), "CONDOR_CONFIG": os.devnull}
     queues, lines = await asyncio.to_thread(_split, submission, settings)
     request = {"queues": queues, "cluster": cluster, "limit": MAX_JOBS_PER_SUBMISSION}
     request |= {"wanted": list(wanted), "expressions": list(expressions), "items": items and json.loads(items)["items"]}
     # A file that was uploaded runs in the job's directory, which does not exist until the job is submitted.
     cwd = submission.cwd if await asyncio.to_thread(os.path.isdir, submission.cwd) else "/"
-    argv = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', cwd, *python_command("submit_expander")]
+    argv = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', cwd, *program]
     try:
         done = await run_process(
             argv, stdin=json.dumps(request).encode(), env=env, timeout=TIME_LIMIT, what="htcondor2"
@@ -89,13 +90,13 @@ async def expand(
     )
 
 
-def _expander_environment(submission: Submission) -> dict[str, str]:
+def _expander(submission: Submission) -> list[str]:
     if not (library := find_spec("htcondor2")) or not library.origin:
         raise InvalidInput(
             f"To run {submission.source_name} on this machine, batch_local needs the htcondor package. "
             "Install airflow-provider-batch[htcondor]."
         )
-    return {**login_environment(), **python_environment(library.origin), "CONDOR_CONFIG": os.devnull}
+    return python_command("submit_expander", library.origin)
 
 
 def _split(submission: Submission, settings: Settings) -> tuple[list[dict[str, Any]], dict[str, int]]:

@@ -84,5 +84,5 @@ class Supervisor:
             adopt_orphans(False)  # the supervisors that we start between jobs belong to no job
 
 
-if __name__ == "__main__":
+def main() -> None:
     Supervisor(*sys.argv[1:]).serve()

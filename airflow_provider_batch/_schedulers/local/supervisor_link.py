@@ -10,29 +10,16 @@ from __future__ import annotations
 import errno
 import os
 import subprocess
-import sys
 from contextlib import suppress
 
 import psutil
 
+from airflow_provider_batch._schedulers.local.own_programs import python_command, python_environment
 from airflow_provider_batch._schedulers.local.process_tree import ProcessTree
 
 LOG = "supervisor.log"
 # The shell exits at once, so the supervisor is not our child: we need not reap it, and it does not die with our tree.
 _DETACH = 'exec 3<&0; "$@" <&3 3<&- &'
-
-
-def python_command(module: str) -> list[str]:
-    """Runs a module of this package, given ``python_environment()``."""
-    return [sys.executable, "-S", "-m", f"{__package__}.{module}"]
-
-
-def python_environment(*package_files: str) -> dict[str, str]:
-    """What Python needs to start and to import us and those packages, and nothing else of the worker's."""
-    own = sys.modules[__name__.partition(".")[0]].__file__ or ""
-    roots = [os.path.dirname(os.path.dirname(os.path.abspath(path))) for path in (own, *package_files)]
-    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
-    return {**kept, "PYTHONPATH": os.pathsep.join(roots), "PYTHONUTF8": "1"}
 
 
 class SupervisorLink:
@@ -43,15 +30,16 @@ class SupervisorLink:
         self._record = os.path.join(directory, f"{self.name}.processes")
 
     def start(self) -> None:
+        program = python_command("supervisor", psutil.__file__)
         os.mkfifo(self._pipe, 0o600)
         with open(self._pipe, "r+b", buffering=0) as pipe, open(os.path.join(self._directory, LOG), "ab") as log:
             subprocess.run(
-                ["/bin/sh", "-c", _DETACH, "sh", *python_command("supervisor"), self._directory, self.name],
+                ["/bin/sh", "-c", _DETACH, "sh", *program, self._directory, self.name],
                 stdin=pipe,
                 stdout=log,
                 stderr=log,
                 cwd=self._directory,
-                env=python_environment(psutil.__file__),
+                env=python_environment(),
                 start_new_session=True,
                 timeout=30,
                 check=True,

@@ -14,7 +14,6 @@ import pytest
 from airflow_provider_batch._model.status import Cause
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._schedulers.local import process_tree
-from airflow_provider_batch._schedulers.local.supervisor_link import python_environment
 from tests.unit.local.backend import until
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's subreaper and proportional memory")
@@ -104,8 +103,7 @@ def test_nothing_of_the_worker_reaches_the_job(backend, monkeypatch):
 
 def test_supervisor_imports_nothing_heavy():
     code = "import sys, airflow_provider_batch._schedulers.local.supervisor; print(*sys.modules)"
-    env = python_environment(psutil.__file__)
-    modules = subprocess.run([sys.executable, "-S", "-c", code], env=env, capture_output=True, text=True, check=True)
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert not {"airflow", "pydantic", "asyncio"} & set(modules.stdout.split())
 
 

@@ -161,8 +161,14 @@ def test_command_that_lists_items_runs_once_beside_the_file(backend, save, proje
     assert (project / "runs").read_text() == "ran\n"
 
 
-def test_items_as_people_save_them_make_the_same_jobs(backend, save, project):
-    (project / "items.csv").write_bytes("\ufeffa,1\r\n\r\nb\t2 3\r\n\r\n".encode())
+def test_users_python_files_beside_a_submit_file_are_not_imported(backend, save, project):
+    save("raise SystemExit(1)", "json.py")
+    assert output_of(backend.run(submit_file=save(running("echo $ENV(PWD)")))) == f"{project}\n"
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r", "\n"])
+def test_items_as_people_save_them_make_the_same_jobs(backend, save, project, ending):
+    (project / "items.csv").write_bytes("a,1\n\nb\t2 3\n\n".replace("\n", ending).encode("utf-8-sig"))
     file = save(running("echo $(x)/$(y)", "queue x, y from items.csv"))
     assert "line 4: blank lines" in backend.rendered(submit_file=file).warnings[0]
     assert list(map(output_of, backend.wait(backend.start(submit_file=file)))) == ["a/1\n", "b/2 3\n"]
@@ -186,7 +192,7 @@ def test_comment_that_becomes_part_of_a_value_is_warned_of(backend, save):
         ('arguments = say "hi"\nqueue', "line 3: arguments: a double quote must be"),
         ("environment = A\nqueue", "line 3: environment: each entry must be NAME=value"),
         ("arguments = $$(OpSys)\nqueue", "line 3: arguments: .* cannot do"),
-        ("arguments = $INT(nothing)\nqueue", "line 4: HTCondor cannot expand"),
+        ("arguments = $INT(nothing)\nqueue", r"line 4: \$INT\(nothing\) is not a number"),
         ("transfer_input_files = osdf:///a\nqueue", "not osdf:// addresses"),
         ("should_transfer_files = NO\ntransfer_input_files = a\nqueue", "line 3: should_transfer_files: it is NO"),
         ("include : absent\nqueue", "line 4: HTCondor cannot read"),
