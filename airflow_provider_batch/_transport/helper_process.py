@@ -72,6 +72,11 @@ class HelperProcess:
             if not has_begun.is_set():
                 exchange.cancel()
 
+    async def restart(self) -> None:
+        """Give later calls a new helper, without cutting short one that is under way."""
+        async with self._turn:
+            await self.close()
+
     async def close(self) -> None:
         process, self._process = self._process, None
         self._lifeline.close()

@@ -22,7 +22,7 @@ _NAMES = {1: "Idle", 2: "Running", 3: "Removed", 4: "Completed", 5: "Held", 6: "
 IDENTITY = ("ClusterId", "ProcId", tags.KEY, "JobStatus", "LastJobStatus")
 # A factory is a cluster whose jobs the schedd makes a few at a time, in order.
 FACTORY = ("JobMaterializeNextProcId", "TotalSubmitProcs")
-SPOOL = ("SUBMIT_Iwd", "StageInStart", "StageInFinish", "StageOutFinish")
+SPOOL = ("SUBMIT_Iwd", "StageInFinish", "StageOutFinish")
 STATUS = (
     *IDENTITY,
     *SPOOL,

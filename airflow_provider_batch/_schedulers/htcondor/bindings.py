@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from airflow_provider_batch._model.errors import AccessDenied, BatchError, SubmitRefused
+from airflow_provider_batch._model.errors import AccessDenied, BatchError, Outage, SubmitRefused
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.htcondor import refusals
@@ -67,8 +67,12 @@ class BindingsClient(Client):
         self, schedd: str | None, constraint: str, attributes: Sequence[str], *, limit: int, since: str | None
     ) -> Sequence[Ad]:
         arguments: dict[str, Any] = {"constraint": constraint, "attributes": attributes, "limit": limit, "since": since}
-        found: Sequence[Ad] = await self._call("history", schedd, timeout=2 * DEFAULT_TIMEOUT, **arguments)
-        return found
+        try:
+            return list(await self._call("history", schedd, timeout=2 * DEFAULT_TIMEOUT, **arguments))
+        except Outage as outage:
+            if refusals.keeps_no_history(str(outage)):
+                return []
+            raise
 
     async def act(self, schedd: str | None, action: Action, ids: Sequence[str], reason: str) -> str | None:
         said: str | None = await self._call("act", schedd, action=action.value, ids=ids, reason=reason)
@@ -99,7 +103,7 @@ class BindingsClient(Client):
             except CallFailed as failure:
                 error = _meaning(function, failure)
             if isinstance(error, AccessDenied):
-                await self._helper.close()  # HTCondor remembers that it had no usable token
+                await self._helper.restart()  # so that the next token meets nothing that the library has cached
             raise error
 
         return await self._token.use(call)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ except ImportError as error:
     raise InvalidInput(
         f"client=bindings needs HTCondor's Python package: pip install 'airflow-provider-batch[htcondor]' ({error})"
     ) from None
+
+_STALE_SESSION = "SECMAN:2004"  # the schedd has restarted, and did not look at the request
 
 # Only what a submit returned can send that submit's input. By schedd and cluster.
 _unspooled: dict[tuple[str, int], Any] = {}
@@ -48,7 +51,12 @@ def _located(function: Callable[..., Any]) -> Callable[..., Any]:
             try:
                 if (pool, schedd) not in _locations:
                     _locations[pool, schedd] = _locate(pool, schedd)
-                return function(_locations[pool, schedd], **arguments)
+                try:
+                    return function(_locations[pool, schedd], **arguments)
+                except htcondor2.HTCondorException as error:
+                    if _STALE_SESSION not in str(error):
+                        raise
+                    return function(_locations[pool, schedd], **arguments)
             except Exception:
                 _locations.pop((pool, schedd), None)  # it may come back at another address
                 raise
@@ -125,7 +133,13 @@ def unspooled(location: Any) -> list[int]:
 
 @_located
 def spool(location: Any, cluster: int) -> None:
-    htcondor2.Schedd(location).spool(_unspooled.pop((location["Name"], cluster)))
+    """Returns only when the schedd has noted the input, so that nobody then takes the jobs for stranded."""
+    schedd = htcondor2.Schedd(location)
+    schedd.spool(_unspooled.pop((location["Name"], cluster)))
+    deadline = time.monotonic() + 60
+    waiting = f"ClusterId == {cluster} && JobStatus == 5 && StageInFinish =?= undefined"
+    while schedd.query(waiting, ["ProcId"], limit=1) and time.monotonic() < deadline:
+        time.sleep(0.2)
 
 
 @_located

@@ -60,11 +60,13 @@ class CommandLineClient(Client):
         argv.append(f"{submission.directory}/{job_directory.SUBMITTED}")
         cwd = submission.directory if submission.spec.kind.is_wrapped else submission.cwd
         answer = await self._run(argv, cwd=cwd, timeout=submit_timeout(rendered))
+        clusters = cli_output.parse_submitted(answer.out)
+        if answer.returncode and clusters:
+            raise Outage(f"condor_submit named cluster {clusters[0][0]}, and then failed: {answer.err[-500:]}")
         if answer.returncode:
             said = "\n".join(filter(None, (answer.out.strip(), answer.err)))
             is_verdict = answer.returncode == _NOT_INSTALLED or bool(re.search(r"\bERROR\b|: cd: ", said))
             raise refusals.failed_submit("condor_submit", said, is_verdict=is_verdict)
-        clusters = cli_output.parse_submitted(answer.out)
         if not clusters and not answer.stdout.strip() and not submission.spec.kind.is_wrapped:
             raise SubmitRefused(f"{submission.source_name} queues no job. {answer.err}".strip())
         if not clusters:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import ActionResult
-from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles, holds, tags
+from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles, holds, quoting, tags
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import Action, Client
 from airflow_provider_batch._schedulers.htcondor.constraints import cluster_of
@@ -67,11 +67,20 @@ class Control:
         # One unknown id spoils the whole edit on some versions, and counts as edited on others.
         results = self._judged(await self._look(), "", judge, unmade=_UNMADE, gone=_GONE)
         ids = [result.job_id for result in results if result.ok]
-        refused = await self._edit(ids, expressions) if expressions else {}
-        return [ActionResult(r.job_id, False, refused[r.job_id]) if r.job_id in refused else r for r in results]
+        if not ids or not expressions:
+            return results
+        refused = await self._edit(ids, expressions)
+
+        def is_edited(ad: Ad) -> str | None:
+            values = {name: ad.get(name) for name in expressions}
+            now = {name: quoting.literal(each) if isinstance(each, str) else str(each) for name, each in values.items()}
+            return None if now == expressions else refused.get(ads.job_id(ad), "the schedd did not take the change")
+
+        checked = self._judged(await self._look(*expressions), "", is_edited, unmade=_UNMADE, gone=_GONE)
+        return [after if before.ok else before for before, after in zip(results, checked, strict=True)]
 
     async def _edit(self, ids: Sequence[str], expressions: Mapping[str, str]) -> dict[str, str]:
-        """What the schedd said of each job that it would not edit. An edit is all or nothing, hence the halving."""
+        """What the schedd said of each job that it would not edit. One refusal can undo the rest, hence the halving."""
         said = "" if len(ids) > _MOST_IDS else await self._client.edit(self._schedd, ids, expressions) if ids else None
         if said is None or len(ids) == 1:
             return {} if said is None else {ids[0]: said}
@@ -102,14 +111,16 @@ class Control:
         return [*map(str, whole), *(each for each in self._ids if cluster_of(each) not in whole)]
 
     async def _act(self, action: Action, ids: Sequence[str], reason: str) -> str | None:
-        reason = " ".join(reason.replace("\\", "/").replace("$$(", "$ $(").split())
+        # The schedd drops a reason that has a quote or a line break.
+        reason = " ".join(reason.replace('"', "'").replace("\\", "/").replace("$$(", "$ $(").split())
         answers = [await self._client.act(self._schedd, action, each, reason) for each in _chunks(ids)]
         return next((said for said in answers if said is not None), None)
 
-    async def _look(self) -> AdIndex:
+    async def _look(self, *more: str) -> AdIndex:
         constraint = constraints.for_handles(self._handles)
+        attributes = list(dict.fromkeys((*_ATTRIBUTES, *more)))
         factories = any(map(handles.may_be_factory, self._handles))
-        return AdIndex((await self._client.query(self._schedd, constraint, _ATTRIBUTES, factories=factories)).ads)
+        return AdIndex((await self._client.query(self._schedd, constraint, attributes, factories=factories)).ads)
 
     async def _checked(
         self, said: str | None, judge: Judge, *, unmade: str | None, gone: str | None

@@ -32,8 +32,8 @@ def native(value: str, what: str) -> str:
 
 def text(value: str, what: str) -> str:
     """The value of a macro, or of a submit command that takes plain text such as a path."""
-    _refuse(r"\$\$\(|\$\(dollar\)", value, what)
-    return re.sub(r"^(?=\s)|(?<=[\s\\])\Z", _NOTHING, value.replace("$", "$(DOLLAR)"))
+    _refuse(r"\$\$\w*\(|\$\(dollar\)", value, what)
+    return re.sub(r"^(?=\s)|(?<=[\s\\])\Z", _NOTHING, re.sub(r"\$(?=\w*\()", "$(DOLLAR)", value))
 
 
 def string(value: str, what: str) -> str:

@@ -6,7 +6,8 @@ import re
 
 from airflow_provider_batch._model.errors import AccessDenied, BatchError, Outage, QueueFull, SubmitRefused
 
-_FULL = re.compile(r"MAX_JOBS_SUBMITTED|MAX_JOBS_PER_OWNER")
+# The bindings give only the schedd's number for these two.
+_FULL = re.compile(r"MAX_JOBS_SUBMITTED|MAX_JOBS_PER_OWNER|Schedd says -[23]\b")
 _DENIED = re.compile(
     r"AUTHENTICATE:|SECMAN:2010|(failed|unable) to authenticate|authentication (failed|error)|\bkinit\b|"
     r"kerberos (ticket|credential)|store_cred|credential.producer|"
@@ -35,7 +36,7 @@ def failed_submit(what: str, said: str, *, is_verdict: bool) -> BatchError:
     """:param is_verdict: HTCondor itself reported the error, as opposed to a crash or a site's wrapper"""
     message = f"{what} refused the job: {said[-_LONGEST:]}"
     if _FULL.search(said):
-        return QueueFull(message)
+        return QueueFull(message if "MAX_JOBS" in said else f"{message} (MAX_JOBS_SUBMITTED or MAX_JOBS_PER_OWNER)")
     if _DENIED.search(said) or _NO_REPLY.search(said):
         return failed_call(what, said)
     if _NEVER_REACHED.search(said) and "MAX_JOBS_PER_SUBMISSION" not in said:
@@ -44,6 +45,4 @@ def failed_submit(what: str, said: str, *, is_verdict: bool) -> BatchError:
 
 
 def keeps_no_history(said: str) -> bool:
-    return (
-        re.search(r"no history file|HISTORY is not defined|history.*(not|un)defined", said, re.IGNORECASE) is not None
-    )
+    return re.search(r"HISTORY (is not defined|undefined in remote)", said) is not None

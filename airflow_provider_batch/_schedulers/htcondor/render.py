@@ -46,6 +46,10 @@ class Renderer:
             raise InvalidInput(f"{spec.kind} cannot run on the HTCondor connection {settings.conn_id!r}.")
         if settings.spool and submission.size is not None:
             raise InvalidInput(f"Arrays cannot run on {settings.conn_id!r}, whose spool extra is set.")
+        if settings.spool and ";" in submission.directory:
+            raise InvalidInput(
+                f"With spool, HTCondor cannot fetch output to a path with a semicolon: {submission.directory}"
+            )
         self._submission, self._settings, self._includes = submission, settings, includes
         self._is_wrapped = spec.kind.is_wrapped
         self._resources = spec.resources.over(settings.defaults.resources)

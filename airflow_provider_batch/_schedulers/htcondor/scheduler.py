@@ -18,6 +18,7 @@ from airflow_provider_batch._model.status import ActionResult, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
 from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles, history, quoting, requests
+from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client
 from airflow_provider_batch._schedulers.htcondor.control import Control
 from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
@@ -80,20 +81,26 @@ class HTCondorScheduler(Scheduler):
         submission = rendered.submission
         members = await self.client.submit(rendered)
         clusters = {constraints.cluster_of(member) for member in members}
-        constraint = f"{constraints.key_starts_with(submission.key)} && {constraints.in_clusters(clusters)}"
-        # Which schedd took the jobs is the site's choice, and only their ads tell.
-        few = f"{constraint} && (ProcId =?= undefined || ProcId < 1)" if submission.spec.kind.is_wrapped else constraint
-        # A factory may have no job yet.
-        for schedd, factories in ((None, False), (None, True), (ANY_SCHEDD, True)):
-            if found := (await self.client.query(schedd, few, handles.ATTRIBUTES, factories=factories)).ads:
-                break
-        else:
-            raise Outage(f"HTCondor accepted cluster {min(clusters)}, but no schedd shows it.")
-        handle = handles.describe(found).only(members)
+        handle = handles.describe(await self._new_ads(submission, clusters)).only(members)
         if len(members) > MAX_JOBS_PER_SUBMISSION:  # a factory, which condor_submit does not count
             await self.client.act(handle.cluster, Action.REMOVE, list(map(str, clusters)), "too many jobs")
             raise SubmitRefused(f"That queues {len(members)} jobs, and the limit is {MAX_JOBS_PER_SUBMISSION}.")
-        return replace(handle, native={**handle.native, **await self._history_bound(handle)})
+        native = {**handle.native, **await self._history_bound(handle)}
+        return replace(handle, user_hold=rendered.user_hold, native=native)
+
+    async def _new_ads(self, submission: Submission, clusters: set[int]) -> Sequence[Ad]:
+        """Which schedd took the jobs is the site's choice, and only their ads tell."""
+        constraint = f"{constraints.key_starts_with(submission.key)} && {constraints.in_clusters(clusters)}"
+        constraint += " && (ProcId =?= undefined || ProcId < 1)"
+        unseen = f"HTCondor accepted cluster {min(clusters)}, but does not show it"
+        try:
+            # A factory may have no job yet.
+            for schedd, factories in ((None, False), (None, True), (ANY_SCHEDD, True)):
+                if found := (await self.client.query(schedd, constraint, handles.ATTRIBUTES, factories=factories)).ads:
+                    return found
+        except Outage as outage:  # never AccessDenied, which would say that no job was made
+            raise Outage(f"{unseen}: {outage}") from outage
+        raise Outage(unseen)
 
     async def _history_bound(self, handle: JobHandle) -> dict[str, str]:
         try:

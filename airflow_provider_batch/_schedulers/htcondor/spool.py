@@ -36,7 +36,7 @@ class Spool:
         if not ours:
             return
         answer = await self._client.query(schedd, constraints.for_handles(ours), _ATTRIBUTES, factories=False)
-        waiting = [ad for ad in _ads_of(ours, answer) if _waits_for_input(ad) and "StageInFinish" not in ad]
+        waiting = [ad for ad in _ads_of(ours, answer) if _waits_for_input(ad)]
         sendable = await self._client.unspooled(schedd)
         for cluster in sendable.intersection(ad["ClusterId"] for ad in waiting):
             await self._client.spool(schedd, cluster)
@@ -64,7 +64,7 @@ class Spool:
 
     async def stranded(self, schedd: str | None, asked: Sequence[JobHandle], answer: Answer) -> dict[str, JobStatus]:
         """Jobs that will wait for their input for ever count as lost, so that they are cancelled and replaced."""
-        waiting = [ad for ad in _ads_of(asked, answer) if _waits_for_input(ad) and "StageInStart" not in ad]
+        waiting = [ad for ad in _ads_of(asked, answer) if _waits_for_input(ad)]
         sendable = await self._client.unspooled(schedd) if waiting else set()
         job_ids = [ads.job_id(ad) for ad in waiting if ad["ClusterId"] not in sendable]
         return {job_id: JobStatus(job_id, State.LOST, reason=_STRANDED, native_state="Held") for job_id in job_ids}
@@ -78,4 +78,4 @@ def _ads_of(asked: Sequence[JobHandle], answer: Answer) -> list[Ad]:
 
 
 def _waits_for_input(ad: Ad) -> bool:
-    return bool(ad["JobStatus"] == ads.HELD and ad.get("HoldReasonCode") == holds.SPOOLING)
+    return bool(ad["JobStatus"] == ads.HELD and ad.get("HoldReasonCode") == holds.SPOOLING and not ads.is_spooled(ad))

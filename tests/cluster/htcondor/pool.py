@@ -13,6 +13,12 @@ from airflow_provider_batch._supervision.job_files import job_files
 from airflow_provider_batch._transport import files
 from tests.testbed.waiting import wait_for
 
+NEVER_MATCHES = {"requirements": "false"}
+
+
+def bindings(site, **extra):
+    return {"client": "bindings", "pool": site.collector, "token": site.token, **extra}
+
 
 class Pool:
     def __init__(self, site, *, ssh=False, **extra):
@@ -20,6 +26,7 @@ class Pool:
         self.deployment = secrets.token_hex(4)
         fields = site.connection("htcondor", ssh=ssh, work_dir=self.root, **extra)
         settings = Settings.parse(fields.pop("extra"), conn_id="pool", **fields)
+        self.has_submitted = False
         self._loop = asyncio.new_event_loop()
         self.scheduler = _schedulers.connect(settings, _transport.connect(settings))
 
@@ -33,8 +40,6 @@ class Pool:
         finally:
             self.close()
             self._loop.close()
-
-    has_submitted = False
 
     def __getattr__(self, name):
         method = getattr(self.scheduler, name)
@@ -77,6 +82,10 @@ class Pool:
         if missing := [member for member in handle.members if member not in known]:
             known |= self.history([handle.only(missing)])[0]
         return [known[member] for member in handle.members if member in known]
+
+    def status(self, handle):
+        [status] = self.statuses(handle)
+        return status
 
     def wait(self, handle, *states):
         """The statuses, once every member is final or in one of these states."""
