@@ -13,7 +13,9 @@ from airflow_provider_batch._airflow.defaults import SHORTEST_DEFERRAL_SECONDS
 from airflow_provider_batch._airflow.leg import Deferral, Leg
 from airflow_provider_batch._airflow.task import AttemptStore, push_job, try_of
 from airflow_provider_batch._airflow.verdicts import enact
+from airflow_provider_batch._model.attempt import STORE_KEY
 from airflow_provider_batch._model.codec import decode
+from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.spec import JobSpec
@@ -45,6 +47,11 @@ class JobLeg(Leg):
                 await asyncio.sleep(later.seconds)
 
     async def _advance(self) -> Any:
+        if "outcomes" in self.event and not await self._run.has_job():
+            raise InvalidInput(
+                f"The entry {STORE_KEY!r} was deleted from the task's state store while its job ran, so the job's "
+                f"result cannot be fetched. {decode(Outcome, self.event['outcomes'][0]).message}"
+            )
         handle = await self._run.start()
         if "outcomes" in self.event:
             outcome = decode(Outcome, self.event["outcomes"][0])

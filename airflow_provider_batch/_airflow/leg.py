@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_provider_batch._airflow.ownership import was_stopped
+from airflow_provider_batch._model.errors import InvalidInput, JobError
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
 
@@ -41,7 +46,27 @@ class Leg(ABC):
 
     async def advance_or_abandon(self) -> Any:
         try:
-            return await self.advance()
+            return await self._advance_while_wanted()
         except asyncio.CancelledError:
-            await self.abandon("its task was stopped in Airflow")
+            is_late = time.time() >= (self.event.get("deadline") or float("inf"))
+            await self.abandon("its task timed out" if is_late else "its task was stopped in Airflow")
             raise
+
+    async def _advance_while_wanted(self) -> Any:
+        ti = self.context["ti"]
+        try:
+            answer = await self.advance()
+        except (JobError, AirflowSkipException):  # the verdict on jobs that have ended
+            raise
+        except Exception as error:
+            is_last_try = isinstance(error, InvalidInput) or ti.try_number > ti.max_tries
+            if is_last_try or await was_stopped(ti):  # otherwise the next try adopts the jobs
+                try:
+                    await self.abandon("its task failed or was stopped in Airflow")
+                except Exception as failure:
+                    self.log.warning("Could not cancel the task's jobs: %s", failure)
+            raise
+        # Airflow refuses to defer a task that was cleared or marked meanwhile, and then calls no on_kill.
+        if isinstance(answer, Deferral) and await was_stopped(ti):
+            raise asyncio.CancelledError
+        return answer

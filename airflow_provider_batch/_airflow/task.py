@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any
 
+from airflow.sdk import NEVER_EXPIRE  # type: ignore[attr-defined]  # public, but missing from the stub
+
 from airflow_provider_batch._model.attempt import STORE_KEY, Attempt
 from airflow_provider_batch._model.codec import encode
 from airflow_provider_batch._model.key import Owner
@@ -30,8 +32,9 @@ async def load_entry(context: Context, key: str) -> Any:
     return await asyncio.to_thread(context["task_state_store"].get, key)
 
 
-async def save_entry(context: Context, key: str, value: Any) -> None:
-    await asyncio.to_thread(context["task_state_store"].set, key, value)
+async def save_entry(context: Context, key: str, value: Any, *, may_expire: bool = False) -> None:
+    """Airflow's entries expire after 30 days by default, and a job may take longer."""
+    await asyncio.to_thread(context["task_state_store"].set, key, value, retention=None if may_expire else NEVER_EXPIRE)
 
 
 class AttemptStore:
@@ -43,7 +46,7 @@ class AttemptStore:
         return Attempt.from_json(stored) if stored else None
 
     async def save(self, attempt: Attempt) -> None:
-        await save_entry(self._context, STORE_KEY, attempt.to_json())
+        await save_entry(self._context, STORE_KEY, attempt.to_json(), may_expire=attempt.outcome is not None)
 
 
 def job_summary(status: JobStatus) -> dict[str, Any]:

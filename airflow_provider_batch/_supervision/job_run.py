@@ -66,6 +66,10 @@ class JobRun:
         attempt = self.attempt or self._previous
         return attempt.key if attempt and (attempt.handle or attempt.may_have_copies) else None
 
+    async def has_job(self) -> bool:
+        """Whether ``start`` would return a recorded job, and not submit one."""
+        return (await self._take_up()).attempt.handle is not None
+
     async def start(self) -> JobHandle:
         """Return this try's released job, adopted or new. Raises ``Later`` when there is none yet."""
         try:
@@ -91,8 +95,8 @@ class JobRun:
 
     async def abandon(self, reason: str) -> JobHandle | None:
         """Cancel the task's job, if it has one, and return it. A failure is left to the next try, or to ``reap``."""
-        attempt = self.attempt or await self._store.load()
-        if attempt is None or attempt.outcome:
+        attempt = self.attempt or self._previous or await self._store.load()
+        if attempt is None or attempt.outcome or not (attempt.handle or attempt.may_have_copies):
             return None
         try:
             await cancel_attempt(

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # The trigger enforces the deadline. This much later Airflow does, in case no triggerer runs.
 _BACKSTOP = timedelta(seconds=60)
+_STOPPED = "The task was stopped, so its jobs were cancelled"
 
 
 class BaseBatchOperator(BaseOperator):
@@ -40,6 +41,7 @@ class BaseBatchOperator(BaseOperator):
         self.conn_id = self.default_conn_id if conn_id is None else conn_id
         self.deferrable = deferrable
         self._background: Background[Any] | None = None
+        self._is_killed = False
 
     @property
     def hook(self) -> BatchHook:
@@ -83,6 +85,7 @@ class BaseBatchOperator(BaseOperator):
         return super().resume_execution(next_method, next_kwargs, context)
 
     def on_kill(self) -> None:
+        self._is_killed = True
         if self._background:
             self._background.interrupt()
 
@@ -92,12 +95,18 @@ class BaseBatchOperator(BaseOperator):
 
         if is_first and self.deferrable:
             ownership.claim(context["ti"])
-        answer = self._in_background(context, event, lambda leg: leg.advance_or_abandon())
+        answer = self._in_background(context, event, self._advance_unless_killed)
         if isinstance(answer, Deferral):
             deadline = event["deadline"]
             timeout = timedelta(seconds=max(0, deadline - time.time())) + _BACKSTOP if deadline else None
             self.defer(trigger=answer.trigger, method_name="execute_complete", timeout=timeout)
         return answer
+
+    async def _advance_unless_killed(self, leg: Leg) -> Any:
+        if self._is_killed:  # Airflow's SIGTERM handler calls on_kill, and then lets the task carry on
+            await leg.abandon("its task was stopped in Airflow")
+            raise JobCancelled(_STOPPED)
+        return await leg.advance_or_abandon()
 
     def _in_background(self, context: Context, event: dict[str, Any], step: Callable[[Leg], Awaitable[Any]]) -> Any:
         import asyncio
@@ -121,6 +130,6 @@ class BaseBatchOperator(BaseOperator):
             try:
                 return self._background.result()
             except asyncio.CancelledError:
-                raise JobCancelled("The task was stopped, so its jobs were cancelled") from None
+                raise JobCancelled(_STOPPED) from None
             finally:
                 self._background = None

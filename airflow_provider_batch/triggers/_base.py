@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -14,6 +15,7 @@ from airflow_provider_batch._airflow.connections import shared_site
 from airflow_provider_batch._airflow.defaults import SHORTEST_DEFERRAL_SECONDS
 from airflow_provider_batch._airflow.ownership import is_still_wanted
 from airflow_provider_batch._model.codec import check_version
+from airflow_provider_batch._supervision.backoff import jittered_delay
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport.time_limit import within
 
@@ -36,7 +38,7 @@ class BaseBatchTrigger(BaseTrigger):
     def __init__(
         self, conn_id: str, work: dict[str, Any], deadline: float | None = None, version: int = VERSION
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.conn_id, self.work, self.deadline, self.version = conn_id, work, deadline, version
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
@@ -58,7 +60,8 @@ class BaseBatchTrigger(BaseTrigger):
             news = await within(self.deadline and self.deadline - time.time(), self._connect_and_wait())
         except TimeoutError:
             news = {"timed_out": True}
-            await asyncio.wait([self._abandon_soon("its task timed out")], timeout=_TIMEOUT_CANCEL_SECONDS)
+            abandoning = _detached(self._abandon_patiently("its task timed out"))
+            await asyncio.wait([abandoning], timeout=_TIMEOUT_CANCEL_SECONDS)
         if self.task_instance is not None:  # under dag.test() there is none, and no executor to race with
             await asyncio.sleep(earliest - time.monotonic())
         yield TriggerEvent({"version": VERSION, "deadline": self.deadline, **news})
@@ -67,19 +70,33 @@ class BaseBatchTrigger(BaseTrigger):
         return await self.wait(await shared_site(self.conn_id, self.log))
 
     async def on_kill(self) -> None:
-        if await is_still_wanted(self.task_instance):
-            self.log.info("Another triggerer has taken over, so the job is left alone")
+        await asyncio.wait([_detached(self._abandon_unless_wanted())])
+
+    async def is_wanted(self) -> bool:
+        """Whether a killed trigger leaves the jobs alone."""
+        return await is_still_wanted(self.task_instance)
+
+    async def _abandon_unless_wanted(self) -> None:
+        for failures in itertools.count(1):
+            try:
+                is_wanted = await self.is_wanted()
+                break
+            except Exception as error:
+                self.log.warning("Airflow does not say whether the task still wants its job: %s", error)
+                await asyncio.sleep(jittered_delay(failures, first=2))
+        if is_wanted:
+            self.log.info("The task has gone on without this trigger, so the job is left alone")
         else:
-            await asyncio.wait([self._abandon_soon("its task was cleared, marked or timed out in Airflow")])
+            await self._abandon_patiently("its task was cleared, marked or timed out in Airflow")
 
-    def _abandon_soon(self, reason: str) -> asyncio.Task[None]:
-        """In a task of its own, which outlasts Airflow's patience with ``on_kill`` when the site is down."""
+    async def _abandon_patiently(self, reason: str) -> None:
+        site = await shared_site(self.conn_id, self.log)
+        await site.patiently(lambda: self.abandon(site, reason), self.log)
 
-        async def keep_trying() -> None:
-            site = await shared_site(self.conn_id, self.log)
-            await site.patiently(lambda: self.abandon(site, reason), self.log)
 
-        task = asyncio.create_task(within(_ABANDON_SECONDS, keep_trying()))
-        _abandoning.add(task)
-        task.add_done_callback(_abandoning.discard)
-        return task
+def _detached(work: Awaitable[None]) -> asyncio.Task[None]:
+    """A task of its own, which outlasts Airflow's patience with ``on_kill`` when the site is down."""
+    task = asyncio.create_task(within(_ABANDON_SECONDS, work))
+    _abandoning.add(task)
+    task.add_done_callback(_abandoning.discard)
+    return task

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
+from airflow_provider_batch._airflow.ownership import is_under_way
 from airflow_provider_batch._model.codec import decode, encode
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules
@@ -49,6 +50,11 @@ class BatchPauseTrigger(BaseBatchTrigger):
     async def wait(self, site: Site) -> dict[str, Any]:
         await asyncio.sleep(self.work["seconds"])
         return {}
+
+    async def is_wanted(self) -> bool:
+        # After a hand-over the pause may long be over, and the key that of a running job. Any try that gets to
+        # a worker adopts or cancels what the key tags.
+        return await is_under_way(self.task_instance)
 
     async def abandon(self, site: Site, reason: str) -> None:
         if self.work["key"]:
