@@ -82,7 +82,7 @@ _VERBS = {Action.HOLD: ["uhold"], Action.RELEASE: ["release"], Action.REQUEUE_HE
 class CliClient(Client):
     def __init__(self, settings: Settings, transport: Transport) -> None:
         super().__init__(settings, transport)
-        self._accounting_fields = cli_output.ACCOUNTING_FIELDS
+        self._accounting_fields: Sequence[str] = cli_output.ACCOUNTING_FIELDS
 
     async def version(self) -> str:
         found = re.search(r"^SLURM_VERSION\s*= (\S+)", await self._config_text(), re.MULTILINE)
@@ -198,7 +198,7 @@ class CliClient(Client):
 
     async def _with_whole_exit_codes(self, cluster: str | None, records: list[Record]) -> list[Record]:
         """sacct's table prints exit code 137 as 9, at least up to 24.11. Its JSON has the whole number."""
-        codes = {}
+        codes: dict[tuple[str, float | None], int] = {}
         for ids in _lists({record.raw_id for record in records if record.may_lack_top_bit}):
             answer = (await self._run(["sacct", *_on(cluster), "--json", "--duplicates", f"--jobs={ids}"]))[1]
             if error := refusals.outage("sacct", answer.err):

@@ -135,11 +135,11 @@ def _accounting(pyslurm: Any, site: Any, ids: Sequence[str], brief: bool) -> Ite
 
 def _act(pyslurm: Any, _: Any, action: str, targets: Sequence[str], changes: Json | None = None) -> dict[str, str]:
     """pyslurm names a job by its own number. An array's waiting elements share one."""
-    changes = {"hold": {"priority": 0}, "release": {"priority": _RELEASED}}.get(action, changes)
+    changes = {"hold": {"priority": 0}, "release": {"priority": _RELEASED}}.get(action, changes or {})
     whole, partial = {target for target in targets if target.isdecimal()}, native.elements(targets)
     live = [record for record in _queued(pyslurm, [*whole, *partial]) if not states.is_final(record)]
     absent = whole.union(*partial.values())
-    complaints = {}
+    complaints: dict[str, str] = {}
     for record in live:
         base, members = base_id(record.job_id), unfold(record.job_id)
         is_whole = base in whole or record.raw_id in whole or native.within(record, partial.get(base, ()))

@@ -140,12 +140,12 @@ class SlurmScheduler(Scheduler):
         listing = await self._client.queue(cluster, wanted, foreign)
         answers = await asyncio.to_thread(_present_statuses, handles, listing)
         await self._add_usage(cluster, handles, answers)
-        for handle, statuses in zip(handles, answers, strict=True):
+        for position, (handle, statuses) in enumerate(zip(handles, answers, strict=True)):
             if not handle.array or not handle.submitted_at or cluster or not 0 < len(statuses) < len(handle.members):
                 continue
             # Too young to have been purged: the missing ones were cancelled while they shared one record.
             if listing.now - handle.submitted_at < (await self._site_config()).min_job_age:
-                statuses |= {job: _vanished(job) for job in handle.members if job not in statuses}
+                answers[position] = {job: statuses.get(job) or _vanished(job) for job in handle.members}
         return listing.now, answers
 
     async def _add_usage(
@@ -206,6 +206,7 @@ def _past_statuses(handles: Iterable[JobHandle], records: Sequence[Record]) -> l
         statuses = {job: states.status_of(record, job) for job, record in chosen if states.is_final(record)}
         if handle.array and jobs:  # accounting knows the array, and has dropped these from it
             statuses |= {job: _vanished(job) for job in handle.members if job not in jobs}
+            statuses = {job: statuses[job] for job in handle.members or statuses if job in statuses}
         answers.append(statuses)
     return answers
 

@@ -34,8 +34,9 @@ _ENDED = {
 _HOLDS = {
     r"launchfailedrequeuedheld|userenvretrievalfailedrequeuedheld": Hold.TRANSIENT,
     r"jobheld(user|admin)|jobrequeuedinheldstate": Hold.PERSON,
-    r"dependencyneversatisfied": Hold.PERMANENT,
-    r"jobholdmaxrequeue|reservationdeleted|badconstraints|maxmemperlimit|partition(timelimit|nodelimit|config)"
+    # No node could ever run a job with BadConstraints. sbatch would have refused it, had it not been held.
+    r"dependencyneversatisfied|badconstraints": Hold.PERMANENT,
+    r"jobholdmaxrequeue|reservationdeleted|maxmemperlimit|partition(timelimit|nodelimit|config)"
     r"|invalid(account|qos)|(account|qos)notallowed"
     r"|(qos|assoc)max\w*per(job|node)(limit)?|qosmin\w+|.*held": Hold.OTHER,
 }

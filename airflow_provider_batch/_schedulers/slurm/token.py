@@ -29,6 +29,8 @@ class Token:
         self._command = settings.token_command
         self._transport = transport
         self._lock = asyncio.Lock()
+        self._value: str | None = None
+        self._renew_at = math.inf
         self._keep(settings.token.get_secret_value().strip().removeprefix("SLURM_JWT=") if settings.token else None)
 
     @property

@@ -38,10 +38,7 @@ class Driver:
     def __getattr__(self, name):
         return lambda *args: self.loop.run_until_complete(getattr(self.scheduler, name)(*args))
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
+    def disconnect(self):
         self.close()
         self.loop.close()
 
