@@ -107,7 +107,7 @@ class HelperProcess:
         process = self._process
         assert process.stdin and process.stdout
         process.stdin.write(request)
-        items = []
+        items: list[Any] = []
         while (line := await process.stdout.readline()).endswith(b"\n"):
             reply: dict[str, Any] = json.loads(line)
             if "item" not in reply:

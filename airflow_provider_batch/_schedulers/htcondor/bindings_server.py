@@ -14,7 +14,7 @@ from typing import Any
 from airflow_provider_batch._model.errors import InvalidInput
 
 try:
-    import htcondor2
+    import htcondor2  # type: ignore[import-untyped]
 except ImportError as error:
     raise InvalidInput(
         f"client=bindings needs HTCondor's Python package: pip install 'airflow-provider-batch[htcondor]' ({error})"

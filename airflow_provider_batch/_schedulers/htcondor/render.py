@@ -46,10 +46,6 @@ class Renderer:
             raise InvalidInput(f"{spec.kind} cannot run on the HTCondor connection {settings.conn_id!r}.")
         if settings.spool and submission.size is not None:
             raise InvalidInput(f"Arrays cannot run on {settings.conn_id!r}, whose spool extra is set.")
-        if settings.spool and ";" in submission.directory:
-            raise InvalidInput(
-                f"With spool, HTCondor cannot fetch output to a path with a semicolon: {submission.directory}"
-            )
         self._submission, self._settings, self._includes = submission, settings, includes
         self._is_wrapped = spec.kind.is_wrapped
         self._resources = spec.resources.over(settings.defaults.resources)
@@ -196,16 +192,21 @@ class Renderer:
         return commands | _environment(defined, wrapped.ENVIRONMENT, {})
 
     def _outputs(self, defined: Definitions, is_single: bool) -> dict[str, str]:
-        directory = quoting.text(self._submission.directory, "The job's directory")
+        directory = self._submission.directory
+        unnamed = {name: synonyms[0] for name, synonyms in _OUTPUTS.items() if not defined.spelling(*synonyms)}
+        if self._settings.spool and unnamed:
+            # The schedd garbles some characters of the path to which spooled output is to be fetched.
+            directory = posixpath.basename(directory) if self._is_wrapped else directory
+            if re.search(r"[\s,;=]", directory):
+                raise InvalidInput(
+                    f"With spool, HTCondor cannot fetch output to {directory!r}. Choose a plainer work_dir."
+                )
+        directory = quoting.text(directory, "The job's directory")
         if self._submission.size is not None:
             pattern = "/$(Process)/{}"
         else:
             pattern = "/{}" if is_single else "/{}.$(Cluster).$(Process)"
-        return {
-            synonyms[0]: directory + pattern.format(name)
-            for name, synonyms in _OUTPUTS.items()
-            if not defined.spelling(*synonyms)
-        }
+        return {command: directory + pattern.format(name) for name, command in unnamed.items()}
 
     def _requirements(self, defined: Definitions) -> dict[str, str]:
         clauses = requests.placement(self._settings.site_attribute, self._submission.avoid_nodes)

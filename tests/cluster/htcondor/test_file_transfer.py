@@ -79,7 +79,7 @@ def spooling(site, tmp_path):
 
 
 def test_spooled_job_gets_its_input_and_gives_its_output_once(site, spooling):
-    handle = spooling.submit(WORK, under="a b,c=d")
+    handle = spooling.submit(WORK, under="a b,c=d;e")
     directory = Path(handle.directory)
     give_input(directory)
     (spooling.root / "data").write_text("copied")

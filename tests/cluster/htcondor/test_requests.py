@@ -94,7 +94,7 @@ def test_users_own_hold_is_noted(pool):
 def test_every_cluster_of_a_file_is_tracked_where_the_site_takes_several(cli):
     rendered = cli.prepare(source=f"{TRUE}queue 2\nexecutable = /bin/false\nhold = false\nqueue", memory=77)
     if not cli.version().startswith("HTCondor 23"):
-        with pytest.raises(SubmitRefused, match="(?i)queue"):
+        with pytest.raises(SubmitRefused, match=r"(?i)queue"):
             cli.submit_held(rendered)
         return
     handle = cli.submit_held(rendered)

@@ -51,7 +51,7 @@ def connect(settings):
         ({"source": "queue\nqueue", "extra": {"client": "bindings"}}, "second queue"),
         ({"size": 2, "extra": SPOOL}, "Arrays"),
         ({"source": "hold = true\nqueue", "extra": SPOOL}, "spool"),
-        ({"directory": "/a;b/c", "extra": SPOOL}, "semicolon"),
+        ({"source": "queue", "directory": "/a b/c", "extra": SPOOL}, "plainer work_dir"),
     ],
 )
 def test_what_htcondor_cannot_be_told_is_refused_by_name(arguments, said):
