@@ -124,7 +124,7 @@ def _queue(pyslurm: Any, _: Any, ids: Sequence[str]) -> Iterator[Json]:
 
 def _accounting(pyslurm: Any, site: Any, ids: Sequence[str], brief: bool) -> Iterator[Json]:
     def whole_codes(doubted: Sequence[Record]) -> Mapping[int, int]:
-        jobs = pyslurm.slurmdb_jobs().get(jobids=[record.raw_id.encode() for record in doubted])
+        jobs = pyslurm.slurmdb_jobs().get(jobids=[record.raw_id for record in doubted])
         return {number: job["exitcode"] >> 8 & 0xFF for number, job in jobs.items()}
 
     if "slurmdbd" not in (site.accounting_storage_type or ""):

@@ -9,6 +9,7 @@ from airflow_provider_batch._model.errors import AccessDenied, Outage, QueueFull
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, new_key
 from airflow_provider_batch._schedulers.slurm import cli_output, identity, refusals, rest_output, states
+from airflow_provider_batch._schedulers.slurm.notation import unfold
 from airflow_provider_batch._schedulers.slurm.record import Record
 
 NOW = 1798201370
@@ -46,7 +47,7 @@ def records(name):
 
 
 def statuses(name):
-    return {record.name: states.status_of(record, record.job_id, NOW) for record in records(name)}
+    return {record.name: states.status_of(record, unfold(record.job_id)[0], NOW) for record in records(name)}
 
 
 @pytest.mark.parametrize("source", ["squeue.txt", "sacct.txt", "rest_queue.json", "rest_accounting.json"])
