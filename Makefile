@@ -4,13 +4,16 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: chaos demo test lint
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup $(PYTEST_ARGS)
+
+chaos: .venv/.installed-dev
+	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

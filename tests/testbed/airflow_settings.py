@@ -11,7 +11,7 @@ def airflow_environment(*, home, api_port, database_url):
     sections = {
         "core": {
             "executor": "LocalExecutor",
-            "parallelism": 4,
+            "parallelism": 8,
             "load_examples": False,
             "dags_are_paused_at_creation": False,
             "default_task_retry_delay": 1,

@@ -26,6 +26,11 @@ class DagRun:
         query = "SELECT state FROM dag_run WHERE dag_id = %s AND run_id = %s"
         return self._airflow.sql(query, self.dag_id, self.run_id)[0][0]
 
+    def states(self):
+        """The state and the try of each task, by task id and map index."""
+        query = "SELECT task_id, map_index, state, try_number FROM task_instance WHERE dag_id = %s AND run_id = %s"
+        return {row[:2]: row[2:] for row in self._airflow.sql(query, self.dag_id, self.run_id)}
+
     def task(self, task_id, map_index=-1):
         return self._airflow.api("GET", self._task_path(task_id, map_index))
 
@@ -64,15 +69,19 @@ class DagRun:
         wait_for(arrived, timeout, what, details=self.describe)
         return self.task(task_id, map_index)
 
-    def log(self, task_id, try_number=None, map_index=-1):
-        """The messages of a try (by default, the latest) from worker and trigger, in order, with any exceptions."""
+    def log(self, task_id, try_number=None, map_index=-1, triggerer=None):
+        """The messages of a try (by default, the latest) from worker and trigger, in order, with any exceptions.
+
+        With `triggerer`, the id of its row in the job table, only those from there.
+        """
         directory = self._airflow.home / f"logs/dag_id={self.dag_id}/run_id={self.run_id}/task_id={task_id}"
         if map_index >= 0:
             directory /= f"map_index={map_index}"
-        try_number = try_number or self.task(task_id, map_index)["try_number"]
+        try_number = try_number or self.states().get((task_id, map_index), (None, 0))[1]
+        suffix = f".trigger.{triggerer}.log" if triggerer else "*"
         records = [
             json.loads(line)
-            for file in directory.glob(f"attempt={try_number}.log*")
+            for file in directory.glob(f"attempt={try_number}.log{suffix}")
             for line in file.read_bytes().split(b"\n")[:-1]  # the last line may be half written
         ]
         return "\n".join(map(_plain_text, sorted(records, key=lambda record: record.get("timestamp", ""))))

@@ -134,6 +134,16 @@ class Site:
         }[kind]
         return self.user(*query).stdout.split()
 
+    def live_keys(self, kind):
+        """For each job that has not ended, by id, the comment or attribute in which the provider keeps its key."""
+        unfinished = "JobStatus != 3 && JobStatus != 4"
+        columns = ['strcat(ClusterId, ".", ProcId)', "AirflowBatchKey"]
+        query = {
+            "slurm": ["squeue", "--noheader", "--array", "--format=%i %k"],
+            "htcondor": ["condor_q", "-constraint", unfinished, "-af", *columns],
+        }[kind]
+        return dict(line.split(" ", 1) for line in self.user(*query).stdout.splitlines())
+
     def ssh_logins(self):
         """How many logins sshd has accepted since the site started."""
         return self.path(SSHD_LOG).read_text().count("Accepted ")

@@ -1,0 +1,87 @@
+"""A connection's password, private key and token are used, and turn up nowhere."""
+
+import secrets
+import shutil
+
+import pytest
+
+from tests.testbed import machine
+from tests.testbed.scenario import ROUTES, Scenario
+
+PASSWORD = secrets.token_hex(12)
+TOOLS = ("sbatch", "squeue", "scontrol", "condor_submit", "condor_q", "condor_release")
+# Each place, and something that is there if the test has really looked into it.
+PLACES = {
+    "argv in the worker": "ControlPersist",
+    "argv on the site": "condor_submit",
+    "task logs": "Submitted",
+    "triggerer log": "riggerer",
+    "database": "batch_owner",
+    "trigger arguments": "handles",
+    "job attributes": "AirflowBatchKey",
+    "job directories": "BATCH_RESULT=",
+}
+
+
+def contents(directory):
+    return "\n".join(file.read_text(errors="replace") for file in directory.rglob("*") if file.is_file())
+
+
+@pytest.fixture(scope="module")
+def private_key(site, tmp_path_factory):
+    """The site's key, locked so that no login succeeds without the password."""
+    key = shutil.copy(site.ssh.key, tmp_path_factory.mktemp("key") / "locked")
+    machine.run("ssh-keygen", "-p", "-P", "", "-N", PASSWORD, "-f", key)
+    return key.read_text()
+
+
+@pytest.fixture(scope="module")
+def places(airflow, site, private_key):
+    with Scenario(airflow, site, "secrets") as scenario:
+        worker_argv, site_argv = scenario.directory / "worker.argv", scenario.directory / "site.argv"
+        record = f"print(details[1], file=open({str(worker_argv)!r}, 'a'))"
+        scenario.add_line(
+            f"import sys; sys.addaudithook(lambda name, details: name == 'subprocess.Popen' and {record})"
+        )
+        for route in ROUTES:
+            extra = {"token": site.jwt if "slurm" in route else site.token}
+            if "ssh" in route:
+                tools = dict.fromkeys(TOOLS, f'ps -ww -eo args >> {site_argv}; real "$@"')
+                extra |= {
+                    "private_key": private_key,
+                    "key_file": None,
+                    "fields": {"password": PASSWORD},
+                    "tools": tools,
+                }
+            scenario.add(route, route, conn_id=scenario.connect(route, **extra), then="env")
+        scenario.start()
+        for task in scenario:
+            task.wait_watched()
+        triggers = airflow.sql("SELECT kwargs FROM trigger")
+        found = {
+            "trigger arguments": str([airflow.fernet.decrypt(stored) for (stored,) in triggers]),
+            "job attributes": site.user("scontrol", "show", "job").stdout + site.user("condor_q", "-long").stdout,
+        }
+        scenario.open_gates()
+        for task in scenario:
+            task.assert_ends("success")
+        return found | {
+            "argv in the worker": worker_argv.read_text(),
+            "argv on the site": site_argv.read_text(),
+            "task logs": contents(airflow.home / f"logs/dag_id={scenario.dag_id}"),
+            "triggerer log": airflow.triggerer.log(),
+            "database": airflow.database.dump(),  # XComs, the state store, rendered fields; connections are encrypted
+            "job directories": contents(scenario.directory / "work"),
+        }
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_no_secret_is_in(places, site, private_key, place):
+    telling_parts = {
+        "password": PASSWORD,
+        "private key": private_key.splitlines()[-3],
+        "Slurm token": site.jwt.split(".")[-1],
+        "HTCondor token": site.token.split(".")[-1],
+    }
+    assert PLACES[place] in places[place]
+    assert [name for name, part in telling_parts.items() if part in places[place]] == []

@@ -1,0 +1,1 @@
+"""Many jobs on a real Airflow and real schedulers, under seeded random faults. Run by `make chaos`."""

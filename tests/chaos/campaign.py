@@ -1,0 +1,159 @@
+"""Runs the planned jobs as one DAG run, and does to each what the plan says."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+from datetime import timedelta
+
+from airflow_provider_batch._model.key import Owner, owner_prefix
+from tests.chaos.audit import Seen
+from tests.chaos.ledger import SCRIPT, Ledger
+from tests.chaos.plan import ACTIONS, FINAL_TRY, KILLS, MARKS
+from tests.chaos.site_faults import newest_triggerer
+from tests.testbed.dag_run import TASK_ENDED
+from tests.testbed.scenario import LOSING_REPLIES
+from tests.testbed.waiting import wait_for
+
+DEPLOYMENT = "chaos"
+CANCEL_PATIENCE = 90
+# A mapped task for each set of arguments that cannot be mapped over.
+TASKS = {
+    "job": {"retries": 3},
+    "execution_timeout": {"execution_timeout": timedelta(seconds=45)},
+    "kill_on_last_try": {},
+}
+
+
+class Campaign:
+    def __init__(self, scenario, jobs):
+        self._scenario, self._airflow, self._site = scenario, scenario.airflow, scenario.site
+        self._jobs = jobs
+        self._connections = {}
+        self._rows = {}
+        self._pending = [job for job in jobs if job.fault in ACTIONS]
+        self._requeued = {}
+        self.seconds_until_gone = []
+
+    @property
+    def faults_not_inflicted(self):
+        return len(self._pending)
+
+    def start(self):
+        (self._scenario.directory / "job.sh").write_text(SCRIPT)
+        rows = defaultdict(list)
+        for job in self._jobs:
+            task_id = job.fault if job.fault in FINAL_TRY else "job"
+            self._rows[job.number] = (task_id, len(rows[task_id]))
+            rows[task_id].append(self._arguments(job))
+        for task_id, mapped in rows.items():
+            shared = {"task_id": task_id, "exit_codes": {3: "fail", 99: "skip"}, **TASKS[task_id]}
+            self._scenario.add_line(f"InterruptedOperator.partial(**{shared!r}).expand_kwargs({mapped!r})")
+        self._scenario.start()
+        self._run = self._scenario.run
+
+    def unfinished(self):
+        states = self._run.states()
+        return sum(states.get(row, [None])[0] not in TASK_ENDED for row in self._rows.values())
+
+    def act_on_running_jobs(self):
+        """Inflict the faults that have come due, and time how long the jobs of stopped tasks take to go."""
+        states, triggerer = self._run.states(), newest_triggerer(self._airflow)
+        stopped = {}
+        for job in [job for job in self._pending if self._is_watched(job, states, triggerer)]:
+            self._pending.remove(job)
+            job_id = self._ledger(job).starts[0] + (".0" if job.kind == "htcondor" else "")
+            began = time.monotonic()
+            self._act(job, job_id)
+            if job.fault in ("clear", *MARKS):
+                stopped[job.kind, job_id] = began
+            self._note_gone(stopped)
+        with suppress(TimeoutError):  # the audit will find them
+            wait_for(lambda: self._note_gone(stopped), CANCEL_PATIENCE, interval=0.5)
+        self._hurry_requeued()
+
+    def observe(self, *, reap):
+        """Each job with what was seen of it. Only a kill on the last try may leave its job to `reap`."""
+        for_reap = [job for job in self._jobs if job.fault == "kill_on_last_try"]
+        others = [job for job in self._jobs if job not in for_reap]
+        with suppress(TimeoutError):
+            wait_for(lambda: not any(self._left(others).values()), CANCEL_PATIENCE, interval=1)
+        left = self._left(self._jobs)
+        if reap and for_reap:
+            for conn_id in {self._connection(job) for job in for_reap}:
+                self._airflow.cli("batch", "reap", "--conn-id", conn_id, "--cancel", "--older-than", "1s")
+            with suppress(TimeoutError):
+                wait_for(lambda: not any(self._left(for_reap).values()), CANCEL_PATIENCE, interval=1)
+            left |= self._left(for_reap)
+        query = "SELECT task_id, map_index, key, value FROM xcom WHERE dag_id = %s"
+        xcoms = {row[:3]: row[3] for row in self._airflow.sql(query, self._run.dag_id)}
+        states = self._run.states()
+
+        def seen(job):
+            row = self._rows[job.number]
+            exit_code, result = xcoms.get((*row, "job"), {}).get("exit_code"), xcoms.get((*row, "return_value"))
+            return Seen(self._ledger(job), states[row][0], exit_code, result, left[job])
+
+        return [(job, seen(job)) for job in self._jobs]
+
+    def cancel_what_is_left(self):
+        for job, ids in self._left(self._jobs).items():
+            if ids:
+                self._site.user("scancel" if job.kind == "slurm" else "condor_rm", *ids, check=False)
+
+    def _connection(self, job):
+        key = (job.route, job.fault == "lost_reply")
+        if key not in self._connections:
+            extra = {"deployment": DEPLOYMENT, "submit_retry_intervals": [10] * 30, "poll_interval": 2}
+            self._connections[key] = self._scenario.connect(job.route, tools=key[1] and LOSING_REPLIES, **extra)
+        return self._connections[key]
+
+    def _arguments(self, job):
+        directory = self._scenario.directory
+        command = ["bash", directory / "job.sh", directory / f"{job.number}.ledger", job.seconds, job.exit_code]
+        step = "after_release" if job.fault == "kill_on_last_try" else job.fault if job.fault in KILLS else "never"
+        return {"conn_id": self._connection(job), "command": [*map(str, command), str(job.blocks)], "step": step}
+
+    def _ledger(self, job):
+        return Ledger.read(self._scenario.directory / f"{job.number}.ledger")
+
+    def _is_watched(self, job, states, triggerer):
+        task_id, index = row = self._rows[job.number]
+        if states.get(row, [None])[0] != "deferred" or not self._ledger(job).starts:
+            return False
+        return " is running" in self._run.log(task_id, states[row][1], index, triggerer=triggerer)
+
+    def _act(self, job, job_id):
+        task_id, index = self._rows[job.number]
+        is_slurm = job.kind == "slurm"
+        if job.fault == "clear":
+            self._run.clear(task_id, index)
+        elif job.fault in MARKS:
+            self._run.mark(task_id, MARKS[job.fault], index)
+        elif job.fault == "outside_cancel":
+            self._site.user("scancel" if is_slurm else "condor_rm", job_id)
+        else:
+            self._site.user(*(["scontrol", "requeue"] if is_slurm else ["condor_vacate_job", "-fast"]), job_id)
+            self._requeued[job] = job_id
+
+    def _hurry_requeued(self):
+        """Both schedulers let a requeued job wait for a minute or two."""
+        self._requeued = {job: job_id for job, job_id in self._requeued.items() if len(self._ledger(job).starts) < 2}
+        for job, job_id in self._requeued.items():
+            hurry = ["scontrol", "update", f"JobId={job_id}", "StartTime=now"]
+            self._site.user(*(hurry if job.kind == "slurm" else ["condor_reschedule"]), check=False)
+
+    def _note_gone(self, stopped):
+        for kind in {kind for kind, _ in stopped}:
+            live = self._site.live_jobs(kind)
+            for key in [key for key in stopped if key[0] == kind and key[1] not in live]:
+                self.seconds_until_gone.append(time.monotonic() - stopped.pop(key))
+        return not stopped
+
+    def _left(self, jobs):
+        live = {kind: self._site.live_keys(kind) for kind in ("slurm", "htcondor")}
+
+        def ids(job):
+            prefix = owner_prefix(DEPLOYMENT, Owner(self._run.dag_id, self._run.run_id, *self._rows[job.number]))
+            return tuple(job_id for job_id, key in live[job.kind].items() if prefix in key)
+
+        return {job: ids(job) for job in jobs}

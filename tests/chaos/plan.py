@@ -1,0 +1,64 @@
+"""What each job does and what is done to it. All of it follows from the seed."""
+
+import itertools
+from dataclasses import dataclass
+
+KILLS = ("before_submit", "after_submit", "after_record", "after_release", "after_outcome")
+MARKS = {"mark_failed": "failed", "mark_success": "success"}
+# Done to a job while it runs. Its first start never ends by itself, so a job that is left behind stays in sight.
+ACTIONS = ("clear", "outside_cancel", "requeue", *MARKS)
+FINAL_TRY = ("execution_timeout", "kill_on_last_try")
+JOB_FAULTS = (*KILLS, "lost_reply", *ACTIONS, *FINAL_TRY)
+SITE_FAULTS = (
+    *(f"triggerer_{how}" for how in ("stopped", "killed", "frozen")),
+    *(f"{daemon}_stopped" for daemon in ("slurmctld", "slurmdbd", "schedd", "sshd")),
+    "slurmctld_frozen",
+)
+STATE_BY_EXIT_CODE = {0: "success", 3: "failed", 99: "skipped"}
+_SHARE_WITH_FAULT = 0.35
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    route: str = "slurm_here"
+    seconds: int = 1
+    exit_code: int = 0
+    fault: str | None = None
+
+    @property
+    def kind(self):
+        return self.route.split("_")[0]
+
+    @property
+    def blocks(self):
+        return self.fault in (*ACTIONS, *FINAL_TRY)
+
+    @property
+    def submissions_allowed(self):
+        return 2 if self.fault in ("clear", "outside_cancel") else 1
+
+    @property
+    def runs_to_its_end(self):
+        return self.fault not in (*MARKS, *FINAL_TRY)
+
+    @property
+    def right_state(self):
+        return STATE_BY_EXIT_CODE[self.exit_code] if self.runs_to_its_end else MARKS.get(self.fault, "failed")
+
+
+def shuffled_rounds(random, choices):
+    """Without end, but each choice once before any comes again, so that even a short run has them all."""
+    while choices:
+        yield from random.sample(choices, len(choices))
+
+
+def plan_jobs(random, count, routes, faults):
+    with_fault = min(count, max(len(faults), round(count * _SHARE_WITH_FAULT)))
+    drawn = list(itertools.islice(shuffled_rounds(random, faults), with_fault))
+    drawn += [None] * (count - len(drawn))
+    random.shuffle(drawn)
+    return [
+        Job(number, random.choice(routes), random.randint(1, 8), random.choice([0, 0, 0, 0, 3, 99]), fault)
+        for number, fault in enumerate(drawn)
+    ]

@@ -1,0 +1,57 @@
+"""An operator for test DAGs whose first try dies, or stalls, at a chosen step of submitting."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+from airflow_provider_batch import BatchJobOperator
+from tests.testbed.waiting import wait_for
+
+STEPS = ("before_submit", "after_submit", "after_record", "after_release", "after_outcome")
+
+
+def _steps_around_saving(attempt):
+    """The step that the task is at just before it saves this, and the one just after."""
+    if attempt.outcome:
+        return None, "after_outcome"
+    if attempt.released:
+        return "after_release", "before_deferral"
+    return ("after_submit", "after_record") if attempt.handle else (None, "before_submit")
+
+
+class InterruptedOperator(BatchJobOperator):
+    """At `step` it is killed, or `raises`, or writes the file `stall` and waits for the test to delete it."""
+
+    def __init__(self, *, step, stall=None, raises=False, **kwargs):
+        super().__init__(**kwargs)
+        self.step, self.stall, self.raises = step, stall, raises
+
+    def pre_execute(self, context):
+        from airflow_provider_batch._airflow.task import AttemptStore
+
+        save = AttemptStore.save
+
+        async def interrupted_save(store, attempt):
+            before, after = _steps_around_saving(attempt)
+            await self._reach(before)
+            await save(store, attempt)
+            await self._reach(after)
+
+        if context["ti"].try_number == 1:
+            AttemptStore.save = interrupted_save
+
+    async def _reach(self, step):
+        if step != self.step:
+            return
+        self.step = "passed"
+        if self.raises:
+            raise ConnectionError("Airflow's API does not answer")
+        if not self.stall:
+            os.kill(os.getpid(), signal.SIGKILL)
+        await asyncio.to_thread(_stall, Path(self.stall))
+
+
+def _stall(file):
+    file.touch()
+    wait_for(lambda: not file.exists(), timeout=300, interval=0.05)
