@@ -37,6 +37,8 @@ _SLURM: list[_Field] = [
 _HTCONDOR: list[_Field] = [
     ("pool", "Pool", "string", "The collector, as host or host:port"),
     ("schedd", "Schedd", "string", "The schedd's name"),
+    ("file_transfer", "File transfer", "boolean", "The pool's machines cannot see work_dir, so jobs take it along"),
+    ("spool", "Spool", "boolean", "The schedd cannot see work_dir. Needs the client `bindings`."),
     ("site_attribute", "Site attribute", "string", "The machine attribute that `sites` matches. Default: Machine"),
 ]
 _LOCAL: list[_Field] = [

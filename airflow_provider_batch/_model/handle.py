@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_provider_batch._model.codec import check_version, decode, encode
+from airflow_provider_batch._model.errors import InvalidInput
 
 VERSION = 1
 _INDEXED = re.compile(r"(.*[._])(\d+)")
@@ -56,7 +57,10 @@ class JobHandle:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> JobHandle:
         check_version(stored, VERSION, "a job handle")
-        return decode(cls, {**stored, "members": _unfold(stored["members"])})
+        try:
+            return decode(cls, {**stored, "members": _unfold(stored["members"])})
+        except (KeyError, TypeError, ValueError):
+            raise InvalidInput("This job handle is damaged. Pass it on just as submit returned it.") from None
 
 
 def index_of(member: str) -> int:

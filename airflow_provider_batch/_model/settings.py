@@ -15,6 +15,14 @@ from airflow_provider_batch._model.resources import AMOUNTS, RESOURCE_NAMES, Res
 from airflow_provider_batch._model.units import parse_duration, parse_size
 
 _OWN_FIELDS = ("conn_id", "conn_type", "host", "port", "login", "password")
+# What each pattern below means, for people.
+_SHAPES = {
+    "host": "must be a host name or address alone, with no ssh:// before it",
+    "work_dir": "must be a path that starts with / or ~/",
+    "deployment": "must be up to 40 lower-case letters, digits, dots, dashes and underscores",
+    "rest_url": "must be like https://host:6820, with no login or query in it",
+    "site_attribute": "must be the name of a ClassAd attribute",
+}
 
 
 def _json_if_text(value: Any) -> Any:
@@ -53,6 +61,8 @@ def _ssh_options(value: Any) -> list[str]:
     if isinstance(value, Mapping):
         words = {True: "yes", False: "no"}
         return [f"{name}={words[each] if isinstance(each, bool) else each}" for name, each in value.items()]
+    if not isinstance(value, list | tuple):
+        raise InvalidInput("must be ssh_config options, such as ProxyJump=gateway")
     options = [str(each).removeprefix("-o").strip() for each in value if each != "-o"]
     if flags := [each for each in options if each.startswith("-")]:
         raise InvalidInput(f"takes ssh_config options such as ProxyJump=gateway, not the flag {flags[0]}")
@@ -109,8 +119,8 @@ class Settings(BaseModel):
 
     pool: str | None = None
     schedd: str | None = None
-    file_transfer: bool = Field(False, description="The pool's machines cannot see work_dir, so jobs take it along")
-    spool: bool = Field(False, description="The schedd cannot see work_dir; needs client=bindings")
+    file_transfer: bool = Field(default=False, description="The pool's machines cannot see work_dir, so jobs take it along")
+    spool: bool = Field(default=False, description="The schedd cannot see work_dir; needs client=bindings")
     site_attribute: str = Field(default="Machine", pattern=r"^[A-Za-z_]\w*$")
 
     @classmethod
@@ -125,7 +135,8 @@ class Settings(BaseModel):
             raise InvalidInput(f"{where}: {error}") from None
         except ValidationError as error:
             # pydantic's own text would quote the input, which may be a secret.
-            faults = [f"{each['loc'][0]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors()]
+            said = {str(each["loc"][0]): each["msg"].removeprefix("Value error, ") for each in error.errors()}
+            faults = [f"{name}: {_SHAPES.get(name, text)}" for name, text in said.items()]
             raise InvalidInput(f"{where}: {'; '.join(faults)}") from None
 
     @classmethod

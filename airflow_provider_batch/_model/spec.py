@@ -103,7 +103,7 @@ class JobSpec:
     def _normalised(self) -> dict[str, Any]:
         """Every field in its one plain form: words are ``str``, sizes are MiB, and no mapping is None."""
         paths = [name for name in (*_PAYLOADS, "cwd", "name") if name != "command" and getattr(self, name) is not None]
-        setup = "\n".join(self.setup) if isinstance(self.setup, list | tuple) else self.setup
+        setup = "\n".join(_words(self.setup, "setup")) if isinstance(self.setup, list | tuple) else self.setup
         is_argv = self.command is not None and not isinstance(self.command, str)
         return {
             **vars(self.resources),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from typing import Any, NoReturn
 
 from airflow_provider_batch._model import job_directory
@@ -41,7 +42,7 @@ def check_result_size(size: int, what: str, limit: int = MAX_RESULT_BYTES) -> No
 
 def parse_result(data: bytes, path: str) -> Any:
     try:
-        return json.loads(data, parse_constant=_refuse_constant) if data.strip() else None
+        return json.loads(data, parse_float=_finite, parse_constant=refuse_constant) if data.strip() else None
     except (ValueError, RecursionError) as error:
         beginning = data[:80].decode(errors="replace")
         raise InvalidInput(
@@ -49,5 +50,12 @@ def parse_result(data: bytes, path: str) -> Any:
         ) from None
 
 
-def _refuse_constant(name: str) -> NoReturn:
+def refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"JSON has no {name}")
+
+
+def _finite(text: str) -> float:
+    """Python reads 1e999 as infinity, which Airflow's database would then refuse."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number

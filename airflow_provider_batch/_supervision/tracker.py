@@ -56,7 +56,7 @@ class Tracker:
             status = self._filled_in(status, before)
             if before is None or _headline(before) != _headline(status):
                 self.changed[member] = None
-        elif status.requested != before.requested:
+        elif status.requested != before.requested and status.requested.over(before.requested) != before.requested:
             self.changed[member] = None
             status = self._filled_in(status, before)
         else:

@@ -99,7 +99,8 @@ async def write(transport: Transport, directory: str, files: Mapping[str, bytes 
     Files are readable by their owner alone, since they may hold a job's secrets. A reader may see one half written.
     """
     archive = await asyncio.to_thread(_pack, files)
-    script = 'mkdir -p -- "$1" && exec tar -x -m --no-same-owner --no-same-permissions -C "$1" -f -'
+    # Not `tar -C`, which reads a backslash in the name as an escape.
+    script = 'mkdir -p -- "$1" && cd -- "$1" && exec tar -x -m --no-same-owner --no-same-permissions -f -'
     answer = await shell(transport, script, directory, stdin=archive, timeout=DEFAULT_TIMEOUT + len(files) / 50)
     if answer.returncode:
         raise Outage(f"Could not write to {directory} on {transport.host}: {answer.err[-500:]}")

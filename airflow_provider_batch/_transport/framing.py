@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 
 from airflow_provider_batch._transport.process import Completed
 
-BOOTSTRAP = 'while read -r line; do if [ "$line" = BEGIN ]; then IFS= read -r -d "" s; eval "$s"; exit; fi; done'
+# In a UTF-8 locale, `read` can drop a byte from text that is not UTF-8.
+BOOTSTRAP = 'while read -r l; do if [ "$l" = BEGIN ]; then LC_ALL=C IFS= read -r -d "" s; eval "$s"; exit; fi; done'
 # A start-up file that reads a few lines of stdin eats these in place of ours.
 _PADDING = "\n" * 16
 
@@ -26,7 +27,8 @@ class Frame:
 
     def request(self, argv: Sequence[str], env: Mapping[str, str | None], cwd: str | None, setup: str | None) -> bytes:
         """The bytes to send before the command's own stdin."""
-        lines = [f"{{ eval {shlex.quote(setup)}; }} </dev/null >&2; set +eu"] if setup else []
+        # A trace left on by the set-up would print our marks, and the variables, which may be secrets.
+        lines = [f"{{ eval {shlex.quote(setup)}; set +euvx; }} </dev/null >&2"] if setup else []
         lines += [f"printf %s {self.mark}", f"printf %s {self.mark} >&2"]
         for name, value in env.items():
             if value is not None:

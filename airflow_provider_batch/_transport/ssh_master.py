@@ -113,6 +113,11 @@ class SshMaster:
                 f"The host key of {settings.host} is unknown or has changed. Check it with the site, then add it to "
                 f"~/.ssh/known_hosts or to the known_hosts extra of connection {settings.conn_id!r}. ssh said: {said}"
             )
+        if "no such identity" in said and settings.key_file:
+            return AccessDenied(
+                f"The key_file {settings.key_file} of connection {settings.conn_id!r} is not on this Airflow host. "
+                f"Workers and triggerer all need it; or put the key in the private_key extra. ssh said: {said}"
+            )
         if "Permission denied" in said or "Too many authentication failures" in said:
             return AccessDenied(
                 f"{settings.host} rejected the SSH credential of connection {settings.conn_id!r}: it is wrong or has "
