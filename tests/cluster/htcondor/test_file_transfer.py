@@ -84,7 +84,7 @@ def test_spooled_job_gets_its_input_and_gives_its_output_once(site, spooling):
     give_input(directory)
     (spooling.root / "data").write_text("copied")
     source = "executable = /bin/cp\ntransfer_executable = false\narguments = data copy$(Process)\n"
-    file = spooling.start(source=f"{source}transfer_input_files = data\nleave_in_queue = true\nqueue 2")
+    file = spooling.start(source=f"{source}transfer_input_files = data\nleave_in_queue = JobStatus == 4\nqueue 2")
     assert spooling.status(handle).state is State.QUEUED
     assert [result.ok for result in spooling.release([handle])] == [True]
 
