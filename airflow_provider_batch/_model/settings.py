@@ -119,7 +119,9 @@ class Settings(BaseModel):
 
     pool: str | None = None
     schedd: str | None = None
-    file_transfer: bool = Field(default=False, description="The pool's machines cannot see work_dir, so jobs take it along")
+    file_transfer: bool = Field(
+        default=False, description="The pool's machines cannot see work_dir, so jobs take it along"
+    )
     spool: bool = Field(default=False, description="The schedd cannot see work_dir; needs client=bindings")
     site_attribute: str = Field(default="Machine", pattern=r"^[A-Za-z_]\w*$")
 

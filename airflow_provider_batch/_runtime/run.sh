@@ -42,7 +42,7 @@ await() {
     await
     exit_code=$status signal=null
     if [ "$status" -gt 128 ] && [ "$status" -le 192 ]; then
-        LC_ALL=C jobs -l %+ >"$own/exit.new" 2>/dev/null
+        LC_ALL=C jobs -l %1 >"$own/exit.new" 2>/dev/null # %+ can miss a job that ended at once
         [[ $(<"$own/exit.new") == *" Exit $status "* ]] || exit_code=null signal=$((status - 128))
     fi
 }
