@@ -22,9 +22,11 @@ if TYPE_CHECKING:
     from airflow_provider_batch.hooks.htcondor import HTCondorHook as HTCondorHook
     from airflow_provider_batch.hooks.local import LocalHook as LocalHook
     from airflow_provider_batch.hooks.slurm import SlurmHook as SlurmHook
+    from airflow_provider_batch.operators.array import BatchArrayOperator as BatchArrayOperator
     from airflow_provider_batch.operators.batch import BatchJobOperator as BatchJobOperator
     from airflow_provider_batch.operators.htcondor import HTCondorJobOperator as HTCondorJobOperator
     from airflow_provider_batch.operators.slurm import SlurmJobOperator as SlurmJobOperator
+    from airflow_provider_batch.operators.tree import JobTree as JobTree
     from airflow_provider_batch.sensors.batch import BatchJobSensor as BatchJobSensor
 
 __version__ = "0.1.0"
@@ -38,6 +40,8 @@ _EXPORTS = {
     "hooks.htcondor": ("HTCondorHook",),
     "hooks.local": ("LocalHook",),
     "hooks.slurm": ("SlurmHook",),
+    "operators.array": ("BatchArrayOperator",),
+    "operators.tree": ("JobTree",),
     "operators.batch": ("BatchJobOperator",),
     "operators.htcondor": ("HTCondorJobOperator",),
     "operators.slurm": ("SlurmJobOperator",),

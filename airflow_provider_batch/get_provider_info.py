@@ -15,4 +15,5 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Run work on HTCondor and Slurm",
         "versions": [__version__],
         "connection-types": connection_types(),
+        "task-decorators": [{"name": "batch", "class-name": "airflow_provider_batch.decorators.batch.batch_task"}],
     }

@@ -46,11 +46,11 @@ def run(example, console):
         label = each.rendered_map_index if each.map_index >= 0 and not each.rendered_map_index.isdigit() else ""
         result = results.get((each.task_id, each.map_index))
         shown = "" if result is None else json.dumps(result)
-        print(f"  {name:<18} {label:<22} {each.state:<8} {shown[:60]}".rstrip(), file=console)
+        print(f"  {name:<16} {label:<50} {each.state:<8} {shown[:60]}".rstrip(), file=console)
     return dag_run.state
 
 
-def main(example="commands"):
+def main(example="merge_sort"):
     began = time.monotonic()
     home = Path(os.environ.get("DEMO_HOME", ".demo")).resolve()
     home.mkdir(exist_ok=True)

@@ -9,6 +9,7 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import ActionResult, JobStatus
 from airflow_provider_batch._supervision.batcher import Batcher
+from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.tracker import Tracker, look
 
@@ -71,6 +72,14 @@ def _cancellations(site: Site) -> Batcher[tuple[JobHandle, str], ActionResult]:
         ]
 
     return Batcher(serve)
+
+
+async def release_recorded(site: Site, handle: JobHandle, log: Log, *, is_fresh: bool) -> None:
+    """Lift the hold of submission. An id that was not made just now may be someone else's, so we look first."""
+    release = site.scheduler.release
+    results = await release([handle]) if is_fresh else (await act_on_unfinished(site, [handle], release))[0]
+    if results and not (summary := summarise(handle, results)).ok:
+        log.warning("Could not release job %s: %s", summary.job_id, summary.detail)
 
 
 async def cancel_copies(site: Site, key: str, keep: Collection[str] = ()) -> None:

@@ -51,6 +51,13 @@ class Enforcer:
                 tracker.statuses[member] = with_our_reason(status, self._memories.get(member))
         return [tracker.statuses[member] for member in changed]
 
+    def forget(self, member: str) -> None:
+        """Stop following a job whose end is known from elsewhere."""
+        tracker = self._subscription.tracker
+        tracker.close(member)
+        for known in (tracker.statuses, tracker.changed, self._due, self._memories):
+            known.pop(member, None)
+
     async def act(self) -> list[JobStatus]:
         """Decide on each job that had news or has come due. Return those that have finished."""
         subscription, tracker = self._subscription, self._subscription.tracker

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from typing import Any, NoReturn
+from typing import Any
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput, Outage
@@ -42,7 +42,7 @@ def check_result_size(size: int, what: str, limit: int = MAX_RESULT_BYTES) -> No
 
 def parse_result(data: bytes, path: str) -> Any:
     try:
-        return json.loads(data, parse_float=_finite, parse_constant=refuse_constant) if data.strip() else None
+        return parse_json(data) if data.strip() else None
     except (ValueError, RecursionError) as error:
         beginning = data[:80].decode(errors="replace")
         raise InvalidInput(
@@ -50,8 +50,8 @@ def parse_result(data: bytes, path: str) -> Any:
         ) from None
 
 
-def refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"JSON has no {name}")
+def parse_json(data: bytes) -> Any:
+    return json.loads(data, parse_float=_finite, parse_constant=_finite)
 
 
 def _finite(text: str) -> float:

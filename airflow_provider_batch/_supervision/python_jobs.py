@@ -1,0 +1,27 @@
+"""How a job starts the shipped Python runtime."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._supervision.job_files import runtime_file
+
+RUNTIME = ".batch/python_job.py"
+CALL = ".batch/call.json"
+LIBRARY = ".batch/lib"
+
+
+def runtime_files() -> dict[str, str]:
+    return {RUNTIME: os.fsdecode(runtime_file("python_job.py"))}
+
+
+def python_command(python: str | Sequence[str]) -> str:
+    """Shell text. ``python`` is one program, or an argv. Unbuffered, so that prints show while the job runs."""
+    program, *arguments = [python] if isinstance(python, str) else list(python) or [""]
+    if not program:
+        raise InvalidInput("python is empty. Name the interpreter on the cluster, such as 'python3'.")
+    word = f"~/{shlex.quote(program[2:])}" if program.startswith("~/") else shlex.quote(program)
+    return f'exec -- {word} {shlex.join([*arguments, "-u"])} "${{0%/*}}/python_job.py"'

@@ -1,0 +1,47 @@
+"""What is fixed when a tree begins."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from airflow_provider_batch._model.codec import encode
+from airflow_provider_batch._model.spec import JobSpec
+
+VERSION = 1
+DEFAULT_MAX_NODES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Definition:
+    """
+    :param spec_fields: what all nodes share. For an array, its command is that of every item.
+    :param retries: how often a node runs again after its first attempt
+    :param default_cpus: what a node that asks for no number of CPUs is taken to use
+    :param max_running: for arrays: how many items may run at once
+    """
+
+    spec_fields: Mapping[str, Any]
+    is_array: bool = False
+    retries: int = 0
+    max_cpus: int | None = None
+    max_running: int | None = None
+    max_nodes: int = DEFAULT_MAX_NODES
+    default_cpus: int = 1
+    python: tuple[str, ...] = ("python3",)
+
+    @cached_property
+    def spec(self) -> JobSpec:
+        return JobSpec(**self.spec_fields)
+
+    def fingerprint(self, first_work: object) -> str:
+        """Changes with what the tree would compute or ask for; not with its pace, its patience or its code."""
+        what = [self.spec.fingerprint(), self.python, self.max_nodes, self.max_cpus, first_work]
+        return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()[:16]
+
+    def to_json(self) -> dict[str, Any]:
+        return encode(self)

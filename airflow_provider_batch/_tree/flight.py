@@ -1,0 +1,134 @@
+"""Following one claimed submission, until each of its jobs has ended."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+
+from airflow_provider_batch._model import exit_record, job_directory
+from airflow_provider_batch._model.exit_record import ExitRecord
+from airflow_provider_batch._model.rules import Rules
+from airflow_provider_batch._model.status import JobStatus, State
+from airflow_provider_batch._supervision import control
+from airflow_provider_batch._supervision.enforcer import Enforcer
+from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.log_following import LogFollower
+from airflow_provider_batch._supervision.poller import Poller
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._transport.files import Slice
+from airflow_provider_batch._tree.harvest import Ended
+from airflow_provider_batch._tree.nodes import Batch, Node
+
+
+class Flight:
+    """
+    Follows ``nodes``, by job id. With ``logs``, their output is copied too.
+
+    :ivar ended: jobs that have an exit record or the scheduler's final word, until their nodes are settled
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        batch: Batch,
+        nodes: dict[str, Node],
+        rules: Rules,
+        news: asyncio.Event,
+        log: Log,
+        logs: LogFollower | None,
+    ) -> None:
+        self._site, self._batch, self._nodes, self.logs = site, batch, nodes, logs
+        self._attempts = {member: node.attempts for member, node in nodes.items()}
+        self._exit_stack = contextlib.ExitStack()
+        self.subscription = self._exit_stack.enter_context(
+            site.shared(Poller).subscribe(batch.handle.only(nodes), news)
+        )
+        self._enforcer = Enforcer(site, self.subscription, rules, log)
+        self._record_paths: dict[str, str] = {}
+        self._open_count = len(batch.open)
+        self._withdrawals_seen = 0
+        self.ended: dict[str, Ended] = {}
+
+    def land(self) -> None:
+        self._exit_stack.close()
+
+    @property
+    def is_over(self) -> bool:
+        return not self._nodes
+
+    @property
+    def running(self) -> int:
+        return sum(status.state is State.RUNNING for status in self.subscription.tracker.statuses.values())
+
+    def drop_settled(self) -> None:
+        """Let go of the nodes that the journal has settled, whoever wrote it."""
+        if self._open_count != len(self._batch.open):
+            self._open_count = len(self._batch.open)
+            for member in [member for member in self._nodes if member not in self._batch.open]:
+                del self._nodes[member]
+                self.ended.pop(member, None)
+                self._enforcer.forget(member)
+
+    async def cancel_withdrawn(self) -> None:
+        if (withdrawals := self._batch.withdrawn) != self._withdrawals_seen:
+            if members := [member for member, node in self._nodes.items() if node.fate]:
+                await control.cancel(self._site, [self._batch.handle.only(members)], "its Airflow task was stopped")
+                self._site.shared(Poller).hurry()
+            self._withdrawals_seen = withdrawals
+
+    async def take_news(self) -> list[tuple[Node, JobStatus]]:
+        """Apply the policy, note which jobs have ended, and return the changes of state."""
+        self.take_files()
+        news = self._enforcer.take_news()
+        for status in await self._enforcer.act():
+            self._ended(status.job_id).status = status
+        for status in news:
+            if self.logs and (status.state is State.RUNNING or status.state.is_final):
+                self.logs.follow(status, name_job=False)
+            if not status.state.is_final and status.starts > 1:  # the record of an earlier start says nothing now
+                self.ended.pop(status.job_id, None)
+        return [(self._nodes[status.job_id], status) for status in news]
+
+    async def drain_logs(self) -> None:
+        if self.logs:
+            self.take_files()
+            self.subscription.expected = {}
+            for ended in self.ended.values():  # it may have started and ended between two queries
+                out, err = (f"{ended.directory}/{name}" for name in (job_directory.STDOUT, job_directory.STDERR))
+                self.logs.follow(JobStatus(ended.job_id, State.RUNNING, stdout=out, stderr=err), name_job=False)
+            await self.logs.drain()
+            self.logs = None
+
+    def take_files(self) -> None:
+        arrived, self.subscription.arrived = self.subscription.arrived, {}
+        for path, content in arrived.items():
+            if (member := self._record_paths.get(path)) is None:
+                if self.logs:
+                    self.logs.take(path, content)
+            elif member in self._nodes and (record := ExitRecord.parse(content.data)):
+                self._ended(member).record = record
+                if record.exit_code != 0 or record.stopped:  # a failure waits for the scheduler's word
+                    self._site.shared(Poller).hurry()
+
+    def expect_files(self, queued: int) -> int:
+        """
+        Look for the exit records of running jobs, and of up to ``queued`` that are next in line: a short job
+        starts and ends between two queries. Return how many of those there were.
+        """
+        self.take_files()
+        statuses, handle = self.subscription.tracker.statuses, self._batch.handle
+        self._record_paths, taken = {}, 0
+        for member in self._nodes:
+            is_running = member in statuses and statuses[member].state is State.RUNNING
+            if member not in self.ended and (is_running or taken < queued):
+                taken += not is_running
+                self._record_paths[f"{handle.directory_of(member)}/{job_directory.EXIT_RECORD}"] = member
+        wanted = [Slice(path, 0, exit_record.MAX_BYTES) for path in self._record_paths]
+        self.subscription.expected = {piece.path: piece for piece in wanted + (self.logs.wanted() if self.logs else [])}
+        return taken
+
+    def _ended(self, member: str) -> Ended:
+        if member not in self.ended:
+            directory = str(self._batch.handle.directory_of(member))
+            self.ended[member] = Ended(self._nodes[member], self._attempts[member], member, directory)
+        return self.ended[member]

@@ -1,0 +1,108 @@
+"""What tasks do to a tree besides driving it: begin it, plan a wave, start over, stop."""
+
+from __future__ import annotations
+
+import heapq
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.key import Owner, owner_prefix
+from airflow_provider_batch._model.spec import LONGEST_WORD
+from airflow_provider_batch._model.units import MIB, format_size
+from airflow_provider_batch._runtime.python_job import NotJson, as_json
+from airflow_provider_batch._supervision import control
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._tree import code
+from airflow_provider_batch._tree.definition import Definition
+from airflow_provider_batch._tree.dispatch import void
+from airflow_provider_batch._tree.journal import Journal
+from airflow_provider_batch._tree.nodes import Node, Stage
+from airflow_provider_batch._tree.state import Event
+
+MAX_ITEMS_BYTES = 64 * MIB
+
+
+@dataclass(frozen=True)
+class Seed:
+    """All that a tree begins from. ``first`` is its first event, and ``modules`` its Python code."""
+
+    definition: Definition
+    first: Event
+    modules: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_items(cls, definition: Definition, items: Iterable[object]) -> Seed:
+        texts = [_item_text(item, f"items[{index}]") for index, item in enumerate(items)]
+        if len(texts) > definition.max_nodes or sum(map(len, texts)) > MAX_ITEMS_BYTES:
+            raise InvalidInput(f"items is past the limit of {definition.max_nodes} or {format_size(MAX_ITEMS_BYTES)}.")
+        return cls(definition, {"event": "items", "items": texts})
+
+    def fingerprint(self) -> str:
+        return self.definition.fingerprint(self.first)
+
+
+def _item_text(item: object, name: str) -> str:
+    try:
+        text = item if isinstance(item, str) else json.dumps(as_json(item, name), ensure_ascii=False)
+    except NotJson as error:
+        raise InvalidInput(str(error)) from None
+    if "\0" in text or len(text.encode(errors="replace")) > LONGEST_WORD - len("BATCH_ITEM="):
+        raise InvalidInput(f"{name} cannot be a variable: it has a NUL character, or is longer than 128 KiB.")
+    return text
+
+
+async def begin(site: Site, owner: Owner, seed: Seed) -> Journal:
+    definition = replace(seed.definition, default_cpus=site.settings.defaults.resources.cpus or 1)
+    journal = await Journal.create(site, owner, definition, [seed.first])
+    await code.ship(journal, seed.modules)
+    return journal
+
+
+async def plan(journal: Journal, wave: int, most: int) -> list[Node]:
+    """The nodes of a wave: those that it had before, at their places, then the ready ones that fit."""
+    state = journal.state
+    planned = state.plans.get(wave, {})
+    room = state.room
+    if room is not None:
+        pending = [state.nodes[each] for each in planned if state.nodes[each].stage in (Stage.READY, Stage.FAILED)]
+        room -= sum(state.weight_of(node.request) for node in pending)
+    admitted: list[int] = []
+    for node_id in heapq.merge(*(sorted(group) for group in state.ready.values())):
+        if state.closed or len(planned) + len(admitted) >= most:
+            break
+        weight = state.weight_of(state.nodes[node_id].request)
+        if node_id not in planned and (room is None or weight <= room):
+            admitted.append(node_id)
+            room = room and room - weight
+    if admitted:
+        await journal.append({"event": "plan", "wave": wave, "nodes": admitted})
+    return [state.nodes[node_id] for node_id in state.plans.get(wave, ())]
+
+
+async def reset(journal: Journal, node: Node | None, *, failed: bool, running: bool, since: int) -> None:
+    """
+    For a task's new try, on one node or on all. Nodes that were stopped run again.
+
+    :param failed: so do failed nodes, with new retries, unless their row has given them some ``since`` this position
+    :param running: jobs in flight are cancelled and submitted anew
+    """
+    scope = {"node": node.id} if node else {}
+    await journal.append({"event": "reset", **scope, "failed": failed, "running": running, "since": since})
+
+
+async def stop(journal: Journal, this: Try, node: Node | None, reason: str) -> None:
+    """Cancel the jobs of a task that no longer wants them."""
+    site, state = journal.site, journal.state
+    own = owner_prefix(site.settings.deployment, this.owner)
+    await journal.append({"event": "stop", **({"node": node.id} if node else {}), "owner": own, "try": this.number})
+    handles = [
+        batch.handle.only(member for member, each in batch.open.items() if each.fate and node in (None, each))
+        for batch in state.batches.values()
+    ]
+    results = await control.cancel(site, [handle for handle in handles if handle.members], reason)
+    await void(journal, [key for key in state.intents if key.startswith(f"{own}{this.number}:")])
+    if refused := [result for result in results if not result.ok]:
+        raise Outage(f"Job {refused[0].job_id} was not cancelled: {refused[0].detail}")

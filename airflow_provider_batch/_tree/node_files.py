@@ -1,0 +1,63 @@
+"""What the jobs of one submission are given: one shared command, and for each node a file that says what to run."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._supervision import python_jobs
+from airflow_provider_batch._tree.definition import Definition
+from airflow_provider_batch._tree.nodes import Node
+
+NODE_FILE = ".batch/node.sh"
+CHILD_RESULTS = ".batch/child_results.json"
+
+
+def shared_spec(definition: Definition, nodes: Sequence[Node]) -> JobSpec:
+    spec = definition.spec.with_resources(nodes[0].request.resources)
+    setup = "\n".join(filter(None, (f'. "$BATCH_DIR/{NODE_FILE}" || exit 125', str(spec.setup or ""))))
+    return replace(spec, setup=setup, command=spec.command if definition.is_array else 'eval "$batch_command"')
+
+
+def node_files(
+    definition: Definition, tree: str, nodes: Sequence[Node], modules: Mapping[str, str]
+) -> dict[str, bytes]:
+    """By path relative to the submission's directory. A single node is no array, and has that directory to itself."""
+    texts: dict[str, str] = {}
+    if any("function" in node.work for node in nodes):
+        texts = python_jobs.runtime_files() | {f"{python_jobs.LIBRARY}/{path}": text for path, text in modules.items()}
+    for index, node in enumerate(nodes):
+        own = _item_files(node) if definition.is_array else _tree_node_files(definition, tree, node)
+        texts |= {f"{index}/{path}" if len(nodes) > 1 else path: text for path, text in own.items()}
+    return {path: os.fsencode(text) for path, text in texts.items()}
+
+
+def temp_directory(tree: str, head_id: int) -> str:
+    return f"{tree}/tmp/{head_id}"
+
+
+def _item_files(node: Node) -> dict[str, str]:
+    return {NODE_FILE: f"export BATCH_INDEX={node.index} BATCH_ITEM={shlex.quote(node.work['item'])}\n"}
+
+
+def _tree_node_files(definition: Definition, tree: str, node: Node) -> dict[str, str]:
+    work, texts = node.work, {}
+    variables = {**work.get("env", {}), "BATCH_TEMP_DIR": temp_directory(tree, (node.head or node).id)}
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    if node.head and node.parent:
+        texts[CHILD_RESULTS] = json.dumps([child.result for child in node.parent.children])
+        lines.append(f'export BATCH_CHILD_RESULTS="$BATCH_DIR/{CHILD_RESULTS}"')
+    if "function" in work:
+        texts[python_jobs.CALL] = json.dumps(
+            {name: work[name] for name in ("function", "args", "kwargs") if name in work}
+        )
+        command = python_jobs.python_command(definition.python)
+    else:
+        command = work["command"] if isinstance(work["command"], str) else f"exec -- {shlex.join(work['command'])}"
+        lines.append('mkdir "$BATCH_TEMP_DIR" 2>/dev/null')
+    lines.append(f"batch_command={shlex.quote(command)}")
+    return {**texts, NODE_FILE: "\n".join(lines) + "\n"}

@@ -1,0 +1,119 @@
+"""The parts of a tree in memory. Only ``TreeState`` changes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.status import Word
+from airflow_provider_batch._tree.spawn import Work, label_of
+
+
+class Stage(Word):
+    BLOCKED = "blocked"  # a follow-on whose siblings are not done
+    READY = "ready"
+    CLAIMED = "claimed"  # a job has been recorded for it
+    COMMITTED = "committed"
+    FAILED = "failed"
+
+
+class Fate(Word):
+    """What becomes of a node whose job is being cancelled on purpose. Neither costs it a retry."""
+
+    STOP = "stop"
+    AGAIN = "again"
+
+
+@dataclass(frozen=True)
+class Request:
+    """Ready nodes with equal requests are submitted together."""
+
+    resources: Resources
+    avoid_nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """``verdict`` is ``retry``, ``fail``, or ``stop`` for a node whose task was stopped."""
+
+    message: str
+    verdict: str
+    cause: str | None = None
+
+
+@dataclass(eq=False)
+class Batch:
+    """One submission. ``open`` has its nodes that have neither committed nor failed, by job id."""
+
+    handle: JobHandle
+    weight: int
+    throttle: int | None = None
+    open: dict[str, Node] = field(default_factory=dict)
+    released: bool = False
+    withdrawn: int = 0  # grows whenever one of its jobs is to be cancelled
+
+    @property
+    def load(self) -> int:
+        """Its share of ``max_cpus`` or ``max_running``."""
+        return self.weight * min(len(self.open), self.throttle or len(self.open))
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """
+    :param parent: for a child, the node that added it; for a follow-on, the node that it follows
+    :param head: for a follow-on, the first node of its chain, whose place it takes
+    :param unfinished: how many of its children's subtrees are not done
+    :param result: its own; in a head whose subtree ``is_done``, that of its last follow-on. Dropped once used.
+    :param attempts: all jobs ever recorded for it
+    :param setbacks: the failures that count against its retries
+    :param batch: with ``member``, its latest job
+    :param reset_at: the journal's position when its own row was last cleared
+    """
+
+    id: int
+    work: Work
+    request: Request
+    parent: Node | None = None
+    head: Node | None = None
+    stage: Stage = Stage.BLOCKED
+    children: Sequence[Node] = ()
+    follow_on: Node | None = None
+    unfinished: int = 0
+    is_done: bool = False
+    result: Any = None
+    attempts: int = 0
+    setbacks: int = 0
+    batch: Batch | None = None
+    member: str = ""
+    fate: Fate | None = None
+    failure: Failure | None = None
+    peak_memory: int | None = None
+    reset_at: int = -1
+
+    @property
+    def label(self) -> str:
+        number = self.index if "item" in self.work else self.id
+        return f"#{number} {label_of(self.work)}"
+
+    @property
+    def index(self) -> int:
+        """An array item's place in ``items``. Node 0 stands for the array itself."""
+        return self.id - 1
+
+    @property
+    def directory(self) -> str | None:
+        return self.batch.handle.directory_of(self.member) if self.batch else None
+
+
+@dataclass
+class Totals:
+    """Of all nodes of one function or command. Times are seconds, failed attempts included."""
+
+    nodes: int = 0
+    retries: int = 0
+    cpu_time: float = 0
+    wall_time: float = 0

@@ -1,0 +1,139 @@
+"""The lines that a job appends to ``$BATCH_SPAWN``."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from airflow_provider_batch._model.codec import encode
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.units import MIB, parse_count
+from airflow_provider_batch._supervision.results import parse_json
+
+MAX_SPAWN_BYTES = 16 * MIB
+
+# What a node runs, as the journal keeps it: a ``command``, a ``function`` with ``args`` and ``kwargs``, or an ``item``;
+# and perhaps ``name``, ``env``, ``resources`` and ``retries``.
+Work = Mapping[str, Any]
+
+_WORK_KEYS = ("command", "function", "args", "kwargs", "name", "env", "resources", "retries", *RESOURCE_NAMES)
+_FUNCTION = re.compile(r"[\w.]+:[\w.]+")
+_LABEL_LENGTH = 48
+
+
+@dataclass
+class Spawn:
+    children: list[Work] = field(default_factory=list)
+    follow_on: Work | None = None
+    messages: list[str] = field(default_factory=list)
+    peak_memory: int | None = None
+
+
+def parse_spawn(data: bytes, path: str) -> Spawn:
+    """Raises ``InvalidInput``, naming the first line that is wrong."""
+    spawn = Spawn()
+    for number, line in enumerate(data.splitlines(), 1):
+        try:
+            if line.strip():
+                _add(spawn, parse_json(line))
+        except (ValueError, RecursionError) as error:
+            fault = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else str(error)
+            beginning = line[:100].decode(errors="replace")
+            raise InvalidInput(f"$BATCH_SPAWN ({path}), line {number}: {fault}. It begins {beginning!r}") from None
+    return spawn
+
+
+def messages_in(data: bytes) -> list[str]:
+    """What a job that failed had to say. Its last line may be cut off."""
+    messages = []
+    for line in data.splitlines():
+        if b'"message"' in line:
+            try:
+                messages += parse_spawn(line, "").messages
+            except InvalidInput:
+                continue
+    return messages
+
+
+def _add(spawn: Spawn, line: object) -> None:
+    if not isinstance(line, dict) or len(line) != 1:
+        raise InvalidInput('it must be an object with one key: "child", "follow_on" or "message"')
+    check_names(line, ("child", "follow_on", "message", "peak_memory"), "key")
+    [(kind, value)] = line.items()
+    if kind == "child":
+        spawn.children.append(parse_work(value))
+    elif kind == "message":
+        spawn.messages.append(str(value))
+    elif kind == "peak_memory":
+        spawn.peak_memory = parse_count(value, kind, least=0)
+    elif spawn.follow_on is None:
+        spawn.follow_on = parse_work(value)
+    else:
+        raise InvalidInput("a job can have only one follow-on")
+
+
+def parse_work(given: object) -> Work:
+    if not isinstance(given, dict) or ("command" in given) == ("function" in given):
+        raise InvalidInput('a job must be an object with either "command" or "function"')
+    check_names(given, _WORK_KEYS, "key")
+    for name, kind in (("args", list), ("kwargs", dict), ("resources", dict)):
+        if not isinstance(given.get(name) or kind(), kind):
+            raise InvalidInput(f'"{name}" must be {"a list" if kind is list else "an object"}')
+    if "function" in given and not _FUNCTION.fullmatch(str(given["function"])):
+        raise InvalidInput('"function" must be written as "module:name"')
+    if "command" in given and (given.get("args") or given.get("kwargs")):
+        raise InvalidInput('"args" and "kwargs" belong to a "function"; give "command" as a list instead')
+
+    work = {name: given[name] for name in ("function", "args", "kwargs") if given.get(name)}
+    if "command" in given or given.get("env"):
+        spec = JobSpec(command=given.get("command", "true"), env=given.get("env") or {})
+        work |= {name: getattr(spec, name) for name in ("command", "env") if name in given}
+    amounts = {name: given[name] for name in RESOURCE_NAMES if name in given} | (given.get("resources") or {})
+    if amounts:
+        work["resources"] = encode(Resources.parse(amounts))
+    if given.get("retries") is not None:
+        work["retries"] = parse_count(given["retries"], "retries", least=0)
+    if given.get("name") is not None:
+        work["name"] = parse_line(given["name"], "name")
+    return work
+
+
+def kind_of(work: Work) -> str:
+    """What statistics are grouped by: the function, or the command's name or program."""
+    if "item" in work:
+        return "item"
+    if "function" in work:
+        return str(work["function"]).rpartition(":")[2]
+    words = work["command"].split() if isinstance(work["command"], str) else work["command"]
+    return str(work.get("name") or os.path.basename(words[0]))[:_LABEL_LENGTH]
+
+
+def label_of(work: Work) -> str:
+    """Short, and as telling as can be, such as ``split('part-3.txt', 2)``."""
+    if "name" in work:
+        text = work["name"]
+    elif "function" in work:
+        arguments = [_brief(each) for each in work.get("args", ())[:5]]
+        arguments += [f"{name}={_brief(each)}" for name, each in list(work.get("kwargs", {}).items())[:5]]
+        text = f"{kind_of(work)}({', '.join(arguments)})"
+    elif "item" in work:
+        text = work["item"]
+    else:
+        words = work["command"].split() if isinstance(work["command"], str) else work["command"]
+        text = " ".join(map(_last_name, words[:20]))
+    text = re.sub(r"[\s\x00-\x1f\ud800-\udfff]+", " ", text[:500]).strip()
+    return str(text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "…")
+
+
+def _brief(value: object) -> str:
+    return repr(_last_name(value)) if isinstance(value, str) else "…" if isinstance(value, list | dict) else repr(value)
+
+
+def _last_name(word: str) -> str:
+    return (os.path.basename(word) or word) if word.startswith("/") else word

@@ -1,0 +1,298 @@
+"""
+A tree as its journal tells it.
+
+Every driver applies the same events in the same order, and an event that no longer fits changes nothing.
+So a driver never checks before it writes: it writes, and then looks at what has become true.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from airflow_provider_batch._model.codec import decode
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.key import attempt_of, owner_prefix_of
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.units import MIB, format_size
+from airflow_provider_batch._tree.definition import Definition
+from airflow_provider_batch._tree.nodes import Batch, Failure, Fate, Node, Request, Stage, Totals
+from airflow_provider_batch._tree.spawn import Work, kind_of
+
+Event = Mapping[str, Any]
+
+MAX_ARRAY_RESULT_BYTES = 64 * MIB
+
+
+class TreeState:
+    """
+    :ivar position: how many journal entries have been applied
+    :ivar batches: those with open nodes, by key
+    :ivar intents: keys that may be in the queue, held, with no claim yet
+    :ivar voided: keys that can never be claimed, so that any job with one is safe to cancel
+    :ivar closed: why the tree will submit nothing more
+    :ivar spent: heads whose subtrees are done, until a driver removes their temporary directories
+    """
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.position = 0
+        self.nodes: list[Node] = []
+        self.counts: Counter[Stage] = Counter()
+        self.ready: dict[Request, dict[int, Node]] = {}
+        self.failed: dict[int, Node] = {}
+        self.batches: dict[str, Batch] = {}
+        self.intents: set[str] = set()
+        self.voided: set[str] = set()
+        self.plans: dict[int, dict[int, None]] = defaultdict(dict)
+        self.totals: dict[str, Totals] = defaultdict(Totals)
+        self.code: str | None = None
+        self.closed: str | None = None
+        self.spent: list[int] = []
+        self._keys: set[str] = set()
+        self._result_bytes = 0
+        self._shared_request = Request(definition.spec.resources)
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.nodes) and self.nodes[0].is_done
+
+    @property
+    def result(self) -> Any:
+        root = self.nodes[0]
+        return [item.result for item in root.children] if self.definition.is_array else root.result
+
+    @property
+    def room(self) -> int | None:
+        """What is left of ``max_cpus`` or ``max_running``."""
+        limit = self.definition.max_running or self.definition.max_cpus
+        return None if limit is None else limit - sum(batch.load for batch in self.batches.values())
+
+    def weight_of(self, request: Request) -> int:
+        resources = request.resources
+        return (
+            1 if self.definition.is_array else (resources.cpus or self.definition.default_cpus) * (resources.nodes or 1)
+        )
+
+    def apply(self, events: Iterable[Event]) -> None:
+        """Apply one journal entry."""
+        for event in events:
+            handler: Callable[[Event], None] | None = getattr(self, f"_on_{event['event']}", None)
+            if handler is None:
+                raise InvalidInput(f"The journal has an event {event['event']!r} from a newer release. Upgrade.")
+            handler(event)
+        self.position += 1
+
+    def _on_root(self, event: Event) -> None:
+        if not self.nodes:
+            self._make_ready(self._add(event["work"], None))
+
+    def _on_items(self, event: Event) -> None:
+        if not self.nodes:
+            root = self._add({"name": "items", "command": "true"}, None)
+            self._succeed(root, [{"item": item} for item in event["items"]], None)
+            self.counts[Stage.COMMITTED] = 0  # the root of an array is not a job
+
+    def _on_code(self, event: Event) -> None:
+        self.code = event["file"]
+
+    def _on_plan(self, event: Event) -> None:
+        self.plans[event["wave"]] |= dict.fromkeys(event["nodes"])
+
+    def _on_close(self, event: Event) -> None:
+        self._close(event["reason"])
+
+    def _on_intent(self, event: Event) -> None:
+        if event["key"] not in self._keys:
+            self._keys.add(event["key"])
+            self.intents.add(event["key"])
+
+    def _on_void(self, event: Event) -> None:
+        if event["key"] in self.intents:
+            self.intents.remove(event["key"])
+            self.voided.add(event["key"])
+
+    def _on_claim(self, event: Event) -> None:
+        """All of a submission's nodes or none: each must be ready, and have had no other job for this attempt."""
+        handle = JobHandle.from_json(event["handle"])
+        key, nodes = str(handle.key), [self.nodes[node_id] for node_id in event["nodes"]]
+        batch = Batch(handle, self.weight_of(nodes[0].request), event.get("throttle"))
+        batch.open = dict(zip(handle.members, nodes, strict=True))
+        room = self.room if event.get("bounded") else None
+        attempts = zip(nodes, event["attempts"], strict=True)
+        are_free = all(node.stage is Stage.READY and node.attempts + 1 == attempt for node, attempt in attempts)
+        if key not in self.intents or self.closed or not are_free or (room is not None and batch.load > room):
+            self._on_void({"key": key})
+            return
+        self.intents.remove(key)
+        self.batches[key] = batch
+        for member, node in batch.open.items():
+            self._move(node, Stage.CLAIMED)
+            node.batch, node.member, node.attempts = batch, member, node.attempts + 1
+            self.totals[kind_of(node.work)].retries += node.attempts > 1
+
+    def _on_released(self, event: Event) -> None:
+        if batch := self.batches.get(event["key"]):
+            batch.released = True
+
+    def _on_commit(self, event: Event) -> None:
+        if (node := self._end_attempt(event)) is None:
+            return
+        node.result, node.peak_memory = event.get("result"), event.get("peak_memory")
+        self.totals[kind_of(node.work)].nodes += 1
+        children, follow_on = event.get("children", []), event.get("follow_on")
+        self._result_bytes += event.get("result_bytes", 0)
+        if len(self.nodes) + len(children) + bool(follow_on) > self.definition.max_nodes + self.definition.is_array:
+            self._move(node, Stage.COMMITTED)
+            self._close(f"node {node.label} would take it past max_nodes={self.definition.max_nodes}")
+        elif self.definition.is_array and self._result_bytes > MAX_ARRAY_RESULT_BYTES:
+            self._move(node, Stage.COMMITTED)
+            self._close(
+                f"the results are past the limit of {format_size(MAX_ARRAY_RESULT_BYTES)}; return paths instead"
+            )
+        else:
+            self._succeed(node, children, follow_on)
+
+    def _on_setback(self, event: Event) -> None:
+        if (node := self._end_attempt(event)) is None:
+            return
+        fate, node.fate = node.fate, None
+        if fate is Fate.STOP:
+            self._fail(node, Failure("Its job was cancelled, because its task was stopped in Airflow.", "stop"))
+            return
+        if fate is None:
+            node.setbacks += 1
+            resources = decode(Resources, event.get("raised", {})).over(node.request.resources)
+            node.request = Request(
+                resources, tuple(dict.fromkeys((*node.request.avoid_nodes, *event.get("avoid", ()))))
+            )
+            if event["verdict"] == "fail" or node.setbacks > node.work.get("retries", self.definition.retries):
+                self._fail(node, Failure(event["message"], event["verdict"], event.get("cause")))
+                return
+        self._make_ready(node)
+
+    def _on_refusal(self, event: Event) -> None:
+        for node in (self.nodes[node_id] for node_id in event["nodes"]):
+            if node.stage is Stage.READY:
+                self._fail(node, Failure(event["message"], event["verdict"]))
+
+    def _on_stop(self, event: Event) -> None:
+        """A task was stopped. Its next try may have begun already, and keeps the jobs that it has made."""
+        for node in self._claimed(event):
+            key = str(node.batch.handle.key) if node.batch else ""
+            if node.fate is None and not (owner_prefix_of(key) == event["owner"] and attempt_of(key) > event["try"]):
+                self._withdraw(node, Fate.STOP)
+
+    def _on_reset(self, event: Event) -> None:
+        """A task began a new try. What was stopped always runs again; ``failed`` and ``running`` add to that."""
+        for node in self._claimed(event):
+            if event["running"] or node.fate:
+                self._withdraw(node, Fate.AGAIN)
+        own = self.nodes[event["node"]] if "node" in event else None
+        for node in [own] if own else list(self.failed.values()):
+            # A node whose own row was cleared in the same go has had its new retries.
+            has_new_budget = event["failed"] and (own or node.reset_at < event["since"])
+            if node.failure and (has_new_budget or node.failure.verdict == "stop"):
+                node.setbacks = 0 if has_new_budget else node.setbacks
+                self._make_ready(node)
+        if event["running"]:
+            for node in self._claimed(event):
+                node.setbacks = 0
+        if own and event["failed"]:
+            own.reset_at = self.position
+
+    def _claimed(self, event: Event) -> list[Node]:
+        if "node" in event:
+            return [node for node in [self.nodes[event["node"]]] if node.stage is Stage.CLAIMED]
+        return [node for batch in self.batches.values() for node in batch.open.values()]
+
+    def _withdraw(self, node: Node, fate: Fate) -> None:
+        node.fate = fate
+        if node.batch:
+            node.batch.withdrawn += 1
+
+    def _close(self, reason: str) -> None:
+        self.closed = self.closed or reason
+        for node in self._claimed({}):
+            self._withdraw(node, Fate.AGAIN)
+
+    def _end_attempt(self, event: Event) -> Node | None:
+        node = self.nodes[event["node"]]
+        if node.stage is not Stage.CLAIMED or node.attempts != event["attempt"] or node.batch is None:
+            return None
+        del node.batch.open[node.member]
+        if not node.batch.open:
+            del self.batches[str(node.batch.handle.key)]
+        totals = self.totals[kind_of(node.work)]
+        totals.cpu_time += event.get("cpu_time", 0)
+        totals.wall_time += event.get("wall_time", 0)
+        return node
+
+    def _add(self, work: Work, parent: Node | None) -> Node:
+        request = self._shared_request
+        if "resources" in work:
+            request = replace(request, resources=decode(Resources, work["resources"]).over(request.resources))
+        self.nodes.append(node := Node(len(self.nodes), work, request, parent))
+        self.counts[node.stage] += 1
+        return node
+
+    def _succeed(self, node: Node, children: list[Work], follow_on: Work | None) -> None:
+        self._move(node, Stage.COMMITTED)
+        if node.head and node.parent:
+            self._drop_results(node.parent)
+        node.children = [self._add(work, node) for work in children] or ()
+        node.unfinished = len(children)
+        if follow_on:
+            node.follow_on = self._add(follow_on, node)
+            node.follow_on.head = node.head or node
+        for child in node.children:
+            self._make_ready(child)
+        self._advance(node)
+
+    def _advance(self, node: Node) -> None:
+        """Start the follow-on of a node whose children are done; or end its chain, and look at the node above."""
+        while not node.unfinished:
+            if node.follow_on:
+                self._make_ready(node.follow_on)
+                return
+            head = node.head or node
+            head.result, head.is_done = node.result, True
+            if not self.definition.is_array:
+                self._drop_results(node)
+                self.spent.append(head.id)
+            if head.parent is None:
+                return
+            node = head.parent
+            node.unfinished -= 1
+
+    def _drop_results(self, node: Node) -> None:
+        for child in node.children:
+            child.result = None
+
+    def _make_ready(self, node: Node) -> None:
+        cpus, max_cpus = self.weight_of(node.request), self.definition.max_cpus
+        if max_cpus and cpus > max_cpus:
+            self._fail(node, Failure(f"It needs {cpus} CPUs, and the tree's max_cpus is {max_cpus}.", "fail"))
+        else:
+            self._move(node, Stage.READY)
+            self.ready.setdefault(node.request, {})[node.id] = node
+
+    def _fail(self, node: Node, failure: Failure) -> None:
+        self._move(node, Stage.FAILED)
+        node.failure, self.failed[node.id] = failure, node
+
+    def _move(self, node: Node, stage: Stage) -> None:
+        if node.stage is Stage.READY:
+            group = self.ready[node.request]
+            del group[node.id]
+            if not group:
+                del self.ready[node.request]
+        elif node.stage is Stage.FAILED:
+            node.failure = None
+            del self.failed[node.id]
+        self.counts[node.stage] -= 1
+        self.counts[stage] += 1
+        node.stage = stage

@@ -1,0 +1,163 @@
+"""The tasks inside a ``JobTree``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, DownstreamTasksSkipped
+
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch.operators._base import BaseBatchOperator
+from airflow_provider_batch.operators._job import BaseJobOperator
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_provider_batch._airflow.leg import Leg
+    from airflow_provider_batch._supervision.site import Site
+    from airflow_provider_batch._tree.lifecycle import Seed
+
+Root = Callable[..., Any]
+
+
+class _SeedOperator(BaseJobOperator):
+    """A task that knows all of the tree's arguments."""
+
+    template_fields: Sequence[str] = ("command", "root_args", "root_kwargs", *BaseJobOperator.template_fields)
+
+    def __init__(
+        self,
+        *,
+        root: Root | None,
+        command: str | Sequence[Any] | None,
+        root_args: Any,
+        root_kwargs: Any,
+        limits: Mapping[str, Any],
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.root = root
+        self.command = command
+        self.root_args = root_args
+        self.root_kwargs = root_kwargs
+        self.limits = limits
+
+    def _seed(self) -> Seed:
+        from airflow_provider_batch._runtime.python_job import as_json, function_name
+        from airflow_provider_batch._tree.definition import Definition
+        from airflow_provider_batch._tree.lifecycle import Seed
+        from airflow_provider_batch._tree.spawn import parse_work
+
+        work: dict[str, Any] = {"command": self._spec(command=self.command).command} if self.root is None else {}
+        modules = _modules_of(self.root)
+        try:
+            if self.root:
+                arguments = {
+                    "args": as_json(self.root_args or [], "args"),
+                    "kwargs": as_json(self.root_kwargs or {}, "kwargs"),
+                }
+                work = {"function": function_name(self.root), **arguments}
+        except TypeError as error:
+            raise InvalidInput(str(error)) from None
+        definition = Definition(self._spec(command="true").to_json(), **self.limits)
+        return Seed(definition, {"event": "root", "work": parse_work(work)}, modules)
+
+
+class JobTreeStartOperator(_SeedOperator):
+    """Begins a journal, and returns its directory."""
+
+    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
+        from airflow_provider_batch._airflow.tree_legs import StartLeg
+
+        return StartLeg(site, context, event, self.deferrable, self.log, self._seed())
+
+
+class JobTreePlanOperator(BaseBatchOperator):
+    """Returns the nodes of one wave. With none, it skips the ``later`` tasks."""
+
+    def __init__(self, *, start_id: str, wave: int, later: Sequence[str], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.start_id = start_id
+        self.wave = wave
+        self.later = later
+
+    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
+        from airflow.sdk.configuration import conf
+
+        from airflow_provider_batch._airflow.tree_legs import PlanLeg
+
+        directory = _journal_of(self.start_id, context)
+        most = conf.getint("core", "max_map_length", fallback=1024)
+        return PlanLeg(site, context, event, self.deferrable, self.log, directory or "", self.wave, most)
+
+    def _advance(self, context: Context, event: dict[str, Any], *, is_first: bool) -> Any:
+        from airflow.sdk.execution_time.xcom import XCom
+
+        if _journal_of(self.start_id, context) and (nodes := super()._advance(context, event, is_first=is_first)):
+            return nodes
+        # Skipping all at once takes seconds, where a skip that travels down the waves takes minutes. It reaches
+        # no rows left from before a clear, though. The length of 0 removes those.
+        ti = context["ti"]
+        XCom.set(XCom.XCOM_RETURN_KEY, [], dag_id=ti.dag_id, task_id=ti.task_id, run_id=ti.run_id, _mapped_length=0)
+        raise DownstreamTasksSkipped(tasks=list(self.later))
+
+
+class JobTreeNodeOperator(BaseBatchOperator):
+    """One row of a wave: runs one node, with its retries."""
+
+    def __init__(self, *, node: Mapping[str, Any], root: Root | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.node = node
+        self.root = root
+
+    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
+        from airflow_provider_batch._airflow.tree_legs import RowLeg
+
+        row = (self.node["journal"], self.node["id"], lambda: _modules_of(self.root))
+        return RowLeg(site, context, event, self.deferrable, self.log, *row)
+
+
+class JobTreeFinishOperator(_SeedOperator):
+    """Drives whatever remains, and returns the root's result."""
+
+    def __init__(self, *, start_id: str, report_all_logs: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.start_id = start_id
+        self.report_all_logs = report_all_logs
+
+    def execute(self, context: Context) -> Any:
+        if (state := _state_of(self.start_id, context)) == "skipped":
+            raise AirflowSkipException(f"{self.start_id} was skipped")
+        if state != "success":
+            raise AirflowFailException(f"The tree has not begun, because {self.start_id} is {state}")
+        return super().execute(context)
+
+    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
+        from airflow_provider_batch._airflow.tree_legs import FinishLeg
+
+        if (directory := _journal_of(self.start_id, context)) is None:
+            raise InvalidInput(f"{self.start_id} has named no journal. Clear it, with its downstream tasks.")
+        return FinishLeg(site, context, event, self.deferrable, self.log, self._seed(), directory, self.report_all_logs)
+
+
+def _modules_of(root: Root | None) -> dict[str, str]:
+    from airflow_provider_batch._tree.code import modules_of
+
+    return modules_of(root) if root else {}
+
+
+def _state_of(task_id: str, context: Context) -> str | None:
+    ti = context["ti"]
+    states = ti.get_task_states(dag_id=ti.dag_id, run_ids=[ti.run_id], task_ids=[task_id], map_index=ti.map_index)
+    state: str | None = next(iter(states.get(ti.run_id, {}).values()), None)
+    return state
+
+
+def _journal_of(start_id: str, context: Context) -> str | None:
+    """These tasks run whatever became of ``start``, whose XCom may be left from before a clear."""
+    ti = context["ti"]
+    if _state_of(start_id, context) != "success":
+        return None
+    directory: str | None = ti.xcom_pull(task_ids=start_id, map_indexes=ti.map_index)
+    return directory

@@ -1,0 +1,59 @@
+"""One task for any number of similar jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.units import parse_count
+from airflow_provider_batch.operators._job import BaseJobOperator
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_provider_batch._airflow.leg import Leg
+    from airflow_provider_batch._supervision.site import Site
+
+
+class BatchArrayOperator(BaseJobOperator):
+    """
+    Run a command once for each item, and return the items' results in order.
+
+    A retry, or a clear after a failure, runs only the items that failed. A clear after success runs all anew.
+
+    :param command: as for ``BatchJobOperator``. It sees ``$BATCH_ITEM`` and ``$BATCH_INDEX``, which counts from 0.
+    :param items: a list, or an upstream task's output. Strings arrive as they are, other values as JSON.
+    :param max_running: how many items may run at once
+    :param item_retries: how often a failed item runs again within one try of the task
+    """
+
+    payload_fields = ("command",)
+    template_fields: Sequence[str] = (*payload_fields, "items", "max_running", *BaseJobOperator.template_fields)
+
+    def __init__(
+        self,
+        *,
+        command: str | Sequence[Any],
+        items: Any,
+        max_running: int | str | None = None,
+        item_retries: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.command = command
+        self.items = items
+        self.max_running = max_running
+        self.item_retries = parse_count(item_retries, "item_retries", least=0)
+
+    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
+        from airflow_provider_batch._airflow.tree_legs import ArrayLeg
+        from airflow_provider_batch._tree.definition import Definition
+        from airflow_provider_batch._tree.lifecycle import Seed
+
+        # A set has no order that would last from one try to the next.
+        if isinstance(self.items, str | bytes | Mapping | set | frozenset) or not isinstance(self.items, Iterable):
+            raise InvalidInput(f"items must be a list, not {type(self.items).__name__}.")
+        max_running = None if self.max_running is None else parse_count(self.max_running, "max_running")
+        definition = Definition(self._spec().to_json(), True, self.item_retries, max_running=max_running)
+        return ArrayLeg(site, context, event, self.deferrable, self.log, Seed.of_items(definition, self.items))

@@ -1,0 +1,37 @@
+"""Driving a job tree or an array in the triggerer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_provider_batch._model.codec import decode, encode
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._tree import lifecycle
+from airflow_provider_batch._tree.driver import Driver
+from airflow_provider_batch._tree.journal import Journal
+from airflow_provider_batch._tree.nodes import Node
+from airflow_provider_batch.triggers._base import BaseBatchTrigger
+
+
+class BatchTreeTrigger(BaseBatchTrigger):
+    """Submits and follows one node, or all, until nothing more can be done. The outcome is in the journal."""
+
+    @classmethod
+    def driving(
+        cls, conn_id: str, directory: str, this: Try, node: Node | None, deadline: float | None
+    ) -> BatchTreeTrigger:
+        return cls(conn_id, {"journal": directory, "try": encode(this), "node": node.id if node else None}, deadline)
+
+    async def wait(self, site: Site) -> dict[str, Any]:
+        await Driver(*await site.patiently(lambda: self._open(site), self.log), self.log).run()
+        return {}
+
+    async def abandon(self, site: Site, reason: str) -> None:
+        self.log.warning("Cancelling the task's jobs: %s", reason)
+        await lifecycle.stop(*await self._open(site), reason)
+
+    async def _open(self, site: Site) -> tuple[Journal, Try, Node | None]:
+        journal = await Journal.open(site, self.work["journal"])
+        node = None if self.work["node"] is None else journal.state.nodes[self.work["node"]]
+        return journal, decode(Try, self.work["try"]), node
