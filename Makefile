@@ -2,15 +2,21 @@
 PYTHON ?= python3
 # Tests mostly wait, so there are more workers than cores. Each has a site of its own.
 WORKERS ?= 3
+# Not the ports of `make test`: a site that is already up there would be used as it is.
+LATEST_PORT ?= 23000
 BIN := .venv/bin
 
-.PHONY: chaos demo test lint
+.PHONY: chaos demo test test-latest lint
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup $(PYTEST_ARGS)
+
+test-latest: .venv/.installed-dev
+	TESTBED_SUITE=forky TESTBED_PORT=$(LATEST_PORT) \
+		$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup tests/cluster $(PYTEST_ARGS)
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
