@@ -164,13 +164,7 @@ class SubmitOnce:
         if handle.user_hold:
             self._log.info("The job stays held, as its file or its options ask")
             return
-        release = self._site.scheduler.release
-        # An id that was recorded earlier may by now be someone else's.
-        results = (
-            await release([handle]) if is_fresh else (await control.act_on_unfinished(self._site, [handle], release))[0]
-        )
-        if results and not (summary := control.summarise(handle, results)).ok:
-            self._log.warning("Could not release job %s: %s", summary.job_id, summary.detail)
+        await control.release_recorded(self._site, handle, self._log, is_fresh=is_fresh)
 
     async def save(self, **changes: Any) -> None:
         self.attempt = replace(self.attempt, **changes)
