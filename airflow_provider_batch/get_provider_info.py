@@ -15,5 +15,6 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Run work on HTCondor and Slurm",
         "versions": [__version__],
         "connection-types": connection_types(),
+        "cli": ["airflow_provider_batch.cli.definition.get_cli_commands"],
         "task-decorators": [{"name": "batch", "class-name": "airflow_provider_batch.decorators.batch.batch_task"}],
     }

@@ -1,0 +1,41 @@
+"""``airflow batch reap``."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from airflow_provider_batch._airflow.connections import run_on_site
+from airflow_provider_batch._model.status import ActionResult
+from airflow_provider_batch._model.units import format_duration, parse_duration
+from airflow_provider_batch._supervision import control
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._tree.reaping import Orphan, find_orphans
+from airflow_provider_batch.cli._database import Database
+from airflow_provider_batch.cli._terminal import Commentary, command, note, owner_columns, print_rows
+
+
+@command
+def reap(args: Namespace) -> bool:
+    older_than = parse_duration(args.older_than, "--older-than")
+
+    async def work(site: Site) -> tuple[list[Orphan], list[ActionResult]]:
+        orphans = await find_orphans(site, Database(), older_than, Commentary())
+        doomed = [orphan.handle for orphan in orphans if args.cancel]
+        return orphans, await control.cancel(site, doomed, "reaped: no Airflow task wants it") if doomed else []
+
+    orphans, results = run_on_site(args.conn_id, work)
+    rows = [
+        {
+            "job_id": control.name_of(orphan.handle),
+            **owner_columns(orphan.owner),
+            "age": format_duration(orphan.age),
+            "why": orphan.why,
+        }
+        for orphan in orphans
+    ]
+    for row, result in zip(rows, results, strict=False):
+        row["result"] = "cancelled" if result.ok else f"not cancelled: {result.detail}"
+    print_rows(rows, args.output)
+    if orphans and not args.cancel:
+        note("Nothing was cancelled. Add --cancel for that.")
+    return all(result.ok for result in results)
