@@ -45,7 +45,8 @@ def tasks(airflow, site):
         job_id = scenario["requeued"].wait_watched()
         site.user("scontrol", "requeue", job_id)
         scenario["requeued"].wait_logged("is queued again")
-        site.user("scontrol", "update", f"JobId={job_id}", "StartTime=now")
+        # Not `now`: Slurm fails a job that it starts within the second of its requeue.
+        site.user("scontrol", "update", f"JobId={job_id}", "StartTime=now+3")
         site.user("condor_vacate_job", "-fast", scenario["evicted"].wait_watched())
         site.user("scancel", scenario["cancelled_slurm_here"].wait_watched())
         site.user("condor_rm", "-reason", "maintenance", scenario["cancelled_htcondor_ssh"].wait_watched())

@@ -57,9 +57,8 @@ def places(airflow, site, private_key):
         scenario.start()
         for task in scenario:
             task.wait_watched()
-        triggers = airflow.sql("SELECT kwargs FROM trigger")
         found = {
-            "trigger arguments": str([airflow.fernet.decrypt(stored) for (stored,) in triggers]),
+            "trigger arguments": str(airflow.sql("SELECT kwargs FROM trigger")),
             "job attributes": site.user("scontrol", "show", "job").stdout + site.user("condor_q", "-long").stdout,
         }
         scenario.open_gates()

@@ -30,10 +30,8 @@ def take_over(airflow, scenario):
 
 def shorten_stored_pauses(airflow):
     """For the next triggerer only, so that a pause ends there while it goes on in the one before."""
-    for trigger_id, stored in airflow.sql("SELECT id, kwargs FROM trigger WHERE classpath ~ 'BatchPauseTrigger'"):
-        shortened = airflow.fernet.decrypt(stored).replace(b"%d" % LONG_PAUSE, b"1")
-        encrypted = airflow.fernet.encrypt(shortened).decode()
-        airflow.sql("UPDATE trigger SET kwargs = %s WHERE id = %s", encrypted, trigger_id)
+    query = "UPDATE trigger SET kwargs = replace(kwargs, %s, '1') WHERE classpath ~ 'BatchPauseTrigger'"
+    airflow.sql(query, str(LONG_PAUSE))
 
 
 def assert_undisturbed(scenario):

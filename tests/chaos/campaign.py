@@ -133,14 +133,17 @@ class Campaign:
             self._site.user("scancel" if is_slurm else "condor_rm", job_id)
         else:
             self._site.user(*(["scontrol", "requeue"] if is_slurm else ["condor_vacate_job", "-fast"]), job_id)
-            self._requeued[job] = job_id
+            self._requeued[job] = time.monotonic()
 
     def _hurry_requeued(self):
         """Both schedulers let a requeued job wait for a minute or two."""
-        self._requeued = {job: job_id for job, job_id in self._requeued.items() if len(self._ledger(job).starts) < 2}
-        for job, job_id in self._requeued.items():
-            hurry = ["scontrol", "update", f"JobId={job_id}", "StartTime=now"]
-            self._site.user(*(hurry if job.kind == "slurm" else ["condor_reschedule"]), check=False)
+        self._requeued = {job: since for job, since in self._requeued.items() if len(self._ledger(job).starts) < 2}
+        for job, since in self._requeued.items():
+            if job.kind == "htcondor":
+                self._site.user("condor_reschedule", check=False)
+            elif time.monotonic() > since + 3:  # Slurm fails a job that it starts within the second of its requeue
+                job_id = self._ledger(job).starts[0]
+                self._site.user("scontrol", "update", f"JobId={job_id}", "StartTime=now", check=False)
 
     def _note_gone(self, stopped):
         for kind in {kind for kind, _ in stopped}:

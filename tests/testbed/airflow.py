@@ -12,7 +12,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import httpx
-from cryptography.fernet import Fernet
 
 from tests.testbed import machine
 from tests.testbed.airflow_settings import USERS, airflow_environment
@@ -49,7 +48,6 @@ class Airflow:
             "no_proxy": "127.0.0.1,localhost",
             **(environment or {}),
         }
-        self.fernet = Fernet(self.environment["AIRFLOW__CORE__FERNET_KEY"])  # for the arguments in the trigger table
 
     def __enter__(self):
         with ExitStack() as undo:
