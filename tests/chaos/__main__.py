@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import statistics
 import sys
 import tempfile
@@ -84,5 +85,6 @@ def main():
     return int(any(findings.values()))
 
 
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the site and Airflow are stopped too
 with tempfile.TemporaryDirectory(prefix="airflow-home-") as os.environ["AIRFLOW_HOME"]:
     sys.exit(main())
