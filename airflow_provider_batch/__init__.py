@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from airflow_provider_batch._model.status import ActionResult as ActionResult
     from airflow_provider_batch._model.status import Cause as Cause
     from airflow_provider_batch._model.status import JobStatus as JobStatus
+    from airflow_provider_batch._model.status import ResubmitResult as ResubmitResult
     from airflow_provider_batch._model.status import State as State
     from airflow_provider_batch.hooks.batch import BatchHook as BatchHook
     from airflow_provider_batch.hooks.htcondor import HTCondorHook as HTCondorHook
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from airflow_provider_batch.hooks.slurm import SlurmHook as SlurmHook
     from airflow_provider_batch.operators.array import BatchArrayOperator as BatchArrayOperator
     from airflow_provider_batch.operators.batch import BatchJobOperator as BatchJobOperator
+    from airflow_provider_batch.operators.htcondor import HTCondorDagOperator as HTCondorDagOperator
     from airflow_provider_batch.operators.htcondor import HTCondorJobOperator as HTCondorJobOperator
     from airflow_provider_batch.operators.slurm import SlurmJobOperator as SlurmJobOperator
     from airflow_provider_batch.operators.tree import JobTree as JobTree
@@ -35,7 +37,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "_model.errors": ("BatchError", "InvalidInput", "JobCancelled", "JobFailed", "JobLost", "Outage", "SubmitRefused"),
     "_model.spec": ("JobSpec",),
-    "_model.status": ("ActionResult", "Cause", "JobStatus", "State"),
+    "_model.status": ("ActionResult", "Cause", "JobStatus", "ResubmitResult", "State"),
     "hooks.batch": ("BatchHook",),
     "hooks.htcondor": ("HTCondorHook",),
     "hooks.local": ("LocalHook",),
@@ -43,7 +45,7 @@ _EXPORTS = {
     "operators.array": ("BatchArrayOperator",),
     "operators.tree": ("JobTree",),
     "operators.batch": ("BatchJobOperator",),
-    "operators.htcondor": ("HTCondorJobOperator",),
+    "operators.htcondor": ("HTCondorDagOperator", "HTCondorJobOperator"),
     "operators.slurm": ("SlurmJobOperator",),
     "sensors.batch": ("BatchJobSensor",),
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,9 +20,9 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, JobStatus, State
-from airflow_provider_batch._supervision.control import name_of
 from airflow_provider_batch._supervision.job_run import JobRun
 from airflow_provider_batch._supervision.submit_once import Later
+from airflow_provider_batch._supervision.waiting import standing_for
 from airflow_provider_batch._supervision.watch import watch
 from airflow_provider_batch.triggers.batch import BatchJobTrigger, BatchPauseTrigger
 
@@ -74,4 +74,4 @@ class JobLeg(Leg):
                 await self._push(handle, JobStatus(handle.job_id, State.CANCELLED, Cause.REMOVED, reason=reason))
 
     async def _push(self, handle: JobHandle, status: JobStatus) -> None:
-        await push_job(self.context, replace(status, job_id=name_of(handle), directory=handle.directory))
+        await push_job(self.context, standing_for(handle, status))

@@ -10,11 +10,15 @@ STDERR = "stderr"
 DESCRIPTION = ".batch/job.json"  # version, key, owner and spec
 SUBMITTED = ".batch/submitted"  # what the scheduler was given
 WATCH = ".batch/watch.json"  # the handle, each change of state, and the last status with its usage
+SUCCESSOR = ".batch/successor"  # the job that replaced this one; written once
+SUCCESSOR_RELEASED = ".batch/successor-released"
 
 WRAPPER = ".batch/run.sh"
 COMMAND = ".batch/command.sh"
 VARIABLES = ".batch/env.sh"
 SCRIPT = ".batch/script"
+NODE = ".batch/node.sh"  # the variables and the command of one item or node
+SHARED_INPUTS = ".batch/inputs"  # of an array or a tree; each job gets links to them
 
 STARTED = ".batch/started"
 RESULT = ".batch/result"

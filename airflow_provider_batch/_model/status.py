@@ -89,6 +89,7 @@ class JobStatus:
     :param since: when it entered this state, if the scheduler knows
     :param requested: what the scheduler understood the job to ask for
     :param stdout: its path on the submit host, if the scheduler knows
+    :param dag_node: the name of the DAGMan node that the job belongs to
     :param result: what the job wrote to ``$BATCH_RESULT``; filled in by ``BatchHook.wait``
     """
 
@@ -109,6 +110,7 @@ class JobStatus:
     stderr: str | None = None
     directory: str | None = None
     result: Any = None
+    dag_node: str | None = None
 
 
 @dataclass(frozen=True)
@@ -118,3 +120,10 @@ class ActionResult:
     job_id: str
     ok: bool
     detail: str = ""
+
+
+@dataclass(frozen=True)
+class ResubmitResult(ActionResult):
+    """``handle`` is that of the job to follow from now on; None for a malformed id."""
+
+    handle: dict[str, Any] | None = None

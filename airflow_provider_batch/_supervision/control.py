@@ -74,6 +74,14 @@ def _cancellations(site: Site) -> Batcher[tuple[JobHandle, str], ActionResult]:
     return Batcher(serve)
 
 
+async def act_on_each(site: Site, handles: Sequence[JobHandle], act: Act) -> list[ActionResult]:
+    """One result per handle, for an action that needs a job in the queue."""
+    return [
+        summarise(handle, own) if own else ActionResult(name_of(handle), False, "it has finished, or is unknown")
+        for handle, own in zip(handles, await act_on_unfinished(site, handles, act), strict=True)
+    ]
+
+
 async def release_recorded(site: Site, handle: JobHandle, log: Log, *, is_fresh: bool) -> None:
     """Lift the hold of submission. An id that was not made just now may be someone else's, so we look first."""
     release = site.scheduler.release

@@ -27,7 +27,7 @@ async def conclude(site: Site, handle: JobHandle, finished: Collection[JobStatus
     """The outcome of a submission whose jobs have all ended."""
     statuses, has_results = list(finished), False
     if handle.wrapped:
-        statuses, has_results = await _confirm(site, statuses, rules, log)
+        statuses, has_results = await confirm(site, statuses, rules, log)
     worst = most_telling(statuses, rules)
     failed = [status for status in statuses if verdict_of(status, rules) in (Verdict.RETRY, Verdict.FAIL)]
     title = site.scheduler.title
@@ -55,7 +55,7 @@ def unconfirmed(status: JobStatus, disagreement: str) -> JobStatus:
     return replace(status, state=State.FAILED, cause=Cause.UNKNOWN, reason=reason)
 
 
-async def _confirm(site: Site, statuses: list[JobStatus], rules: Rules, log: Log) -> tuple[list[JobStatus], bool]:
+async def confirm(site: Site, statuses: list[JobStatus], rules: Rules, log: Log) -> tuple[list[JobStatus], bool]:
     """A success stands only when the exit record and the result agree with it. A shared file system may lag."""
     settled = {status.job_id: status for status in statuses}
     doubtful, has_results = statuses, False

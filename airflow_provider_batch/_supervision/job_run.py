@@ -15,9 +15,11 @@ from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, State
-from airflow_provider_batch._supervision import control, succession
+from airflow_provider_batch._supervision import control, succession, successors
 from airflow_provider_batch._supervision.backoff import jittered_delay
+from airflow_provider_batch._supervision.dag_succession import resumption_after
 from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.outputs import fetch_outputs
 from airflow_provider_batch._supervision.results import read_result
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_once import Later, Store, SubmitOnce
@@ -61,6 +63,10 @@ class JobRun:
         return self._current.attempt if self._current else None
 
     @property
+    def destinations(self) -> dict[str, str]:
+        return self._spec.destinations
+
+    @property
     def key_in_queue(self) -> str | None:
         """The key of whatever jobs of this task may be queued, those of the try before included."""
         attempt = self.attempt or self._previous
@@ -86,6 +92,7 @@ class JobRun:
         if handle and outcome.verdict is Verdict.SUCCESS:
             try:
                 result = await read_result(self._site, handle, outcome)
+                await fetch_outputs(self._site, self._spec.destinations, handle, self._log, outcome.status)
             except Outage as outage:
                 raise _after(outage) from None
             except InvalidInput as error:
@@ -135,20 +142,21 @@ class JobRun:
                     await succession.retire(site, previous, self._log)
             except InvalidInput as error:  # or no clear could ever run this task again
                 self._log.warning("The job of an earlier try is out of reach, and may still be running. %s", error)
+        fresh = replace(fresh, resumption=await resumption_after(self._site, previous))
         return succession.successor(previous, fresh, self._spec, self._site.settings, self._log)
 
 
 async def cancel_attempt(site: Site, handle: JobHandle | None, copies_key: str | None, reason: str, log: Log) -> None:
     if handle:
         log.warning("Cancelling %s job %s: %s", site.scheduler.title, control.name_of(handle), reason)
-        [result] = await control.cancel(site, [handle], reason)
+        result = await successors.cancel(site, handle, reason)
         if not result.ok:
             raise Outage(f"Job {result.job_id} was not cancelled: {result.detail}")
     if copies_key:
         await control.cancel_copies(site, copies_key)
 
 
-def spoilt(outcome: Outcome, error: InvalidInput) -> Outcome:
+def spoilt(outcome: Outcome, error: BatchError) -> Outcome:
     """A job that ended well but left something unusable. Running it again would leave the same."""
     status = replace(outcome.status, state=State.FAILED, cause=Cause.UNKNOWN, reason=str(error))
     return Outcome(status, Verdict.FAIL, f"Job {status.job_id} ended normally, but its task fails. {error}")

@@ -11,6 +11,7 @@ from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.units import MIB, format_size
+from airflow_provider_batch._supervision import successors
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport.files import Slice
 
@@ -20,12 +21,14 @@ MAX_RESULT_BYTES = 16 * MIB
 
 async def read_result(site: Site, handle: JobHandle, outcome: Outcome) -> Any:
     """The job's result, or for an array a list by index. Raises ``InvalidInput`` if one is not JSON or too large."""
-    if not outcome.has_results:
+    # Of an array that was resubmitted in part, the outcome knows only that part.
+    if not outcome.has_results and not (handle.array and not successors.is_of(handle, outcome.status)):
         return [None] * len(handle.members) if handle.array else None
-    paths = [f"{handle.directory_of(member)}/{job_directory.RESULT}" for member in handle.members]
+    directories = await successors.result_directories(site, handle, outcome.status)
+    paths = [f"{directory}/{job_directory.RESULT}" for directory in directories]
     sizes = [content.size if content else 0 for content in await site.read([Slice(path) for path in paths])]
     check_result_size(sum(sizes), f"The result of job {handle.job_id} in {handle.directory}")
-    if not any(sizes):
+    if outcome.has_results and not any(sizes):
         raise Outage(f"The result of job {handle.job_id} was seen in {handle.directory}, but is not visible now")
     contents = await site.read([Slice(path, 0, size) for path, size in zip(paths, sizes, strict=True)])
     results = [parse_result(each.data if each else b"", path) for each, path in zip(contents, paths, strict=True)]

@@ -15,7 +15,7 @@ from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import State
-from airflow_provider_batch._supervision import control
+from airflow_provider_batch._supervision import control, successors
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_once import Later
@@ -47,12 +47,16 @@ def is_retry_of(previous: Attempt, fresh: Attempt) -> bool:
 
 
 async def review(site: Site, previous: Attempt, spec: JobSpec, log: Log) -> Attempt:
-    """The previous attempt, with its outcome if its job has ended unseen."""
+    """The previous attempt, with the outcome of its job, or of the job that has replaced it, if that has ended."""
     handle = previous.handle
-    if handle is None or previous.outcome or previous.abandoned:
+    if handle is None or previous.abandoned or (previous.outcome and previous.outcome.verdict is not Verdict.RETRY):
         return previous
-    await site.check_reaches(handle)
-    [statuses] = await control.statuses(site, [handle])
+    latest = (await successors.line_of(site, handle))[-1]
+    if previous.outcome and (latest is handle or successors.is_of(latest, previous.outcome.status)):
+        return previous
+    previous = replace(previous, outcome=None)
+    await site.check_reaches(latest)
+    [statuses] = await control.statuses(site, [latest])
     if all(each.state.is_final and not (each.state is State.LOST and spec.rules.wait_when_lost) for each in statuses):
         return replace(previous, outcome=await watch(site, handle, spec.rules, log))
     return previous
@@ -69,6 +73,8 @@ async def retire(site: Site, previous: Attempt, log: Log) -> None:
     if handle and (previous.outcome is None or previous.outcome.status.state is State.LOST):
         await site.check_reaches(handle)
         await _see_gone(site, handle, log)
+    if handle and (resubmitted := await successors.close_line(site, handle)):
+        await _see_gone(site, resubmitted[-1], log)
     if previous.may_have_copies:
         await control.cancel_copies(site, previous.key)
 

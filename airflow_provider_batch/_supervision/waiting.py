@@ -13,9 +13,11 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import JobStatus
+from airflow_provider_batch._supervision import successors
 from airflow_provider_batch._supervision.control import name_of
 from airflow_provider_batch._supervision.job_run import JobRun, spoilt
 from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.outputs import NotFetched, fetch_outputs
 from airflow_provider_batch._supervision.results import read_result
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_once import Later
@@ -28,7 +30,7 @@ async def submit(run: JobRun, log: Log) -> JobHandle:
     try:
         while True:
             try:
-                return await run.start()
+                return replace(await run.start(), outputs=run.destinations)
             except Later as later:
                 log.warning("%s", later)
                 await asyncio.sleep(later.seconds)
@@ -45,7 +47,8 @@ async def wait(site: Site, handle: JobHandle, log: Log) -> JobStatus:
     if outcome.verdict is Verdict.SUCCESS:
         try:
             result = await site.patiently(lambda: read_result(site, handle, outcome), log)
-        except InvalidInput as error:
+            await site.patiently(lambda: fetch_outputs(site, handle.outputs, handle, log, outcome.status), log)
+        except (InvalidInput, NotFetched) as error:
             outcome = spoilt(outcome, error)
     if outcome.verdict is not Verdict.SUCCESS:
         log.warning("%s", outcome.message)
@@ -53,7 +56,9 @@ async def wait(site: Site, handle: JobHandle, log: Log) -> JobStatus:
 
 
 def standing_for(handle: JobHandle, status: JobStatus) -> JobStatus:
-    """One job's status under the name of its whole submission."""
+    """One job's status under the name of its whole submission. That of a resubmitted job keeps its own name."""
+    if not successors.is_of(handle, status):
+        return status
     return replace(status, job_id=name_of(handle), directory=handle.directory or status.directory)
 
 

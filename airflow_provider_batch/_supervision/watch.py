@@ -5,14 +5,19 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome, most_telling
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.status import Hold, JobStatus, State
 from airflow_provider_batch._model.wording import count_states, describe, describe_usage
+from airflow_provider_batch._supervision import successors
 from airflow_provider_batch._supervision.batcher import all_or_none
+from airflow_provider_batch._supervision.control import name_of
+from airflow_provider_batch._supervision.dag_outcome import conclude_dag
 from airflow_provider_batch._supervision.enforcer import Enforcer
 from airflow_provider_batch._supervision.evidence import conclude
 from airflow_provider_batch._supervision.log import Log, OutageNotice
@@ -30,13 +35,31 @@ _MAX_FILES_FOR_HINTS = 200
 
 
 async def watch(site: Site, handle: JobHandle, rules: Rules, log: Log) -> Outcome:
-    """Wait through any outage. Cancelling this coroutine leaves the jobs alone."""
+    """Wait through any outage, and follow a job that is resubmitted. Cancelling this leaves the jobs alone."""
+    outcome = None
+    while True:
+        find_next = partial(successors.next_after, site, handle, log, may_release=not rules.watch_only)
+        if successor := await site.patiently(find_next, log):
+            title = site.scheduler.title
+            log.info("%s job %s was resubmitted. Following job %s", title, name_of(handle), name_of(successor))
+            handle, outcome = successor, None
+        elif outcome:
+            return outcome
+        else:
+            outcome = await _watch_one(site, handle, rules, log)
+
+
+async def _watch_one(site: Site, handle: JobHandle, rules: Rules, log: Log) -> Outcome:
     notes = await site.patiently(lambda: _open(site, handle), log)
     logs = LogFollower(site, log)
     with site.shared(Poller).subscribe(handle) as subscription:
+        subscription.tracker.follows_nodes = is_dag(handle)
         await _Watch(site, subscription, rules, log, notes, logs).run()
     await site.patiently(logs.drain, log)
-    outcome = await conclude(site, handle, subscription.tracker.statuses.values(), rules, log)
+    if is_dag(handle):
+        outcome = await conclude_dag(site, handle, subscription.tracker.statuses, notes.memories, rules, log)
+    else:
+        outcome = await conclude(site, handle, subscription.tracker.statuses.values(), rules, log)
     if usage := describe_usage(outcome.status):
         log.info("Usage of job %s: %s", outcome.status.job_id, usage)
     notes.note(outcome.status, subscription.now)
@@ -64,6 +87,7 @@ class _Watch:
         self._tracker = subscription.tracker
         self._hints_given: set[tuple[str, int]] = set()
         self._hints_expected: dict[str, tuple[str, int]] = {}
+        self._successor_path = f"{self._tracker.handle.directory}/{job_directory.SUCCESSOR}"
         self._troubles_told = 0
         self._counted_at = -float(_COUNT_SECONDS)
 
@@ -96,7 +120,7 @@ class _Watch:
             if status.state is State.RUNNING or status.state.is_final:
                 self._logs.follow(status, name_job=len(statuses) > 1)
             is_routine = status.state in (State.QUEUED, State.RUNNING, State.SUCCEEDED) or status.hold is Hold.SUBMITTED
-            if is_routine and not is_large:
+            if is_routine and (not is_large or (self._tracker.follows_nodes and not status.dag_node)):
                 self._log.info("%s", describe(title, status))
             elif not is_routine and (not is_large or self._troubles_told < _MAX_TROUBLES_TOLD):
                 self._troubles_told += 1
@@ -111,6 +135,8 @@ class _Watch:
             if hint := self._hints_expected.get(path):
                 self._hints_given.add(hint)
                 self._site.shared(Poller).hurry()
+            elif path == self._successor_path:
+                self._tracker.open.clear()
             else:
                 self._logs.take(path, content)
 
@@ -126,4 +152,7 @@ class _Watch:
                 if (path, status.starts) not in self._hints_given:
                     self._hints_expected[path] = (path, status.starts)
                     wanted.append(Slice(path, 0, 1))
+        statuses = self._tracker.statuses
+        if self._rules.wait_when_lost and statuses and all(each.state.is_final for each in statuses.values()):
+            wanted.append(Slice(self._successor_path, 0, 1))  # someone may give the lost job up, and resubmit it
         self._subscription.expected = {piece.path: piece for piece in wanted}

@@ -16,15 +16,17 @@ from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.outcome import most_telling
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.spec import JobSpec
-from airflow_provider_batch._model.status import ActionResult, JobStatus, State
+from airflow_provider_batch._model.status import ActionResult, JobStatus, ResubmitResult, State
 from airflow_provider_batch._model.units import parse_duration
-from airflow_provider_batch._supervision import control, waiting
+from airflow_provider_batch._supervision import control, job_search, resubmission, successors, waiting
 from airflow_provider_batch._supervision.batcher import all_or_none
 from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._supervision.watch_notes import WatchNotes
 from airflow_provider_batch._transport.time_limit import within
 
 Answer = TypeVar("Answer")
@@ -56,10 +58,24 @@ class BatchHook(BaseHook):
         with contextlib.suppress(RuntimeError):  # not inside a task
             owner = owner_of(get_current_context()["ti"])
 
-        def submit(site: Site) -> Awaitable[JobHandle]:
-            return waiting.submit(JobRun(site, spec, Try(owner), MemoryStore(), self.log, settings_of), self.log)
+        async def submit(site: Site) -> JobHandle:
+            run = JobRun(site, spec, Try(owner), MemoryStore(), self.log, settings_of)
+            handle = await waiting.submit(run, self.log)
+            await WatchNotes().save(site, handle)  # so that it is found by its id, though nobody may wait for it
+            return handle
 
         return self._run(submit).to_json()
+
+    def jobs(
+        self, *, dag_id: str | None = None, run_id: str | None = None, task_id: str | None = None, failed: bool = False
+    ) -> list[dict[str, Any]]:
+        """
+        Handles of the unfinished jobs of the connection's deployment, of one DAG run, or of one task in that run.
+
+        :param failed: give instead the jobs that ended without success, and were neither retried nor resubmitted
+        """
+        scope, search = job_search.Scope(dag_id, run_id, task_id), job_search.failed if failed else job_search.live
+        return [handle.to_json() for handle in self._run(lambda site: search(site, scope))]
 
     def status(self, jobs: Iterable[Job]) -> list[JobStatus]:
         """Of many jobs under one id, an unfinished one stands for all while there is any, and then the worst."""
@@ -88,8 +104,46 @@ class BatchHook(BaseHook):
         return self._for_each(jobs, wait, _unknown)
 
     def cancel(self, jobs: Iterable[Job], *, reason: str = "cancelled through Airflow") -> list[ActionResult]:
-        """Cancelling a finished or unknown job succeeds."""
-        return self._for_each(jobs, lambda site, handles: control.cancel(site, handles, reason), _refused)
+        """Cancelling a finished or unknown job succeeds. A handle also stands for the job that has replaced its own."""
+
+        def cancel(site: Site, handles: list[JobHandle]) -> Awaitable[list[ActionResult]]:
+            return all_or_none(successors.cancel(site, handle, reason) for handle in handles)
+
+        return self._for_each(jobs, cancel, _refused)
+
+    def hold(self, jobs: Iterable[Job], *, reason: str = "held through Airflow") -> list[ActionResult]:
+        """A running job is stopped, and starts from the beginning when released. ``held_timeout`` applies."""
+
+        def hold(site: Site, handles: list[JobHandle]) -> Awaitable[list[ActionResult]]:
+            return control.act_on_each(site, handles, lambda live: site.scheduler.hold(live, reason))
+
+        return self._for_each(jobs, hold, _refused)
+
+    def release(self, jobs: Iterable[Job]) -> list[ActionResult]:
+        """Releasing a job that is queued or running succeeds."""
+
+        def release(site: Site, handles: list[JobHandle]) -> Awaitable[list[ActionResult]]:
+            return control.act_on_each(site, handles, site.scheduler.release)
+
+        return self._for_each(jobs, release, _refused)
+
+    def resubmit(
+        self, jobs: Iterable[Job], *, dag_nodes: Sequence[str] | None = None, **resources: Any
+    ) -> list[ResubmitResult]:
+        """
+        Edit and release a held or queued job, or submit a finished one anew. Whoever waits for it follows.
+
+        :param dag_nodes: of a ``dag_file`` job, the nodes to run again with their descendants
+        :param resources: such as ``memory="8G"``; cut to the connection's ``limits``
+        """
+        if isinstance(dag_nodes, str):
+            raise InvalidInput("dag_nodes must be a list of node names. Put a single one in brackets.")
+        asked = Resources.parse(resources)
+        return self._for_each(
+            jobs,
+            lambda site, handles: resubmission.resubmit(site, handles, dag_nodes, asked, self.log),
+            lambda job_id, why: ResubmitResult(job_id, False, why),
+        )
 
     def test_connection(self) -> tuple[bool, str]:
         async def describe(site: Site) -> str:

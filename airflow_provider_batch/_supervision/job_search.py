@@ -1,0 +1,141 @@
+"""Finding our jobs without a handle: live ones in the queue, and finished ones by the notes in their directories."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from airflow_provider_batch._model import job_directory, key
+from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._model.status import State
+from airflow_provider_batch._supervision import control, inventory
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.submitting import safe_name
+from airflow_provider_batch._supervision.watch_notes import MAX_BYTES
+from airflow_provider_batch._transport import files
+
+# Arguments: work_dir, a glob of directories in it, and the names of the notes and the successor record.
+# Stdin: a pattern that the notes must match, and one that they must not. Builtins only, as there may be very many.
+_READ_NOTES = r"""
+IFS= read -r wanted; IFS= read -r unwanted; cd -- "$1" || exit; shopt -s nullglob
+for notes in $2/$3; do
+    line=; IFS= read -r line <"$notes"
+    [[ $line =~ $wanted && $line != *"$unwanted"* ]] || continue
+    if [ -e "${notes%"$3"}$4" ]; then echo -n "1 "; else echo -n "0 "; fi
+    printf '%s\n' "$line"
+done
+true
+"""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The deployment, one DAG run of it, or one task of that."""
+
+    dag_id: str | None = None
+    run_id: str | None = None
+    task_id: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.dag_id is None) != (self.run_id is None) or (self.task_id is not None and self.dag_id is None):
+            raise InvalidInput("Jobs are found by dag_id and run_id together, with or without task_id.")
+
+    def key_prefix(self, deployment: str | None) -> str:
+        if self.dag_id is None or self.run_id is None:
+            return key.deployment_prefix(deployment)
+        if self.task_id is None:
+            return key.run_prefix(deployment, self.dag_id, self.run_id)
+        return key.task_prefix(deployment, self.dag_id, self.run_id, self.task_id)
+
+    @property
+    def glob(self) -> str:
+        """Covers the scope's job directories, and perhaps a few more."""
+        if self.dag_id and self.run_id:
+            return f"jobs/{safe_name(self.dag_id)}/{safe_name(self.run_id)}/*/*"
+        return inventory.JOBS
+
+
+@dataclass(frozen=True)
+class _Noted:
+    handle: JobHandle
+    verdict: str | None
+    has_successor: bool
+
+
+async def live(site: Site, scope: Scope) -> list[JobHandle]:
+    """Submissions with unfinished jobs, oldest first."""
+    found = await site.scheduler.find(scope.key_prefix(site.settings.deployment))
+    if not found:
+        return []
+    if any(handle.directory is None for handle in found):
+        listed = await inventory.directories(site, scope.glob, inventory.TREE_JOBS)
+        by_token = {re.split(r"[-/]", path)[-1]: path for path in listed}
+        found = [replace(each, directory=by_token.get(key.token_of(each.key or ":"))) for each in found]
+    notes = await site.read([files.Slice(f"{each.directory}/{job_directory.WATCH}", 0, MAX_BYTES) for each in found])
+    handles = []
+    for handle, content in zip(found, notes, strict=True):
+        noted = _parse(content.data) if content else None
+        if noted is None or noted.handle.key != handle.key:
+            handles.append(handle)
+        elif set(handle.members) & set(noted.handle.members):  # else a copy left by a lost reply, which must not run
+            handles.append(noted.handle)
+    return handles
+
+
+async def failed(site: Site, scope: Scope) -> list[JobHandle]:
+    """Submissions that ended without success and that nothing has replaced, oldest first."""
+    prefix = scope.key_prefix(site.settings.deployment)
+    noted = await _search(site, scope, f'"key": "{prefix}', unwanted=f'"verdict": "{Verdict.SUCCESS}"')
+    latest = [each for each in noted if not each.has_successor and (each.handle.key or "").startswith(prefix)]
+    unjudged = [each.handle for each in latest if each.verdict is None]
+    handles = [each.handle for each in latest if each.verdict in (Verdict.RETRY, Verdict.FAIL)]
+    for handle, statuses in zip(unjudged, await control.statuses(site, unjudged), strict=True):
+        states = {status.state for status in statuses}
+        if all(state.is_final for state in states) and states != {State.SUCCEEDED}:
+            handles.append(handle)
+    return sorted(handles, key=lambda handle: handle.submitted_at or 0)
+
+
+async def by_id(site: Site, bare: Sequence[JobHandle]) -> list[list[JobHandle]]:
+    """For each bare id, the submissions of this deployment that have had it. Ids get reused."""
+    if not bare:
+        return []
+    bases = {_base_id(handle) for handle in bare}
+    prefix = key.deployment_prefix(site.settings.deployment)
+    known = defaultdict(list)
+    for each in await _search(site, Scope(), f'"job_id": "({"|".join(bases)})"'):
+        if (each.handle.key or "").startswith(prefix):
+            known[each.handle.job_id].append(each.handle)
+    return [
+        [each for each in known[_base_id(handle)] if handle.job_id in (each.job_id, *each.members)] for handle in bare
+    ]
+
+
+def _base_id(handle: JobHandle) -> str:
+    return re.split(r"[._]", handle.job_id)[0]
+
+
+async def _search(site: Site, scope: Scope, wanted: str, unwanted: str = "\t") -> list[_Noted]:
+    work_dir = (await site.paths()).work_dir
+    arguments = (work_dir, scope.glob, job_directory.WATCH, job_directory.SUCCESSOR)
+    patterns = f"{wanted}\n{unwanted}\n".encode()
+    answer = await files.shell(site.transport, _READ_NOTES, *arguments, stdin=patterns, timeout=inventory.WALK_SECONDS)
+    if answer.returncode:
+        raise Outage(f"Could not search {work_dir} on {site.transport.host}: {answer.err[-500:]}")
+    lines = answer.stdout.splitlines()
+    found = await asyncio.to_thread(lambda: [_parse(line[2:], line.startswith(b"1")) for line in lines])
+    return [each for each in found if each and each.handle.scheduler == site.settings.conn_type]
+
+
+def _parse(notes: bytes, has_successor: bool = False) -> _Noted | None:
+    try:
+        stored = json.loads(notes)
+        return _Noted(JobHandle.from_json(stored["handle"]), stored.get("verdict"), has_successor)
+    except (KeyError, ValueError):  # caught half written
+        return None

@@ -1,0 +1,131 @@
+"""A finished job's successor: submitted held, recorded in the old job's directory, and only then released."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.codec import decode
+from airflow_provider_batch._model.dag import Resumption
+from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
+from airflow_provider_batch._model.handle import JobHandle, index_of
+from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.policy import verdict_of
+from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._model.spec import JobSpec, Kind
+from airflow_provider_batch._supervision import control, succession, successors
+from airflow_provider_batch._supervision.evidence import confirm
+from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.submit_once import Later, SubmitOnce
+from airflow_provider_batch._supervision.user_file import MAX_FILE_BYTES
+from airflow_provider_batch._supervision.watch_notes import WatchNotes
+from airflow_provider_batch._transport.files import Slice
+
+_ARRAY_SHAPE = re.compile(r"SLURM_ARRAY_TASK_(COUNT|MIN|MAX|STEP)")
+_THROTTLE = re.compile(r"(?:\barray|\ba)\W*[\d,:-]+(%\d+)")
+
+
+class _Beaten(Exception):
+    """Someone else has written the successor record."""
+
+
+class _SuccessorStore:
+    def __init__(self, site: Site, old: JobHandle) -> None:
+        self._site, self._old = site, old
+
+    async def load(self) -> Attempt | None:
+        return None
+
+    async def save(self, attempt: Attempt) -> None:
+        if attempt.released:
+            await successors.mark_released(self._site, self._old)
+        elif handle := attempt.handle:
+            standing = await successors.claim(self._site, self._old, handle)
+            if standing is None or standing.handle is None or standing.handle.key != handle.key:
+                with contextlib.suppress(Outage):  # it never runs, and `reap` finds it
+                    await control.cancel_copies(self._site, attempt.key)
+                raise _Beaten
+            await WatchNotes().save(self._site, handle)
+
+
+async def submit_anew(
+    site: Site, old: JobHandle, named: JobHandle, spec: JobSpec, log: Log, resumption: Resumption | None = None
+) -> tuple[JobHandle, str]:
+    """
+    Return the job that replaces ``old``, and what was done.
+
+    :param named: what the caller asked for, which may be only some jobs of ``old``
+    """
+    await site.check_reaches(old)
+    if await successors.read(site, old) is None:
+        with contextlib.suppress(_Beaten):
+            return await _submit(site, old, named, spec, log, resumption)
+    if handle := await successors.next_after(site, old, log):
+        return handle, f"it had been resubmitted already, as job {control.name_of(handle)}, which is left as it is"
+    if await successors.read(site, old):
+        raise InvalidInput("its task has gone on to a new attempt. Resubmit the job of that one")
+    raise InvalidInput(f"the new job could not be recorded in {old.directory}, so it was cancelled")
+
+
+async def _submit(
+    site: Site, old: JobHandle, named: JobHandle, spec: JobSpec, log: Log, resumption: Resumption | None
+) -> tuple[JobHandle, str]:
+    names = (job_directory.DESCRIPTION, job_directory.SCRIPT)
+    contents = await site.read([Slice(f"{old.directory}/{name}", 0, MAX_FILE_BYTES) for name in names])
+    description, script = (os.fsdecode(each.data) if each else "" for each in contents)
+    spec, note = await _narrowed(site, old, named, spec, script, log)
+    owner = decode(Owner, json.loads(description)["owner"])
+    with tempfile.TemporaryDirectory(prefix="airflow-batch-") as scratch:
+        if spec.local_script:  # the DAG's folder need not be on this machine
+            copy = Path(scratch, os.path.basename(spec.local_script))
+            await asyncio.to_thread(copy.write_bytes, os.fsencode(script))
+            spec = replace(spec, local_script=str(copy))
+        attempt = replace(succession.first_attempt(site.settings, spec, succession.Try(owner)), resumption=resumption)
+        handle = await _without_waiting(SubmitOnce(site, spec, owner, attempt, _SuccessorStore(site, old), log))
+    return handle, f"submitted anew as job {control.name_of(handle)}{note}"
+
+
+async def _without_waiting(submission: SubmitOnce) -> JobHandle:
+    try:
+        return await submission.run()
+    except Later as later:
+        await submission.cancel_copies()
+        raise SubmitRefused(str(later), permanent=False) from None
+
+
+async def _narrowed(
+    site: Site, old: JobHandle, named: JobHandle, spec: JobSpec, script: str, log: Log
+) -> tuple[JobSpec, str]:
+    """Leave out the jobs that succeeded, where that is possible. All others go, or a waiting task would miss them."""
+    [statuses] = await control.statuses(site, [old])
+    if unfinished := [status.job_id for status in statuses if not status.state.is_final]:
+        raise InvalidInput(f"job {unfinished[0]}, of the same submission, has not finished")
+    if len(statuses) == 1:
+        return spec, ""
+    if old.wrapped:
+        statuses, _ = await confirm(site, statuses, spec.rules, log)
+    failed = sorted(index_of(each.job_id) for each in statuses if verdict_of(each, spec.rules) is not Verdict.SUCCESS)
+    if len(failed) in (0, len(statuses)):
+        why_all = "none of them failed" if not failed else "all of them failed"
+    elif spec.kind is Kind.SUBMIT_FILE:
+        why_all = "a submit file can only be queued as a whole"
+    elif shape := _ARRAY_SHAPE.search(script):
+        why_all = f"the script reads {shape[0]}, which a smaller array would change"
+    else:
+        throttle = _THROTTLE.search(f"{spec.options}\n{script}")
+        array = ",".join(map(str, failed)) + (throttle[1] if throttle else "")
+        options = {name: value for name, value in spec.options.items() if name.lstrip("-") not in ("array", "a")}
+        note = f", with the {len(failed)} of its {len(statuses)} jobs that did not succeed"
+        return replace(spec, options={**options, "array": array}), note
+    if control.name_of(named) != old.job_id and len(failed) != len(statuses):
+        raise InvalidInput(f"{why_all}. Resubmit {old.job_id} to run all {len(statuses)} jobs again")
+    return spec, f", with all its {len(statuses)} jobs: {why_all}"
