@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_provider_batch._model.codec import check_version, decode, encode
+from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.resources import Resources
@@ -48,6 +49,7 @@ class Attempt:
     abandoned: bool = False
     outcome: Outcome | None = None
     earlier: tuple[str, ...] = ()
+    resumption: Resumption | None = None
 
     def to_json(self) -> dict[str, Any]:
         handle = {"handle": self.handle.to_json()} if self.handle else {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.spec import JobSpec
 
 MAX_JOBS_PER_SUBMISSION = 100_000
@@ -24,6 +25,7 @@ class Submission:
     :param size: queue this many wrapped jobs as one array, with indexes from 0
     :param max_running: of those, how many may run at once
     :param avoid_nodes: nodes that failed under earlier attempts; added to whatever else is excluded
+    :param container_command: with this the wrapper enters ``spec.container``; without it, the scheduler must
     """
 
     spec: JobSpec
@@ -36,6 +38,8 @@ class Submission:
     size: int | None = None
     max_running: int | None = None
     avoid_nodes: tuple[str, ...] = ()
+    resumption: Resumption | None = None
+    container_command: str | None = None
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ _WHAT_HAPPENED = {
 def describe(title: str, status: JobStatus) -> str:
     """One line, such as ``Slurm job 227 ran out of memory on c12 after 5 min (3.9G of 4G)``."""
     usage = status.usage
-    text = f"{title} job {status.job_id} {_predicate(status)}"
+    of_node = f" (node {status.dag_node})" if status.dag_node else ""
+    text = f"{title} job {status.job_id}{of_node} {_predicate(status)}"
     if usage.node and status.state not in (State.QUEUED, State.HELD):
         text += f" on {usage.node}"
     if status.state.is_final:

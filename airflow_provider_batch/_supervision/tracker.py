@@ -22,6 +22,7 @@ class Tracker:
     :ivar statuses: of every job seen so far
     :ivar open: the jobs still asked about, in order, each with the number of queries in a row that missed it.
         A job leaves for good when it finishes, which is why a final state never goes back. A lost job stays.
+    :ivar follows_nodes: take on the jobs that a DAGMan job submits
     :ivar changed: jobs with news that nobody has taken yet
     """
 
@@ -31,6 +32,7 @@ class Tracker:
         self.open: dict[str, int] = dict.fromkeys(handle.members, 0)
         self.changed: dict[str, None] = {}
         self.outage: Outage | None = None
+        self.follows_nodes = False
         # A bare id may name jobs that left the queue before we looked. It stands for them until history has told.
         self._has_unknown_members = not handle.members
         if self._has_unknown_members:
@@ -50,7 +52,7 @@ class Tracker:
     def see(self, status: JobStatus) -> None:
         member = status.job_id
         before = self.statuses.get(member)
-        if member not in self.open and (self.handle.members or before):
+        if member not in self.open and (before or (self.handle.members and not self.follows_nodes)):
             return
         if before is None or status.state.is_final or _headline(before) != _headline(status):
             status = self._filled_in(status, before)
@@ -84,7 +86,7 @@ class Tracker:
     def _filled_in(self, status: JobStatus, before: JobStatus | None) -> JobStatus:
         """Add what later sources, such as history, no longer tell."""
         before = before or status
-        directory = self.handle.directory_of(status.job_id)
+        directory = None if status.dag_node else self.handle.directory_of(status.job_id)
         ours = directory if self.handle.wrapped else None
         return replace(
             status,

@@ -19,7 +19,7 @@ IDLE, REMOVED, COMPLETED, HELD = 1, 3, 4, 5
 _ON_A_MACHINE = (2, 6, 7)
 _NAMES = {1: "Idle", 2: "Running", 3: "Removed", 4: "Completed", 5: "Held", 6: "TransferringOutput", 7: "Suspended"}
 
-IDENTITY = ("ClusterId", "ProcId", tags.KEY, "JobStatus", "LastJobStatus")
+IDENTITY = ("ClusterId", "ProcId", tags.KEY, "JobStatus", "LastJobStatus", "DAGManJobId", "JobBatchId")
 # A factory is a cluster whose jobs the schedd makes a few at a time, in order.
 FACTORY = ("JobMaterializeNextProcId", "TotalSubmitProcs")
 SPOOL = ("SUBMIT_Iwd", "StageInFinish", "StageOutFinish")
@@ -33,6 +33,7 @@ STATUS = (
     *("RemoteUserCpu", "RemoteSysCpu", "RemoteWallClockTime", "LastRemoteWallClockTime"),
     *("ResidentSetSize", "ResidentSetSize_RAW", "RemoteHost", "LastRemoteHost"),
     *("Iwd", "Out", "Err", "SUBMIT_TransferOutputRemaps", "MemoryUsage", "MemoryProvisioned"),
+    *("DAGNodeName", "DAG_NodesTotal", "DAG_NodesDone", "DAG_NodesFailed", "DAG_NodesQueued"),
     *("AcctGroup", tags.SITES, tags.EXCLUDED_SITES, tags.RELEASED),
     *(amount.attribute for amount in requests.AMOUNTS),
 )

@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._schedulers.htcondor import quoting, tags
 
@@ -40,7 +41,16 @@ def for_handles(handles: Sequence[JobHandle]) -> str:
         clauses.append(key_starts_with(os.path.commonprefix(keys)))  # noqa: RUF071 (keys, not paths)
     if others := clusters_of(handle for handle in handles if not handle.key):
         clauses.append(in_clusters(others))
-    return " || ".join(clauses)
+    if dagmen := {int(handle.job_id) for handle in handles if is_dag(handle)}:
+        clauses += [in_clusters(dagmen), _nodes_of(dagmen)]
+    return f"({' || '.join(clauses)})" if clauses else ""
+
+
+def _nodes_of(dagmen: Collection[int]) -> str:
+    """The nodes of sub-DAGs have another DAGMan, but the same batch id."""
+    clusters, batches = (",".join(form.format(each) for each in sorted(dagmen)) for form in ("{}", '"{}.0"'))
+    among = f"member(DAGManJobId, {{{clusters}}}) || member(JobBatchId, {{{batches}}}) =?= true"
+    return f"(DAGManJobId =!= undefined && ({among}))"
 
 
 def exactly(job_ids: Iterable[str]) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from airflow_provider_batch._model.dag import dagman_of, is_dag
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import ActionResult
@@ -48,6 +49,9 @@ class Control:
             return _FINISHED if ads.is_finished(ad) else "" if is_held else None
 
         await self._release_factories()
+        # HTCondor 25 takes a hold for a crash of DAGMan, and would keep it idle for five minutes.
+        dagmen = [member for handle, member in self._jobs if is_dag(handle) and member == dagman_of(handle)]
+        await self._edit(dagmen, {"JobCoolDownExpiration": "0"})
         said = await self._act(Action.RELEASE, self._ids, "")
         if said is not None and any(handles.FACTORY in handle.native for handle in self._handles):
             # The factory may have made its first jobs only since.
@@ -138,6 +142,8 @@ class Control:
         for handle, member in self._jobs:
             ad = queue.job(handle, member)
             fault = judge(ad) if ad else unmade if queue.factory(handle, member) else gone
+            if fault in (_GONE, _FINISHED) and is_dag(handle) and member != dagman_of(handle):
+                fault = None  # nodes end all the time
             detail = "" if fault is None else fault or about.get(member) or f"the schedd refused: {said[:200]}"
             results.append(ActionResult(member, fault is None, detail))
         return results

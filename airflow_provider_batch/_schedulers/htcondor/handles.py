@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from airflow_provider_batch._model import dag
 from airflow_provider_batch._model.handle import JobHandle, index_of
-from airflow_provider_batch._schedulers.htcondor import ads, tags
+from airflow_provider_batch._schedulers.htcondor import ads, dag_nodes, tags
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.constraints import cluster_of
 
@@ -19,7 +20,7 @@ FACTORY = "factory"  # present when the schedd makes the jobs a few at a time
 ATTRIBUTES = (
     *ads.IDENTITY,
     *ads.FACTORY,
-    *("GlobalJobId", "QDate", tags.DIRECTORY, tags.WRAPPED, tags.ARRAY, tags.USER_HOLD),
+    *("GlobalJobId", "QDate", tags.DIRECTORY, tags.WRAPPED, tags.ARRAY, tags.USER_HOLD, tags.DAG),
 )
 
 
@@ -61,7 +62,8 @@ def describe(found: Sequence[Ad]) -> JobHandle:
         wrapped=first.get(tags.WRAPPED, False),
         array=first.get(tags.ARRAY, False),
         user_hold=any(ad.get(tags.USER_HOLD) for ad in found),
-        native={FACTORY: "true"} if any("JobMaterializeNextProcId" in ad for ad in found) else {},
+        native=({FACTORY: "true"} if any("JobMaterializeNextProcId" in ad for ad in found) else {})
+        | ({dag.COPY: first[tags.DAG]} if tags.DAG in first else {}),
     )
 
 
@@ -104,4 +106,5 @@ class AdIndex:
 
 
 def _belongs(ad: Ad, handle: JobHandle) -> bool:
-    return handle.key is None or ad.get(tags.KEY) == handle.key
+    is_its_node = dag.is_dag(handle) and handle.job_id in dag_nodes.dagmen_of(ad)
+    return handle.key is None or ad.get(tags.KEY) == handle.key or is_its_node

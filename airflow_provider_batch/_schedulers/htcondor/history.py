@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 
+from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION
 from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import Client
+from airflow_provider_batch._schedulers.htcondor.dag_nodes import Dags
 from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
 
 
@@ -27,6 +29,8 @@ async def final_statuses(client: Client, schedd: str | None, asked: Sequence[Job
     constraint = f"({exact or constraints.in_clusters(constraints.clusters_of(asked))})"
     if all(handle.key for handle in asked):
         constraint += f" && {constraints.for_handles(asked)}"
+    if any(is_dag(handle) and not handle.members for handle in asked):  # its nodes' ids are not known
+        constraint = constraints.for_handles(asked)
     limit = len(members) if exact else MAX_JOBS_PER_SUBMISSION
     found = await client.history(schedd, constraint, ads.STATUS, limit=limit, since=_bound(asked))
     statuses = await asyncio.to_thread(_by_handle, found, asked)
@@ -48,8 +52,11 @@ def _bound(asked: Sequence[JobHandle]) -> str | None:
 
 def _by_handle(found: Sequence[Ad], asked: Sequence[JobHandle]) -> list[dict[str, JobStatus]]:
     index = AdIndex(filter(ads.is_finished, found))
+    dags = Dags(filter(ads.is_finished, found) if any(map(is_dag, asked)) else ())
     return [
-        {
+        dags.in_history(handle)
+        if is_dag(handle)
+        else {
             member: ads.status_of(ad, 0, handle.directory_of(member))
             for member in index.members(handle)
             if (ad := index.job(handle, member))

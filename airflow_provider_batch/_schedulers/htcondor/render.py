@@ -52,7 +52,7 @@ class Renderer:
         self._defaults = self._commands(settings.defaults.options, "The connection's default option")
         self._options = self._commands(spec.options, "The option")
         self._macros = {
-            _checked_name(name, "The macro"): quoting.text(value, f"macros[{name!r}]")
+            checked_name(name, "The macro"): quoting.text(value, f"macros[{name!r}]")
             for name, value in spec.macros.items()
         }
         self._warnings = requests.inexpressible(self._resources)
@@ -102,7 +102,7 @@ class Renderer:
             if not isinstance(value, str | int | float | None):
                 raise InvalidInput(f"{what} {name!r} must be text, a number or a boolean, not {type(value).__name__}.")
             word = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-            commands[_checked_name(name, what)] = quoting.native(word, f"{what} {name!r}")
+            commands[checked_name(name, what)] = quoting.native(word, f"{what} {name!r}")
         return commands
 
     def _check_queues(self, queues: list[Statement]) -> None:
@@ -161,6 +161,7 @@ class Renderer:
             **resources,
             **({} if defined.spelling("batch_name", "my.jobbatchname") else batch_name),
             **(self._wrapper(defined) if self._is_wrapped else _environment(defined, {}, submission.spec.env)),
+            **self._container(defined),
             **self._outputs(defined, is_single),
             **self._requirements(defined),
             **({"max_materialize": str(limit)} if is_throttled else {}),
@@ -185,11 +186,22 @@ class Renderer:
         if (directory := defined.get(*_INITIAL_DIRECTORY)) and not submission.spec.cwd:
             self._cwd = posixpath.join(submission.cwd, directory)
         asked = defined.get("should_transfer_files").upper()
-        if self._settings.spool or asked == "YES" or (self._settings.file_transfer and asked != "NO"):
+        # A pool mounts the scratch directory in a container, and need not mount anything else.
+        is_needed = self._settings.file_transfer or self._container(defined)
+        if self._settings.spool or asked == "YES" or (is_needed and asked != "NO"):
             commands = wrapped.with_file_transfer(submission, defined, stream=not self._settings.spool)
         else:
             commands = wrapped.on_shared_files(submission)
         return commands | _environment(defined, wrapped.ENVIRONMENT, {})
+
+    def _container(self, defined: Definitions) -> dict[str, str]:
+        image = self._submission.spec.container
+        if image is None or self._submission.container_command:
+            return {}
+        commands = {"universe": "container", "container_image": quoting.text(image, "container")}
+        if image.startswith("/") and not (self._settings.file_transfer or self._settings.spool):
+            commands |= {} if defined.spelling("transfer_container") else {"transfer_container": "false"}
+        return commands | ({"docker_image": ""} if defined.spelling("docker_image") else {})
 
     def _outputs(self, defined: Definitions, is_single: bool) -> dict[str, str]:
         directory = self._submission.directory
@@ -221,7 +233,7 @@ class Renderer:
         }
 
 
-def _checked_name(name: str, what: str) -> str:
+def checked_name(name: str, what: str) -> str:
     if not _NAME.fullmatch(name) or name.lower() in _KEYWORDS or canonical(name).startswith(_RESERVED):
         raise InvalidInput(f"{what} {name!r} is not a name that can be set in a submit file.")
     return name

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.status import ActionResult, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
+from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
-from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles, history, quoting, requests
+from airflow_provider_batch._schedulers.htcondor import (
+    ads,
+    constraints,
+    dag_render,
+    handles,
+    history,
+    quoting,
+    requests,
+)
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client
 from airflow_provider_batch._schedulers.htcondor.control import Control
+from airflow_provider_batch._schedulers.htcondor.dag_nodes import Dags
 from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
 from airflow_provider_batch._schedulers.htcondor.render import Renderer
 from airflow_provider_batch._schedulers.htcondor.spool import Spool
@@ -57,6 +68,8 @@ class HTCondorScheduler(Scheduler):
         return min(int(configured) if configured.isdigit() else _DEFAULT_MAX_JOBS, MAX_JOBS_PER_SUBMISSION)
 
     async def render(self, submission: Submission) -> Rendered:
+        if submission.spec.kind is Kind.DAG_FILE:
+            return await dag_render.render(submission, self.settings, self.transport)
         if submission.avoid_nodes and not await self._has_other_machine(submission.avoid_nodes):
             submission = replace(submission, avoid_nodes=())
         includes: dict[str, str] = {}
@@ -66,9 +79,7 @@ class HTCondorScheduler(Scheduler):
             if not (paths := sorted(renderer.unread_includes)):
                 return rendered
             contents = await files.read(self.transport, [files.Slice(path, 0, _LONGEST_INCLUDE) for path in paths])
-            includes |= {
-                path: os.fsdecode(each.data) if each else "" for path, each in zip(paths, contents, strict=True)
-            }
+            includes |= {path: to_text(each.data) if each else "" for path, each in zip(paths, contents, strict=True)}
         raise InvalidInput(f"{submission.source_name} includes more than the limit of {_MOST_INCLUDES} files.")
 
     async def _has_other_machine(self, nodes: Sequence[str]) -> bool:
@@ -189,7 +200,11 @@ def _statuses(
     now = float(max((ad["ServerTime"] for ad in answer.ads if "ServerTime" in ad), default=answer.now))
     index = AdIndex(answer.ads)
     statuses: list[dict[str, JobStatus]] = [{} for _ in asked]
+    dags = Dags(answer.ads if any(map(is_dag, asked)) else ())
     for handle, known in zip(asked, statuses, strict=True):
+        if is_dag(handle):
+            known |= dags.in_queue(handle, now)
+            continue
         for member in index.members(handle):
             if ad := index.job(handle, member):
                 known[member] = stranded.get(member) or ads.status_of(ad, now, handle.directory_of(member))

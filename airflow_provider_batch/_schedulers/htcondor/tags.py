@@ -8,6 +8,7 @@ DIRECTORY = "AirflowBatchDirectory"
 WRAPPED = "AirflowBatchWrapped"
 ARRAY = "AirflowBatchArray"
 USER_HOLD = "AirflowBatchUserHold"
+DAG = "AirflowBatchDag"  # on a DAGMan job: the file that it runs
 # Comma-separated names that the job's requirements refer to, so that an edit need not rewrite those.
 SITES = "AirflowBatchSites"
 EXCLUDED_SITES = "AirflowBatchExcludedSites"

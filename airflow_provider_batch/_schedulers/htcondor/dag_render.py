@@ -1,0 +1,157 @@
+"""
+From a user's DAG file to the submit file of a DAGMan job.
+
+DAGMan obeys any rescue file that bears its DAG file's name, however old. So every job runs a copy under a name of its
+own, and the only rescue file that it can find is the one that we put there.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import posixpath
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from airflow_provider_batch._model.dag import check_dag_arguments
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.key import token_of
+from airflow_provider_batch._model.resources import Resources, check_names
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.submission import Rendered, Submission
+from airflow_provider_batch._model.text import to_bytes, to_text
+from airflow_provider_batch._schedulers.htcondor import dag_file, dag_state, quoting, refusals, tags
+from airflow_provider_batch._schedulers.htcondor.dag_state import Record
+from airflow_provider_batch._schedulers.htcondor.dag_variables import NodeVariables
+from airflow_provider_batch._schedulers.htcondor.submit_file import statements
+from airflow_provider_batch._transport import files
+from airflow_provider_batch._transport.base import Transport
+
+# The flags of condor_submit_dag that leave the choice of files, schedd and rescue file to us.
+_WITH_VALUE = (
+    *("-maxidle", "-maxjobs", "-maxpre", "-maxpost", "-maxhold", "-priority"),
+    *("-config", "-debug", "-notification", "-include_env"),
+)
+_SWITCHES = (
+    *("-alwaysrunpost", "-dontalwaysrunpost", "-suppress_notification", "-dont_suppress_notification"),
+    *("-do_recurse", "-import_env", "-allowversionmismatch"),
+)
+# How often DAGMan puts its counts of nodes in its own ad. Its default is 300 s.
+_COUNTS_EVERY = "_CONDOR_DAGMAN_QUEUE_UPDATE_INTERVAL=15"
+_STATUS_COMMAND = re.compile(r"^(?=[ \t]*NODE_STATUS_FILE\b)", re.IGNORECASE | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Start:
+    cwd: str
+    fingerprint: str
+    done: Collection[str] = ()
+    resources: Mapping[str, Resources] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+async def render(submission: Submission, settings: Settings, transport: Transport) -> Rendered:
+    """Queues nothing, but writes the copy: only the site's ``condor_submit_dag`` knows how its DAGMan is started."""
+    spec, source = submission.spec, submission.source or ""
+    _check(spec, settings)
+    flags, variables = _flags(spec.options), NodeVariables(spec, settings)
+    outline = await dag_file.outline(transport, source, submission.cwd)
+    described = json.dumps([spec.fingerprint(), source, outline.includes])
+    start = await _starting_point(submission, hashlib.sha256(described.encode()).hexdigest()[:16], transport)
+    cwd, by_node, notes = start.cwd, start.resources, list(start.notes)
+
+    name = posixpath.basename(submission.source_name or "")
+    stem = re.sub(r"^[.-]|[^A-Za-z0-9_.-]", "_", name.removesuffix(".dag"))[:80]
+    copy = f"{stem}.{token_of(submission.key)}.dag"
+    text, had_status_file = _STATUS_COMMAND.subn("# ", source)
+    if had_status_file:
+        notes.append(f"The DAG's NODE_STATUS_FILE is written to {cwd}/{copy}{dag_state.STATUS} instead")
+    text += f"\nNODE_STATUS_FILE {copy}{dag_state.STATUS} 1\n{variables.lines(outline, by_node)}"
+    written = {copy: text, **(spec.files if cwd == submission.directory else {})}
+    await _write(transport, cwd, written)
+    if spec.local_dag_file:
+        await _check_submit_files(transport, cwd, outline.submit_files)
+
+    # -force is handed down to sub-DAGs, which then disregard their old rescue files. It would set ours aside too.
+    generated = await _submit_file(transport, cwd, copy, ["-force", *flags])
+    if skipped := sorted(set(start.done) - set(outline.special)):
+        await _write(transport, cwd, {copy + dag_state.FIRST_RESCUE: "".join(f"DONE {node}\n" for node in skipped)})
+        notes.append(f"Resuming the DAG, with {len(skipped)} of its nodes done already")
+    ours = {
+        **variables.for_dagman,
+        "batch_name": quoting.text(submission.name, "name"),
+        f"MY.{tags.KEY}": quoting.string(submission.key, "The key"),
+        f"MY.{tags.DIRECTORY}": quoting.string(submission.directory, "The job's directory"),
+        f"MY.{tags.DAG}": quoting.string(f"{cwd}/{copy}", "The DAG's directory"),
+        "hold": "true",
+    }
+    lines = "".join(f"{command} = {value}\n" for command, value in ours.items())
+    return Rendered(
+        replace(submission, cwd=cwd),
+        "".join(each.text if each.queue_arguments is None else lines + each.text for each in statements(generated)),
+        files={
+            dag_state.RECORD: Record(f"{cwd}/{copy}", name, start.fingerprint, by_node).to_bytes(),
+            f"{dag_state.ORIGINAL}/{name}": to_bytes(source),
+        },
+        warnings=tuple(dict.fromkeys((*variables.warnings, *notes))),
+    )
+
+
+def _check(spec: JobSpec, settings: Settings) -> None:
+    if settings.client != "cli":
+        raise InvalidInput(f"dag_file needs client=cli, and {settings.conn_id!r} has client={settings.client}.")
+    check_dag_arguments(spec)
+
+
+def _flags(options: Mapping[str, Any]) -> list[str]:
+    given = {name.lower(): value for name, value in options.items() if name.startswith("-")}
+    check_names(given, (*_WITH_VALUE, *_SWITCHES), "DAGMan option")
+    words = []
+    for name, value in given.items():
+        if isinstance(value, bool) != (name in _SWITCHES):
+            raise InvalidInput(f"The DAGMan option {name} takes {'True or False' if name in _SWITCHES else 'a value'}.")
+        words += [name] * value if name in _SWITCHES else [name, quoting.one_line(str(value), name)]
+    return words
+
+
+async def _starting_point(submission: Submission, fingerprint: str, transport: Transport) -> _Start:
+    resumption, afresh = submission.resumption, _Start(submission.cwd, fingerprint)
+    if resumption is None or (record := await dag_state.read_record(transport, resumption.directory)) is None:
+        return afresh
+    # An uploaded DAG goes back to the directory that has the output of its finished nodes.
+    cwd = posixpath.dirname(record.copy)
+    if resumption.done is not None:
+        return _Start(cwd, record.fingerprint, resumption.done, resumption.resources)
+    if record.fingerprint != fingerprint:
+        return replace(afresh, notes=("The DAG file or the task's arguments have changed, so every node runs again",))
+    progress = await dag_state.read_progress(transport, record.copy)
+    return afresh if progress.has_succeeded else _Start(cwd, fingerprint, progress.done, record.resources)
+
+
+async def _write(transport: Transport, cwd: str, texts: Mapping[str, str]) -> None:
+    if (await files.shell(transport, '[ ! -e "$1" ] || [ -w "$1" ]', cwd)).returncode:
+        raise InvalidInput(f"{cwd} on {transport.host} is not writable, and DAGMan keeps its files there.")
+    await files.write(transport, cwd, {name: to_bytes(text) for name, text in texts.items()})
+
+
+async def _check_submit_files(transport: Transport, cwd: str, names: Collection[str]) -> None:
+    paths = list(dict.fromkeys(posixpath.join(cwd, name) for name in names))
+    for path, content in zip(paths, await files.read(transport, list(map(files.Slice, paths))), strict=True):
+        if content is None:
+            raise InvalidInput(
+                f"local_dag_file is uploaded alone, and its submit file {path} is not on {transport.host}. "
+                "Describe the jobs inside the DAG file, or set cwd to the directory that has their files."
+            )
+
+
+async def _submit_file(transport: Transport, cwd: str, copy: str, flags: list[str]) -> str:
+    argv = ["condor_submit_dag", "-no_submit", "-insert_env", _COUNTS_EVERY, *flags, copy]
+    answer = await transport.run(argv, cwd=cwd)
+    [content] = await files.read(transport, [files.Slice(f"{cwd}/{copy}.condor.sub", 0, dag_file.LONGEST_FILE)])
+    if answer.returncode or content is None:
+        said = f"{answer.err[:500]} {answer.out.partition('Usage:')[0][:500]}".strip()
+        raise refusals.failed_submit("condor_submit_dag", said, is_verdict=True)
+    return to_text(content.data)

@@ -1,0 +1,36 @@
+"""HTCondorDagOperator in a real Airflow. The nodes count their own runs."""
+
+from pathlib import Path
+
+from tests.testbed.dagman import Flow
+from tests.testbed.scenario import PATIENCE, Scenario, Task
+
+EXAMPLES = Path(__file__).parents[2] / "example_dags"
+
+
+def test_retry_and_clear_after_failure_resume_and_clear_after_success_runs_everything(airflow, site):
+    flow = Flow(site, "abc", "PARENT a CHILD b\nPARENT b CHILD c\n", fail="bc")
+    with Scenario(airflow, site, "dagman") as scenario:
+        conn_id = scenario.connect("htcondor_ssh")
+        arguments = {"conn_id": conn_id, "dag_file": str(flow.path), "retries": 1, "retry_delay": 1}
+        scenario.add_line("from airflow_provider_batch import HTCondorDagOperator")
+        scenario.add_line(f"HTCondorDagOperator(task_id='flow', **{arguments!r})")
+        scenario.start()
+        airflow.add_dags(EXAMPLES)
+        example = airflow.trigger("batch_dagman", {"conn_id": conn_id})
+        task = Task(scenario, "flow", "htcondor", gate=None)
+
+        assert (task.wait("failed", try_number=2), flow.runs) == (("failed", 2), [1, 2, 1])
+        assert "(node b) failed with exit code 3" in task.log(1)
+        assert "b has no input" in task.log(1)
+        assert "2 of 3 nodes done, 1 failed" in task.log(2)
+
+        task.clear()
+        assert (task.wait(try_number=3), flow.runs) == (("success", 3), [1, 2, 2])
+        task.clear()
+        assert (task.wait(try_number=4), flow.runs) == (("success", 4), [2, 3, 3])
+        assert flow.in_queue() == []
+
+        example.wait(timeout=PATIENCE)
+        assert example.state() == "success", example.describe()
+        assert "4 of 4 nodes done" in example.log("diamond")
