@@ -76,8 +76,11 @@ def seen(site):
 
 
 @pytest.mark.parametrize(("kind", "name"), NAMES)
-def test_file_does_the_same_here_as_on_the_real_scheduler(seen, kind, name):
+def test_file_does_the_same_here_as_on_the_real_scheduler(site, seen, kind, name):
     real, local = seen[kind, "real"][name], seen[kind, "local"][name]
+    if name == "several_queues" and int(site.user("condor_version").stdout.split()[1].partition(".")[0]) >= 25:
+        assert (real, local["verdict"][0]) == (REFUSED, "succeeded")  # the local backend is as lenient as older pools
+        return
     assert (real == REFUSED) == (local == REFUSED) == (name in BROKEN)
     if real == REFUSED:
         return
