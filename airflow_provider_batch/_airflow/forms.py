@@ -12,6 +12,7 @@ _EVERY_TYPE: list[_Field] = [
     ("deployment", "Deployment", "string", "This Airflow's name in job tags. `airflow batch reap` needs it."),
     ("defaults", "Defaults", "object", 'Resources and options for jobs that name none, such as {"account": "lab"}'),
     ("limits", "Limits", "object", 'Larger requests are cut to these, such as {"memory": "64G"}'),
+    ("container_command", "Container command", "string", "Runs a job's `container`. Default: apptainer exec"),
     ("poll_interval", "Poll interval", "number", "Least seconds between status queries. Default: 5"),
     ("log_limit", "Log limit", "string", "How much of a job's output is copied to the task log. Default: 1M"),
 ]
@@ -23,6 +24,7 @@ _CLUSTER: list[_Field] = [
     ("ssh_options", "SSH options", "string", "ssh_config options, such as ProxyJump=gateway"),
     ("ssh_conn_id", "SSH connection", "string", "Use the host and credentials of this SSH connection"),
     ("login_setup", "Login set-up", "string", "Shell lines to run before each scheduler command"),
+    ("job_url", "Job page URL", "string", "The site's own page for a job, with {job_id} in it. Tasks link to it."),
     ("submit_retry_intervals", "Submit retries", "string", "Seconds after each refusal. Default: 5, 30, 120, 300"),
     ("max_starts", "Most starts", "integer", "A job that is restarted more often is ended. Default: 20"),
 ]

@@ -252,6 +252,7 @@ class ArrayLeg(_DrivingLeg):
             raise error_type(report.describe_failures(journal), status)
         if self._known_entry:
             await self._save(replace(self._known_entry, is_done=True))
+        await lifecycle.fetch_item_outputs(journal, self.seed.definition.spec, self.log)
         self.log.info("All %d items succeeded, with %d retries", len(state.nodes) - 1, state.totals["item"].retries)
         return state.result
 

@@ -29,6 +29,7 @@ class JobHandle:
     :param wrapped: the jobs run under our wrapper, so success needs an exit record
     :param array: each member has its own job directory, named by its index, inside ``directory``
     :param user_hold: the user's file or options asked for a hold, so we never release it
+    :param outputs: what ``BatchHook.wait`` fetches, and where to. A job could change the copy in its directory.
     :param native: anything else that one kind of scheduler needs to remember
     """
 
@@ -43,6 +44,7 @@ class JobHandle:
     wrapped: bool = False
     array: bool = False
     user_hold: bool = False
+    outputs: Mapping[str, str] = field(default_factory=dict, hash=False)
     native: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def only(self, members: Iterable[str]) -> JobHandle:

@@ -21,6 +21,7 @@ _SHAPES = {
     "work_dir": "must be a path that starts with / or ~/",
     "deployment": "must be up to 40 lower-case letters, digits, dots, dashes and underscores",
     "rest_url": "must be like https://host:6820, with no login or query in it",
+    "job_url": "must be like https://portal.example.org/jobs/{job_id}",
     "site_attribute": "must be the name of a ClassAd attribute",
 }
 
@@ -93,6 +94,8 @@ class Settings(BaseModel):
     deployment: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_.-]{0,39}$")
     client: str = "cli"
     login_setup: str | None = None
+    job_url: str | None = Field(default=None, pattern=r"^https?://[^\s{}]+\{job_id\}[^\s{}]*$")
+    container_command: str | None = None
 
     key_file: str | None = None
     private_key: SecretStr | None = None

@@ -14,7 +14,9 @@ from typing import Any
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
 from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
+from airflow_provider_batch._model.staged_paths import parse_staged
 from airflow_provider_batch._model.status import Word
+from airflow_provider_batch._model.text import to_bytes
 
 _RULE_NAMES = ("exit_codes", "held_timeout", "queue_timeout", "on_lost")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -47,6 +49,8 @@ class JobSpec:
     submit host, and each has a ``local_`` twin for a file on this machine.
 
     :param files: texts to put in the job's directory, by relative path
+    :param worker_dir: what relative paths on the worker in ``inputs`` and ``outputs`` start from; by default the
+        current directory
     """
 
     command: str | Sequence[Any] | None = None
@@ -65,6 +69,10 @@ class JobSpec:
     cwd: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    container: str | None = None
+    inputs: Mapping[Any, Any] = field(default_factory=dict)
+    outputs: Mapping[Any, Any] = field(default_factory=dict)
+    worker_dir: str | None = None
 
     cpus: int | str | None = None
     memory: int | float | str | None = None
@@ -98,6 +106,13 @@ class JobSpec:
             raise InvalidInput(f"args belongs to script, not to {given[0]}.")
         if self.macros and self.kind.is_wrapped:
             raise InvalidInput(f"macros belongs to submit_file, not to {given[0]}.")
+        if self.container and self.kind is Kind.DAG_FILE:
+            raise InvalidInput(f"container cannot be used with {given[0]}. Name it in the nodes' submit files.")
+        if (self.inputs or self.outputs) and not self.kind.is_wrapped and (self.remote_file or self.cwd):
+            raise InvalidInput(
+                f"inputs and outputs are in the job's directory, and {self.kind} runs there only as "
+                f"local_{self.kind}, with no cwd."
+            )
         _ = self.rules
 
     def _normalised(self) -> dict[str, Any]:
@@ -117,6 +132,10 @@ class JobSpec:
             },
             "options": _mapping(self.options, "options"),
             "files": _files(_mapping(self.files, "files")),
+            "container": _image(self.container),
+            "inputs": parse_staged(_mapping(self.inputs, "inputs"), "inputs"),
+            "outputs": parse_staged(_mapping(self.outputs, "outputs"), "outputs"),
+            "worker_dir": os.path.abspath(self.worker_dir or ".") if self.inputs or self.outputs else None,
             "exit_codes": _mapping(self.exit_codes, "exit_codes"),
             "escalate": _factors(_mapping(self.escalate, "escalate")),
         }
@@ -134,6 +153,12 @@ class JobSpec:
         return self.local_script or self.local_submit_file or self.local_dag_file
 
     @property
+    def destinations(self) -> dict[str, str]:
+        """``outputs``, by absolute paths."""
+        base = self.worker_dir or ""
+        return {os.path.join(base, os.path.expanduser(path)): name for path, name in self.outputs.items()}
+
+    @property
     def resources(self) -> Resources:
         return Resources.parse({name: getattr(self, name) for name in RESOURCE_NAMES})
 
@@ -149,6 +174,9 @@ class JobSpec:
         stored = self.to_json()
         # An upload's place on the worker changes with the DAG bundle's version, which makes no other job.
         stored |= {name: os.path.basename(path) for name, path in stored.items() if name.startswith("local_")}
+        base = stored.pop("worker_dir", "")
+        for staged in stored.keys() & {"inputs", "outputs"}:
+            stored[staged] = {path.removeprefix(f"{base}/"): name for path, name in stored[staged].items()}
         work = {name: value for name, value in stored.items() if name not in (*_RULE_NAMES, "escalate")}
         return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -185,7 +213,7 @@ def _word(value: object, name: str) -> str:
     word = str(value)
     if "\0" in word:
         raise InvalidInput(f"{name} holds a NUL character, which no program can be given.")
-    if len(os.fsencode(word)) > LONGEST_WORD:
+    if len(to_bytes(word)) > LONGEST_WORD:
         raise InvalidInput(f"{name} is longer than the limit of 128 KiB. Pass it in a file.")
     return word
 
@@ -208,6 +236,18 @@ def _files(files: Mapping[str, object]) -> Mapping[str, object]:
         if {"", ".."} & set(parse_line(path, "A path in files").split("/")) or not isinstance(text, str):
             raise InvalidInput(f"files[{path!r}] must be text, under a relative path inside the job's directory.")
     return files
+
+
+def _image(value: object) -> str | None:
+    if value is None:
+        return None
+    image = parse_line(str(value) if isinstance(value, os.PathLike) else value, "container")
+    if not re.match(r"~?/|[a-z][a-z0-9+-]*://", image):
+        raise InvalidInput(
+            f"container={image!r} must be an address, such as docker://python:3.12, "
+            "or a path on the cluster that starts with / or ~/."
+        )
+    return image
 
 
 def _factors(escalate: Mapping[str, object]) -> Mapping[str, object]:

@@ -15,6 +15,21 @@ started=${EPOCHSECONDS:-$(date +%s)}
 command=$own/command.sh
 [ -e "$command" ] || command=$root/.batch/command.sh
 
+# The inputs of an array or a tree are there once, and each job gets links to them. HTCondor would copy the links
+# back as files, and write over the originals, so after a file transfer both are kept out of what returns.
+inputs=$root/.batch/inputs transferred=false
+if [ -d "$inputs" ]; then
+    if [ "$root" -ef "$_CONDOR_SCRATCH_DIR" ] || [ "$root/.." -ef "$_CONDOR_SCRATCH_DIR" ]; then
+        mv "$inputs" "$_CONDOR_SCRATCH_DIR/.batch-inputs" || exit 125
+        inputs=$_CONDOR_SCRATCH_DIR/.batch-inputs transferred=true
+    fi
+    cp -Rsf "$inputs/." "$BATCH_DIR" || exit 125
+fi
+unlink_inputs() (
+    shopt -s globstar dotglob && cd "$inputs" || exit
+    for path in **; do [ ! -L "$BATCH_DIR/$path" ] || rm -f "$BATCH_DIR/$path"; done
+)
+
 # Schedulers signal only this process, so pass signals on. A job that was told to stop may still exit 0.
 stopped=false child=
 forward() {
@@ -47,6 +62,7 @@ await() {
     fi
 }
 
+if $transferred; then unlink_inputs; fi
 size() { if [ -s "$1" ]; then wc -c <"$1"; else echo 0; fi; }
 times >"$own/exit.new"
 { read -r && read -r cpu; } <"$own/exit.new"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Sequence
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._supervision.job_files import runtime_file
 
 RUNTIME = ".batch/python_job.py"
@@ -15,7 +15,7 @@ LIBRARY = ".batch/lib"
 
 
 def runtime_files() -> dict[str, str]:
-    return {RUNTIME: os.fsdecode(runtime_file("python_job.py"))}
+    return {RUNTIME: to_text(runtime_file("python_job.py"))}
 
 
 def python_command(python: str | Sequence[str]) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import posixpath
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
@@ -15,6 +14,7 @@ from airflow_provider_batch import _schedulers, _transport
 from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._supervision.backoff import SharedBackoff
 from airflow_provider_batch._supervision.batcher import Batcher
 from airflow_provider_batch._supervision.log import Log, OutageNotice
@@ -100,7 +100,7 @@ class Site:
                     f"Connection {self.settings.conn_id!r}: work_dir {self.settings.work_dir} cannot be used "
                     f"on {self.transport.host}: {answer.err}"
                 )
-            home, work_dir, marker = os.fsdecode(answer.stdout).splitlines()
+            home, work_dir, marker = to_text(answer.stdout).splitlines()
             self._paths = Paths(home, work_dir, f"{work_dir}/{marker}")
         return self._paths
 

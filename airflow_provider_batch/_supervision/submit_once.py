@@ -22,8 +22,10 @@ from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._model.units import format_duration
 from airflow_provider_batch._supervision import control, submitting
 from airflow_provider_batch._supervision.backoff import jittered_delay
+from airflow_provider_batch._supervision.inputs import send_inputs
 from airflow_provider_batch._supervision.job_files import job_files
 from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.metrics import Metrics
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport import files
 
@@ -97,6 +99,7 @@ class SubmitOnce:
         except (SubmitRefused, Outage) as refusal:
             raise await self._wait_or_give_up(refusal) from None
         await self.save(handle=handle)
+        self._site.shared(Metrics).submitted(len(handle.members))
         count = f" ({len(handle.members)} jobs)" if len(handle.members) > 1 else ""
         self._log.info(
             "Submitted %s job %s%s. Its directory is %s",
@@ -109,7 +112,9 @@ class SubmitOnce:
         directory = attempt.directory or await submitting.new_directory(site, self._owner, attempt.key)
         spec = self._spec.with_resources(attempt.raised)
         submission = await submitting.describe_submission(site, spec, self._owner, attempt.key, directory)
+        submission = replace(submission, resumption=attempt.resumption)
         rendered = await site.scheduler.render(replace(submission, avoid_nodes=attempt.avoid_nodes))
+        await send_inputs(site, spec, directory, self._log, shared=rendered.indexes is not None)
         await files.write(site.transport, directory, job_files(rendered, self._owner))
         if attempt.directory is None:
             for warning in rendered.warnings:

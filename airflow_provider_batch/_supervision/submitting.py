@@ -13,6 +13,7 @@ from airflow_provider_batch._model.key import Owner, attempt_of, token_of
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._supervision import user_file
+from airflow_provider_batch._supervision.containers import container_command
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport import files
 
@@ -47,7 +48,10 @@ async def describe_submission(site: Site, spec: JobSpec, owner: Owner, key: str,
     elif source_name := spec.local_file:
         source = await user_file.read_local(source_name, spec.kind)
     name = spec.name or safe_name(".".join(filter(None, (owner.dag_id, owner.task_id))) or "airflow-batch")
-    return Submission(spec, key, name, directory, cwd or directory, source, source_name)
+    if spec.container and spec.container.startswith("~/"):
+        spec = replace(spec, container=paths.resolve(spec.container))
+    runtime = container_command(spec, site.settings)
+    return Submission(spec, key, name, directory, cwd or directory, source, source_name, container_command=runtime)
 
 
 async def find_submitted(site: Site, rendered: Rendered) -> JobHandle | None:

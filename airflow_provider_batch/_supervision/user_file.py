@@ -6,6 +6,7 @@ import asyncio
 import re
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.text import local_path
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport.files import Slice
@@ -25,7 +26,7 @@ async def read_remote(site: Site, path: str, argument: str) -> str:
 
 async def read_local(path: str, argument: str) -> str:
     def read() -> bytes:
-        with open(path, "rb") as file:
+        with open(local_path(path), "rb") as file:
             return file.read(MAX_FILE_BYTES + 1)
 
     try:

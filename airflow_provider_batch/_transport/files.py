@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import io
-import os
 import secrets
 import tarfile
 import time
@@ -12,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
 
@@ -67,8 +67,11 @@ async def shell(
     transport: Transport, script: str, *args: str, stdin: bytes = b"", timeout: float = DEFAULT_TIMEOUT
 ) -> Completed:
     """Run one of our own scripts. Whatever came from a user goes in ``args`` or ``stdin``, where it stays text."""
-    argv = ["bash", "--norc", "-c", script, "airflow-batch", *args]
-    return await transport.run(argv, stdin=stdin, timeout=timeout, setup=False)
+    return await transport.run(script_argv(script, *args), stdin=stdin, timeout=timeout, setup=False)
+
+
+def script_argv(script: str, *args: str) -> list[str]:
+    return ["bash", "--norc", "-c", script, "airflow-batch", *args]
 
 
 async def read(transport: Transport, slices: Sequence[Slice]) -> list[Content | None]:
@@ -82,7 +85,7 @@ async def read(transport: Transport, slices: Sequence[Slice]) -> list[Content | 
     found: list[Content | None] = [None] * len(slices)
     if not rows:
         return found
-    answer = await shell(transport, _READ, mark, stdin=os.fsencode("".join(rows)))
+    answer = await shell(transport, _READ, mark, stdin=to_bytes("".join(rows)))
     if answer.returncode:
         raise Outage(f"Could not read files on {transport.host}: {answer.err}")
     for part in answer.stdout.split(mark.encode())[1:]:
@@ -108,7 +111,7 @@ async def write(transport: Transport, directory: str, files: Mapping[str, bytes 
 
 def _pack(files: Mapping[str, bytes | None]) -> bytes:
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
         for path, data in files.items():
             entry = tarfile.TarInfo(path)
             entry.mtime = int(time.time())

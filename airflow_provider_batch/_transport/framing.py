@@ -7,12 +7,12 @@ Arguments and variables follow on stdin, so they need no second quoting and have
 
 from __future__ import annotations
 
-import os
 import secrets
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._transport.process import Completed
 
 # In a UTF-8 locale, `read` can drop a byte from text that is not UTF-8.
@@ -37,7 +37,7 @@ class Frame:
                 lines.append(f"unset ${{!{name[:-1]}@}}" if name.endswith("*") else f"unset {name}")
         lines.append((f"cd -- {shlex.quote(cwd)} && " if cwd else "") + shlex.join(argv))
         lines.append(f"printf '{self.mark}%d{self.mark}' $? >&2")
-        return os.fsencode(f"{_PADDING}BEGIN\n" + "\n".join(lines) + "\0")
+        return to_bytes(f"{_PADDING}BEGIN\n" + "\n".join(lines) + "\0")
 
     def answer(self, raw: Completed) -> Completed | None:
         """The command's own output and exit code, or None if it was not seen to finish."""

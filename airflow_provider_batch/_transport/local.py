@@ -7,12 +7,14 @@ import os
 from airflow_provider_batch._transport.base import Transport
 from airflow_provider_batch._transport.framing import BOOTSTRAP
 from airflow_provider_batch._transport.process import Completed, run_process
+from airflow_provider_batch._transport.streaming import Flow, stream_process
 
 # Schedulers can copy their client's environment into a job, and a worker's holds Airflow's secrets and, inside
 # another job, that job's allocation. So clients get only what finds the site and says who we are.
 _KEPT = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR"}
 _KEPT |= {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "CONDOR_CONFIG", "BEARER_TOKEN_FILE"}
 _KEPT_PREFIXES = ("LC_", "KRB5", "X509_", "_CONDOR_", "_condor_", "MODULE", "LMOD_")
+_SHELL = ("bash", "--norc", "-c", BOOTSTRAP)
 
 
 def client_environment() -> dict[str, str]:
@@ -24,5 +26,7 @@ class LocalTransport(Transport):
         super().__init__("this machine", login_setup)
 
     async def _exchange(self, request: bytes, timeout: float, what: str) -> Completed:
-        argv = ["bash", "--norc", "-c", BOOTSTRAP]
-        return await run_process(argv, stdin=request, env=client_environment(), timeout=timeout, what=what)
+        return await run_process(_SHELL, stdin=request, env=client_environment(), timeout=timeout, what=what)
+
+    async def _stream(self, request: bytes, flow: Flow, timeout: float, what: str) -> Completed:
+        return await stream_process(_SHELL, flow, stdin=request, env=client_environment(), timeout=timeout, what=what)

@@ -7,7 +7,7 @@ import math
 import random
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.settings import Settings
@@ -16,9 +16,12 @@ from airflow_provider_batch._transport.framing import BOOTSTRAP
 from airflow_provider_batch._transport.locks import one_of
 from airflow_provider_batch._transport.process import Completed, run_process
 from airflow_provider_batch._transport.ssh_master import SshMaster
+from airflow_provider_batch._transport.streaming import Flow, stream_process
 
 # sshd allows 10 by default, but frees them late.
 MAX_CHANNELS = 5
+# Long copies must leave channels for status queries.
+MAX_STREAMS = 3
 # When the master is gone or the server refuses a channel, ssh makes a login of its own. This proxy stops that,
 # and its message proves that the command was never sent.
 _NOT_SENT = "not-sent-through-master"
@@ -30,18 +33,29 @@ class SshTransport(Transport):
         super().__init__(str(settings.host), settings.login_setup)
         self._master = SshMaster(settings)
         self._channels = [self._master.stem.with_suffix(f".channel{number}") for number in range(MAX_CHANNELS)]
+        self._streams = [self._master.stem.with_suffix(f".stream{number}") for number in range(MAX_STREAMS)]
         self._turns = asyncio.Semaphore(MAX_CHANNELS)  # so that this process does not poll the lock files in crowds
 
     def _limited(self, argv: Sequence[str], timeout: float) -> Sequence[str]:
         return ["timeout", "-k", "5", str(math.ceil(timeout) + 2), *argv]
 
     async def _exchange(self, request: bytes, timeout: float, what: str) -> Completed:
+        return await self._on_channel(lambda ssh: run_process(ssh, stdin=request, timeout=timeout, what=what), timeout)
+
+    async def _stream(self, request: bytes, flow: Flow, timeout: float, what: str) -> Completed:
+        # The wait needs no limit of its own: each copy ahead of us ends when it stops making progress.
+        async with one_of(self._streams, timeout=math.inf, what=f"other copies on {self.host}"):
+            return await self._on_channel(
+                lambda ssh: stream_process(ssh, flow, stdin=request, timeout=timeout, what=what), timeout
+            )
+
+    async def _on_channel(self, call: Callable[[list[str]], Awaitable[Completed]], timeout: float) -> Completed:
         argv = self._master.ssh("-S", await self._master.socket(), *_ONLY_THROUGH_MASTER)
         argv.append(f"exec bash --norc -c {shlex.quote(BOOTSTRAP)}")
         async with self._turns, one_of(self._channels, timeout=timeout, what=f"a free SSH channel to {self.host}"):
             deadline = time.monotonic() + timeout
             while True:
-                raw = await run_process(argv, stdin=request, timeout=timeout, what=what)
+                raw = await call(argv)
                 if raw.returncode != 255 or _NOT_SENT not in raw.err:
                     return raw
                 if time.monotonic() > deadline:

@@ -16,6 +16,7 @@ from pydantic import SecretStr
 
 from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage
 from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.text import to_bytes, to_text
 from airflow_provider_batch._transport.locks import one_of, runtime_directory
 from airflow_provider_batch._transport.process import run_process, started
 from airflow_provider_batch._transport.time_limit import within
@@ -66,11 +67,11 @@ class SshMaster:
             if check.returncode == 0:
                 return
             if failure.exists() and time.time() - failure.stat().st_mtime < _FAILURE_SECONDS:
-                raise self._explain(failure.read_text())
+                raise self._explain(to_text(failure.read_bytes()))
             if "Connection refused" in check.err:  # left by a master that was killed; it would block a new one
                 os.unlink(socket.replace("%%", "%"))
             if said := await self._log_in(socket):
-                failure.write_text(said)
+                failure.write_bytes(to_bytes(said))
                 raise self._explain(said)
 
     async def _log_in(self, socket: str) -> str | None:
@@ -132,7 +133,7 @@ def _reveal(secret: SecretStr | None) -> str:
 
 def _write(path: Path, text: str, mode: int = 0o600) -> str:
     path.touch(mode)
-    path.write_text(text + "\n")
+    path.write_bytes(to_bytes(text + "\n"))
     return str(path)
 
 

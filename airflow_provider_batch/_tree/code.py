@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._tree.journal import MAX_FILE_BYTES, Journal
@@ -39,7 +40,7 @@ def modules_of(function: Callable[..., Any]) -> dict[str, str]:
         for name, file in _files_of(wanted.pop(), base):
             if (relative := file.relative_to(base).as_posix()) in sources or only not in (None, name.partition(".")[0]):
                 continue
-            sources[relative] = os.fsdecode(data := file.read_bytes())
+            sources[relative] = to_text(data := file.read_bytes())
             wanted += _imports(data, file, name if file.name == "__init__.py" else name.rpartition(".")[0])
     if sum(map(len, sources.values())) > MAX_CODE_BYTES:
         raise InvalidInput(f"{path} and its imports are larger than the limit of {format_size(MAX_CODE_BYTES)}.")

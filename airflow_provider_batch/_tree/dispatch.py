@@ -17,8 +17,10 @@ from airflow_provider_batch._model.key import new_key, token_of
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._model.units import format_duration
 from airflow_provider_batch._supervision import control, submitting
+from airflow_provider_batch._supervision.inputs import share_inputs
 from airflow_provider_batch._supervision.job_files import job_files
 from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.metrics import Metrics
 from airflow_provider_batch._supervision.submit_once import full_queue_delay, give_up_or_wait, refused
 from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._transport import files
@@ -109,6 +111,7 @@ class Dispatcher:
         await site.patiently(lambda: journal.append(event), self._log)
         if key not in journal.state.voided:  # or else another driver was quicker
             self._unsettled_key, self._fresh_key = None, key
+            site.shared(Metrics).submitted(len(nodes))
             self._tell(handle, nodes)
 
     async def _prepare(self, nodes: Sequence[Node], throttle: int | None, key: str) -> Rendered:
@@ -130,6 +133,7 @@ class Dispatcher:
             lambda: job_files(rendered, owner) | node_files(definition, journal.directory, nodes, modules)
         )
         await files.write(site.transport, directory, contents)
+        await share_inputs(site, definition.spec, journal.directory, directory)
         return rendered
 
     async def void_unsettled(self) -> None:

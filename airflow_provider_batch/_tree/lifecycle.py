@@ -9,10 +9,14 @@ from dataclasses import dataclass, field, replace
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.key import Owner, owner_prefix
-from airflow_provider_batch._model.spec import LONGEST_WORD
+from airflow_provider_batch._model.spec import LONGEST_WORD, JobSpec
+from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._runtime.python_job import NotJson, as_json
 from airflow_provider_batch._supervision import control
+from airflow_provider_batch._supervision.inputs import send_inputs
+from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.outputs import fetch_from
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._tree import code
@@ -56,9 +60,19 @@ def _item_text(item: object, name: str) -> str:
 
 async def begin(site: Site, owner: Owner, seed: Seed) -> Journal:
     definition = replace(seed.definition, default_cpus=site.settings.defaults.resources.cpus or 1)
+    if definition.spec.outputs and not definition.is_array:
+        raise InvalidInput(NO_TREE_OUTPUTS)
     journal = await Journal.create(site, owner, definition, [seed.first])
+    await send_inputs(site, definition.spec, journal.directory, None, shared=True)
     await code.ship(journal, seed.modules)
     return journal
+
+
+async def fetch_item_outputs(journal: Journal, spec: JobSpec, log: Log) -> None:
+    """For an array that has succeeded."""
+    items = [node for node in journal.state.nodes if node.directory]
+    jobs = {str(node.index): str(node.directory).removeprefix(f"{journal.directory}/") for node in items}
+    await fetch_from(journal.site, spec.destinations, journal.directory, jobs, log)
 
 
 async def plan(journal: Journal, wave: int, most: int) -> list[Node]:

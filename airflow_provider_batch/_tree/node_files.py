@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._supervision import python_jobs
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.nodes import Node
 
-NODE_FILE = ".batch/node.sh"
+NODE_FILE = job_directory.NODE
 CHILD_RESULTS = ".batch/child_results.json"
 
 
@@ -33,7 +34,7 @@ def node_files(
     for index, node in enumerate(nodes):
         own = _item_files(node) if definition.is_array else _tree_node_files(definition, tree, node)
         texts |= {f"{index}/{path}" if len(nodes) > 1 else path: text for path, text in own.items()}
-    return {path: os.fsencode(text) for path, text in texts.items()}
+    return {path: to_bytes(text) for path, text in texts.items()}
 
 
 def temp_directory(tree: str, head_id: int) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
 from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
 from airflow_provider_batch.operators._base import BaseBatchOperator
@@ -13,13 +14,14 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from datetime import timedelta
 
+    import jinja2
     from airflow.sdk import Context
 
     from airflow_provider_batch._airflow.leg import Leg
     from airflow_provider_batch._model.spec import JobSpec
     from airflow_provider_batch._supervision.site import Site
 
-_TEMPLATED = ("env", "setup", "cwd", "options", *RESOURCE_NAMES)
+_TEMPLATED = ("env", "setup", "cwd", "options", "container", "inputs", "outputs", *RESOURCE_NAMES)
 _UNTEMPLATED = ("exit_codes", "held_timeout", "queue_timeout", "on_lost", "escalate")
 
 
@@ -30,6 +32,10 @@ class BaseJobOperator(BaseBatchOperator):
     :param setup: shell lines to run first, such as ``module load gcc``
     :param cwd: where the job runs; by default its own directory, or that of the user's file
     :param options: native sbatch flags or submit commands
+    :param container: the image to run in: an address such as ``docker://python:3.12``, or a path on the cluster
+    :param inputs: ``{path on the worker: path in the job's directory}``, copied in before the job is submitted.
+        Files, directories and globs; both sides are templated, and relative paths on the worker are beside the DAG.
+    :param outputs: written like ``inputs``, and copied out when the job has succeeded
     :param cpus: CPUs for each task of the job
     :param memory: such as ``"16G"``; a bare number is MiB
     :param disk: scratch space, written like ``memory``
@@ -61,6 +67,9 @@ class BaseJobOperator(BaseBatchOperator):
         setup: str | Sequence[str] | None = None,
         cwd: str | None = None,
         options: Mapping[str, Any] | None = None,
+        container: str | None = None,
+        inputs: Mapping[Any, Any] | None = None,
+        outputs: Mapping[Any, Any] | None = None,
         cpus: int | str | None = None,
         memory: int | float | str | None = None,
         disk: int | float | str | None = None,
@@ -84,6 +93,9 @@ class BaseJobOperator(BaseBatchOperator):
         self.setup = setup
         self.cwd = cwd
         self.options = options
+        self.container = container
+        self.inputs = inputs
+        self.outputs = outputs
         self.cpus = cpus
         self.memory = memory
         self.disk = disk
@@ -106,6 +118,22 @@ class BaseJobOperator(BaseBatchOperator):
         amounts = {name: getattr(self, name) for name in RESOURCE_NAMES}
         Resources.parse({name: value for name, value in amounts.items() if _is_literal(value)})
 
+    def render_template(
+        self,
+        content: Any,
+        context: Context,
+        jinja_env: jinja2.Environment | None = None,
+        seen_oids: set[int] | None = None,
+    ) -> Any:
+        """Airflow renders only the values of a dict, and the keys of ``inputs`` and ``outputs`` are paths too."""
+        if isinstance(content, dict) and (content is self.inputs or content is self.outputs):
+            pairs = [super(BaseJobOperator, self).render_template(pair, context, jinja_env) for pair in content.items()]
+            paths = {str(on_worker): in_job for on_worker, in_job in pairs}
+            if len(paths) < len(pairs):
+                raise InvalidInput(f"Two of {', '.join(map(str, content))} are the same path once rendered.")
+            return paths
+        return super().render_template(content, context, jinja_env, seen_oids)
+
     def _spec(self, **payload: Any) -> JobSpec:
         from airflow_provider_batch._model.spec import JobSpec
 
@@ -113,7 +141,8 @@ class BaseJobOperator(BaseBatchOperator):
         for name, path in arguments.items():
             if name.startswith("local_") and path is not None:
                 arguments[name] = os.path.join(self.dag.folder, os.path.expanduser(path))
-        return JobSpec(**arguments | payload)
+        worker_dir = self.dag.folder if self.inputs or self.outputs else None
+        return JobSpec(**arguments | payload, worker_dir=worker_dir)
 
     def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
         from airflow_provider_batch._airflow.job_leg import JobLeg

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import TaskGroup
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
 from airflow_provider_batch._model.units import parse_count
 from airflow_provider_batch.operators._job import BaseJobOperator
 from airflow_provider_batch.operators._tree_tasks import (
@@ -65,6 +66,8 @@ class JobTree(TaskGroup):
             raise InvalidInput("args and kwargs belong to root. Give command as a list instead.")
         if root is not None and not inspect.isfunction(root):
             raise InvalidInput(f"root must be a plain function, not {type(root).__name__}.")
+        if arguments.get("outputs"):
+            raise InvalidInput(NO_TREE_OUTPUTS)
         waves = parse_count(waves, "waves", least=0)
         limits = {
             "retries": parse_count(node_retries, "node_retries", least=0),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ from typing import Any
 from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage, QueueFull
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
+from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.slurm import cli_output, directives, hosts, refusals, rest_output
 from airflow_provider_batch._schedulers.slurm.cli_output import Table
 from airflow_provider_batch._schedulers.slurm.client import (
@@ -163,7 +163,7 @@ class CliClient(Client):
         repeated = stub.options.keys() - {"export"} if stub.foreign else {"comment", "account", "partition", "qos"}
         argv = ["sbatch", *flags, *(as_flag(name, value) for name, value in stub.options.items() if name in repeated)]
         script = (_SUBMIT, rendered.submission.cwd, rendered.submission.directory)
-        return await self._run(argv, script=script, stdin=os.fsencode(rendered.text))
+        return await self._run(argv, script=script, stdin=to_bytes(rendered.text))
 
     async def _squeue(self, cluster: str | None, selection: list[str], wanted: Collection[str] | None) -> Listing:
         table = Table(cli_output.QUEUE_FIELDS)

@@ -13,6 +13,7 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import KEY_PATTERN
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered, Submission
+from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.slurm import directives, request
 from airflow_provider_batch._schedulers.slurm.notation import escape_path, parse_array, parse_memory, parse_time
 from airflow_provider_batch._schedulers.slurm.options import Options, from_mapping
@@ -125,10 +126,10 @@ def _add_array(options: Options, submission: Submission) -> tuple[int, ...] | No
 
 
 def _add_identity(options: Options, submission: Submission) -> None:
-    options.setdefault("job-name", os.fsencode(submission.name)[:_LONGEST_TEXT].decode(errors="ignore"))
+    options.setdefault("job-name", to_bytes(submission.name)[:_LONGEST_TEXT].decode(errors="ignore"))
     theirs = KEY_PATTERN.sub("", options.get("comment") or "")  # from a script that was copied out of a job directory
     room = _LONGEST_TEXT - len(submission.key) - 1
-    if len(os.fsencode(theirs)) > room:
+    if len(to_bytes(theirs)) > room:
         raise InvalidInput(f"--comment is longer than the limit of {room} bytes, which leaves room for the job's tag.")
     options["comment"] = f"{theirs} {submission.key}" if theirs else submission.key
 

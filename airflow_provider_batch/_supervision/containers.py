@@ -1,0 +1,59 @@
+"""Running a job's command in an image, with Apptainer or a runtime that takes its options."""
+
+from __future__ import annotations
+
+import shlex
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import JobSpec
+
+INSIDE = ".batch/inside.sh"
+_DEFAULT_COMMAND = "apptainer exec"
+
+# --mount reads CSV, and so takes the commas and colons that --bind would split a path at.
+_OPTIONS = r"""
+batch_options=(--pwd "$PWD") batch_mounted=()
+for batch_path in "$_CONDOR_SCRATCH_DIR" "$batch_root" "${BATCH_TEMP_DIR%/*}" "$PWD"; do
+    for batch_above in "${batch_mounted[@]}"; do [[ $batch_path/ != "$batch_above"/* ]] || continue 2; done
+    [ -d "$batch_path" ] && [ "$batch_path" != / ] || continue
+    batch_mounted+=("$batch_path") batch_path=${batch_path//\"/\"\"}
+    batch_options+=(--mount "type=bind,\"src=$batch_path\",\"dst=$batch_path\"")
+done
+[ -z "$batch_gpus$SLURM_JOB_GPUS$_CONDOR_AssignedGPUs" ] || batch_options+=(--nv)
+"""
+# The image's own variables beat the host's, and a runtime may pass on none at all.
+_RESTORE_VARIABLES = f"""\
+export BATCH_DIR=$1 BATCH_RESULT=$1/{job_directory.RESULT} BATCH_SPAWN=$1/{job_directory.SPAWN}; shift
+[ ! -e "${{0%/*}}/env.sh" ] || . "${{0%/*}}/env.sh" || exit 125
+[ ! -e "$BATCH_DIR/{job_directory.NODE}" ] || . "$BATCH_DIR/{job_directory.NODE}" || exit 125
+"""
+# `env` may set a PATH that is meant for the image, and has no runtime in it.
+BEFORE_VARIABLES = "batch_host_path=$PATH"
+
+
+def container_command(spec: JobSpec, settings: Settings) -> str | None:
+    """Shell text with which the job enters its image; None if it has none, or if the scheduler does that."""
+    if spec.container is None:
+        return None
+    if settings.conn_type == "htcondor" and not (settings.container_command and spec.kind.is_wrapped):
+        return None
+    if not spec.kind.is_wrapped:
+        raise InvalidInput(f"container with {spec.kind} needs an HTCondor pool, which {settings.conn_id!r} is not.")
+    command = (settings.container_command or _DEFAULT_COMMAND).strip()
+    return command if len(command.split()) > 1 else f"{command} exec"
+
+
+def entering(spec: JobSpec, command: str) -> str:
+    """Shell lines that replace the shell with ``INSIDE``, in the image."""
+    gpus = spec.resources.gpus or ""
+    return (
+        f"set +eu; PATH=$PATH:$batch_host_path batch_root=${{0%/*/*}} batch_gpus={gpus}{_OPTIONS}"
+        f'exec {command} "${{batch_options[@]}}" {shlex.quote(str(spec.container))} '
+        f'bash "$batch_root/{INSIDE}" "$BATCH_DIR"'
+    )
+
+
+def inside(payload: str) -> str:
+    return f"{_RESTORE_VARIABLES}{payload}\n"

@@ -1,0 +1,138 @@
+"""Fetching the ``outputs`` of jobs that have succeeded."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import posixpath
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+
+from airflow_provider_batch._model.errors import BatchError, InvalidInput, Outage
+from airflow_provider_batch._model.handle import JobHandle, index_of
+from airflow_provider_batch._model.staged_paths import name_of_match, outermost
+from airflow_provider_batch._model.status import JobStatus
+from airflow_provider_batch._model.text import local_path, to_bytes
+from airflow_provider_batch._supervision import successors
+from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.unpacking import checked_name, publish, unpack
+from airflow_provider_batch._transport import files
+from airflow_provider_batch._transport.streaming import CHUNK_BYTES
+
+_MAX_MISSING_LISTED = 10
+# Reads directories from stdin, and prints for each the matches of the pattern and then an empty name.
+_LIST = r"""
+export LC_ALL=C; unset GLOBIGNORE; IFS=; shopt -s nullglob; shopt -s globstar 2>/dev/null
+while read -r -d '' directory; do
+    if ! cd -- "$1/$directory"; then :
+    elif [ -e "$2" ]; then printf '%s\0' "$2"
+    else for match in $2; do [ ! -e "$match" ] || printf '%s\0' "$match"; done; fi
+    printf '\0'
+done
+"""
+# Links are followed on the cluster, where they mean something.
+_PACK = 'cd -- "$1" && COPYFILE_DISABLE=1 exec tar -c -h -f - --null -T -'
+
+
+class NotFetched(BatchError):
+    """The outputs are there but could not be copied, for a reason that may pass without running the job again."""
+
+
+async def fetch_outputs(
+    site: Site, outputs: Mapping[str, str], handle: JobHandle, log: Log, status: JobStatus | None = None
+) -> None:
+    """``outputs`` has absolute destinations. Raises ``InvalidInput`` if one is missing or refused."""
+    indexes = [str(index_of(member)) for member in handle.members] if handle.array else [""]
+    root, jobs = str(handle.directory), {index: index for index in indexes}
+    if outputs and status and not successors.is_of(handle, status):  # it was resubmitted
+        directories = [str(each) for each in await successors.result_directories(site, handle, status)]
+        root = posixpath.commonpath(directories)
+        jobs = {index: each[len(root) + 1 :] for index, each in zip(indexes, directories, strict=False)}
+    await fetch_from(site, outputs, root, jobs, log)
+
+
+async def fetch_from(site: Site, outputs: Mapping[str, str], root: str, jobs: Mapping[str, str], log: Log) -> None:
+    """
+    Nothing appears on the worker until all has arrived.
+
+    :param jobs: each job's directory relative to ``root``, by its array index; that is empty for a single job
+    """
+    if not outputs or not jobs:
+        return
+    names = {to: await _find(site, root, jobs, pattern, to) for to, pattern in outputs.items()}
+    scratch: dict[Path, Path] = {}
+    try:
+        arrived = []
+        for to, wanted in names.items():
+            destination, directory = await asyncio.to_thread(_make_room, local_path(to))
+            scratch[directory] = destination
+            await _download(site, root, wanted, directory)
+            arrived += [(directory / path, destination, name) for path, name in wanted.items()]
+        await asyncio.to_thread(lambda: [publish(*each) for each in arrived])
+    except (OSError, tarfile.TarError) as error:
+        raise NotFetched(f"The outputs in {root} could not be saved on the worker: {error}") from None
+    finally:
+        for directory in scratch:
+            await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+    log.info("Fetched the outputs to %s", ", ".join(outputs))
+
+
+async def _find(site: Site, root: str, jobs: Mapping[str, str], pattern: str, to: str) -> dict[PurePosixPath, str]:
+    """For each match's path below ``root``, its name below the destination; empty if it is to be the destination."""
+    directories = to_bytes("".join(f"{directory}\0" for directory in jobs.values()))
+    answer = await files.shell(site.transport, _LIST, root, pattern, stdin=directories, timeout=60 + len(jobs) / 50)
+    if answer.returncode:
+        raise Outage(f"Could not look for the output {pattern!r} in {root}: {answer.err}")
+    listed = iter(os.fsdecode(answer.stdout).split("\0"))
+    own_pattern, names, missing = local_path(pattern), {}, []
+    for index, directory in jobs.items():
+        matches = outermost(iter(lambda: next(listed, ""), ""))
+        if not matches:
+            missing.append(posixpath.join(root, directory).rstrip("/") + (f" (index {index})" if index else ""))
+        for match in matches:
+            is_renamed = match == own_pattern and not index and not to.endswith("/")
+            name = "" if is_renamed else posixpath.join(index, name_of_match(own_pattern, str(checked_name(match))))
+            names[checked_name(posixpath.join(directory, match))] = name
+    if missing:
+        more = f" and {len(missing) - _MAX_MISSING_LISTED} more" if len(missing) > _MAX_MISSING_LISTED else ""
+        raise InvalidInput(f"The output {pattern!r} is missing from {', '.join(missing[:_MAX_MISSING_LISTED])}{more}.")
+    return names
+
+
+def _make_room(to: str) -> tuple[Path, Path]:
+    """The destination without links, and a new hidden directory on the same file system."""
+    destination = Path(os.path.realpath(to))
+    parent = destination if destination.is_dir() else destination.parent
+    parent.mkdir(parents=True, exist_ok=True)
+    return destination, Path(tempfile.mkdtemp(prefix=".batch-partial-", dir=parent))
+
+
+async def _download(site: Site, root: str, wanted: Collection[PurePosixPath], directory: Path) -> None:
+    listing = iter([b"".join(os.fsencode(f"./{path}\0") for path in wanted)])
+    read_end, write_end = os.pipe()
+
+    def unpack_all() -> None:
+        with open(read_end, "rb") as stream:
+            unpack(stream, directory, wanted)
+            while stream.read(CHUNK_BYTES):
+                pass
+
+    # A thread of its own: many of these in the loop's pool would leave none to feed them.
+    threads = ThreadPoolExecutor(1)
+    unpacking = asyncio.wrap_future(threads.submit(unpack_all))
+    threads.shutdown(wait=False)
+    try:
+        # A broken pipe means that the unpacking has failed, and it says why.
+        with contextlib.suppress(BrokenPipeError), os.fdopen(write_end, "wb") as pipe:
+            answer = await site.transport.stream(files.script_argv(_PACK, root), source=listing, sink=pipe.write)
+            if answer.returncode:
+                raise NotFetched(f"The outputs in {root} could not be read: {answer.err[-500:]}")
+    finally:
+        await asyncio.gather(unpacking, return_exceptions=True)
+    await unpacking
