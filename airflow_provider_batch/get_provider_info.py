@@ -16,5 +16,6 @@ def get_provider_info() -> dict[str, Any]:
         "versions": [__version__],
         "connection-types": connection_types(),
         "cli": ["airflow_provider_batch.cli.definition.get_cli_commands"],
+        "extra-links": [f"airflow_provider_batch.links.batch.{name}" for name in ("BatchJobLink", "SiteJobLink")],
         "task-decorators": [{"name": "batch", "class-name": "airflow_provider_batch.decorators.batch.batch_task"}],
     }

@@ -13,6 +13,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_batch._airflow.background import Background
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
+from airflow_provider_batch._airflow.metrics import with_metrics
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._schedulers import PACKAGES
@@ -93,7 +94,7 @@ def site_for(settings: Settings) -> Site:
     """A site that takes up later edits to its connection."""
     # Airflow reports a failed look-up as "not found", which must not turn a real batch_local into the implicit one.
     is_implicit = settings.model_fields_set <= {"conn_id", "conn_type"}
-    return Site(settings, lambda: settings_of(settings.conn_id, may_be_implicit=is_implicit))
+    return with_metrics(Site(settings, lambda: settings_of(settings.conn_id, may_be_implicit=is_implicit)))
 
 
 class _SharedSites:

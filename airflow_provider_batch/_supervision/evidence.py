@@ -17,6 +17,7 @@ from airflow_provider_batch._model.wording import count_states, describe, descri
 from airflow_provider_batch._supervision.batcher import let_others_run
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.log_following import TAIL_BYTES, last_lines
+from airflow_provider_batch._supervision.metrics import Metrics, outcome_of
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport.files import Slice
 
@@ -28,6 +29,9 @@ async def conclude(site: Site, handle: JobHandle, finished: Collection[JobStatus
     statuses, has_results = list(finished), False
     if handle.wrapped:
         statuses, has_results = await confirm(site, statuses, rules, log)
+    for number, status in enumerate(() if rules.watch_only else statuses, 1):
+        site.shared(Metrics).ended(outcome_of(status, rules), status.usage.queue_time)
+        await let_others_run(number)
     worst = most_telling(statuses, rules)
     failed = [status for status in statuses if verdict_of(status, rules) in (Verdict.RETRY, Verdict.FAIL)]
     title = site.scheduler.title

@@ -15,6 +15,7 @@ from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._supervision.backoff import LONGEST_SECONDS, jittered_delay
 from airflow_provider_batch._supervision.batcher import let_others_run, shared_task
+from airflow_provider_batch._supervision.metrics import Metrics
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.tracker import Tracker, look
 from airflow_provider_batch._transport.files import Content, Slice
@@ -144,7 +145,8 @@ class Poller:
         if not asked:
             return
         try:
-            now = await look(self._site, [each.tracker for each in asked])
+            with self._site.shared(Metrics).polling():
+                now = await look(self._site, [each.tracker for each in asked])
         except InvalidInput as refusal:  # find whose fault it is, so that the others carry on
             if len(asked) == 1:
                 asked[0].refusal = refusal
@@ -152,6 +154,8 @@ class Poller:
                 await self._look(asked[: len(asked) // 2])
                 await self._look(asked[len(asked) // 2 :])
             return
+        if any(each.tracker.outage for each in asked):  # the queue answered, and history did not
+            self._site.shared(Metrics).poll_failed()
         self._clock_offset = now - time.monotonic()
         for each in asked:
             each.now = now

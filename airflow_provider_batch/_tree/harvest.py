@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model import exit_record, job_directory
@@ -18,6 +19,7 @@ from airflow_provider_batch._model.status import JobStatus, Usage
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._model.wording import describe_failure
 from airflow_provider_batch._supervision import evidence
+from airflow_provider_batch._supervision.metrics import Metrics
 from airflow_provider_batch._supervision.results import check_result_size, parse_result
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport.files import Content, Slice
@@ -50,6 +52,12 @@ class Ended:
     status: JobStatus | None = None
     waited: float = 0
     is_late: bool = False
+
+    @property
+    def queue_time(self) -> timedelta | None:
+        if self.record and self.node.batch and (submitted_at := self.node.batch.handle.submitted_at):
+            return timedelta(seconds=max(0, self.record.started - submitted_at))
+        return self.status.usage.queue_time if self.status else None
 
 
 @dataclass
@@ -91,7 +99,11 @@ class Harvester:
         overdue = [each for each in late if each.status and each.waited >= evidence.FILE_SYSTEM_PATIENCE]
         fault = "its exit record, result and spawn file are missing or disagree"
         failed += [(each, evidence.unconfirmed(each.status, fault)) for each in overdue if each.status]
-        return harvested + await self._setbacks(failed), [each for each in late if each not in overdue]
+        harvested += await self._setbacks(failed)
+        for settled in harvested:
+            outcome = "succeeded" if settled.event["event"] == "commit" else settled.event.get("cause", "unknown")
+            self._site.shared(Metrics).ended(outcome, settled.ended.queue_time)
+        return harvested, [each for each in late if each not in overdue]
 
     async def _read_records(self, jobs: Sequence[Ended]) -> None:
         slices = [Slice(f"{each.directory}/{job_directory.EXIT_RECORD}", 0, exit_record.MAX_BYTES) for each in jobs]

@@ -44,6 +44,13 @@ class Failure:
     cause: str | None = None
 
 
+@dataclass(frozen=True)
+class FailedJob:
+    handle: JobHandle
+    member: str
+    failure: Failure
+
+
 @dataclass(eq=False)
 class Batch:
     """One submission. ``open`` has its nodes that have neither committed nor failed, by job id."""
@@ -91,6 +98,7 @@ class Node:
     member: str = ""
     fate: Fate | None = None
     failure: Failure | None = None
+    failed_jobs: tuple[FailedJob, ...] = ()
     peak_memory: int | None = None
     reset_at: int = -1
 

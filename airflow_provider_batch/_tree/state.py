@@ -19,7 +19,7 @@ from airflow_provider_batch._model.key import attempt_of, owner_prefix_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._tree.definition import Definition
-from airflow_provider_batch._tree.nodes import Batch, Failure, Fate, Node, Request, Stage, Totals
+from airflow_provider_batch._tree.nodes import Batch, FailedJob, Failure, Fate, Node, Request, Stage, Totals
 from airflow_provider_batch._tree.spawn import Work, kind_of
 
 Event = Mapping[str, Any]
@@ -159,6 +159,9 @@ class TreeState:
     def _on_setback(self, event: Event) -> None:
         if (node := self._end_attempt(event)) is None:
             return
+        if node.batch:
+            failure = Failure(event.get("message", ""), event.get("verdict", "retry"), event.get("cause"))
+            node.failed_jobs += (FailedJob(node.batch.handle, node.member, failure),)
         fate, node.fate = node.fate, None
         if fate is Fate.STOP:
             self._fail(node, Failure("Its job was cancelled, because its task was stopped in Airflow.", "stop"))

@@ -10,6 +10,7 @@ from airflow.sdk import BaseOperator
 
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput, JobCancelled
+from airflow_provider_batch.links.batch import BatchJobLink, SiteJobLink
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Sequence
@@ -33,6 +34,7 @@ class BaseBatchOperator(BaseOperator):
     template_fields: Sequence[str] = ("conn_id",)
     template_ext: Sequence[str] = ()
     ui_color = "#d8ecf3"
+    operator_extra_links = (BatchJobLink(), SiteJobLink())
     default_conn_id: ClassVar[str] = LOCAL_CONN_ID
     conn_types: ClassVar[tuple[str, ...] | None] = None
 

@@ -14,6 +14,7 @@ from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput, JobError, Outage
 from airflow_provider_batch._model.rules import Rules, Verdict
+from airflow_provider_batch.links.batch import SiteJobLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -38,6 +39,7 @@ class BatchJobSensor(BaseSensorOperator):
 
     template_fields: Sequence[str] = ("job_ids", "conn_id")
     ui_color = "#d8ecf3"
+    operator_extra_links = (SiteJobLink(),)
 
     def __init__(
         self,

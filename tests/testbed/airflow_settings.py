@@ -38,6 +38,8 @@ def airflow_environment(*, home, api_port, database_url):
             "print_stats_interval": 0,
         },
         "workers": {"min_heartbeat_interval": 2, "execution_api_timeout": 30},
+        # UDP, where a test may listen.
+        "metrics": {"statsd_on": True, "statsd_host": "127.0.0.1", "statsd_port": api_port},
         "logging": {
             "colored_console_log": False,
             # Nothing serves logs, but the API asks all the same: keep it within the testbed's ports.

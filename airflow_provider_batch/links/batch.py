@@ -1,0 +1,60 @@
+"""Links from a task instance to our view of its job, and to the site's own."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import quote
+
+from airflow.sdk import BaseOperatorLink
+
+from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
+from airflow_provider_batch._model.errors import InvalidInput
+
+VIEW_NAME = "Batch job"
+VIEW_ROUTE = "batch-job"
+
+
+def task_instance_path(dag_id: str, run_id: str, task_id: str, map_index: int | None = -1) -> str:
+    """Of a task instance's page, below the root of Airflow's UI."""
+    dag, run, task = (quote(name, safe="") for name in (dag_id, run_id, task_id))
+    mapped = f"/mapped/{map_index}" if map_index is not None and map_index >= 0 else ""
+    return f"dags/{dag}/runs/{run}/tasks/{task}{mapped}"
+
+
+def site_page(template: str, job_id: str) -> str:
+    """Fill in a connection's ``job_url``."""
+    return template.replace("{job_id}", quote(job_id, safe=""))
+
+
+class BatchJobLink(BaseOperatorLink):
+    """Opens the task instance's "Batch job" tab."""
+
+    name = VIEW_NAME
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        from airflow.sdk.configuration import conf
+
+        root = (conf.get("api", "base_url", fallback="") or "").rstrip("/")
+        page = task_instance_path(ti_key.dag_id, ti_key.run_id, ti_key.task_id, ti_key.map_index)
+        return f"{root}/{page}/plugin/{VIEW_ROUTE}"
+
+
+class SiteJobLink(BaseOperatorLink):
+    """Opens the page that the connection's ``job_url`` names. Airflow hides a link that is empty."""
+
+    name = "Job page at the site"
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        from airflow.sdk.execution_time.xcom import XCom
+
+        from airflow_provider_batch._airflow.connections import load_settings
+
+        try:
+            template = None if operator.conn_id == LOCAL_CONN_ID else load_settings(operator.conn_id).job_url
+        except InvalidInput:  # the task has said so already
+            return ""
+        if not template:
+            return ""
+        names = {name: getattr(ti_key, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
+        job = XCom.get_one(key="job", **names)
+        return site_page(template, job["job_id"]) if job and job["job_id"] else ""

@@ -1,0 +1,1 @@
+"""The "Batch job" view in Airflow's UI."""
