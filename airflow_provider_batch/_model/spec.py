@@ -106,12 +106,10 @@ class JobSpec:
             raise InvalidInput(f"args belongs to script, not to {given[0]}.")
         if self.macros and self.kind.is_wrapped:
             raise InvalidInput(f"macros belongs to submit_file, not to {given[0]}.")
-        if self.container and self.kind is Kind.DAG_FILE:
-            raise InvalidInput(f"container cannot be used with {given[0]}. Name it in the nodes' submit files.")
-        if (self.inputs or self.outputs) and not self.kind.is_wrapped and (self.remote_file or self.cwd):
+        if (self.inputs or self.outputs) and self.kind is Kind.SUBMIT_FILE and (self.submit_file or self.cwd):
             raise InvalidInput(
-                f"inputs and outputs are in the job's directory, and {self.kind} runs there only as "
-                f"local_{self.kind}, with no cwd."
+                "inputs and outputs are in the job's directory, and a submit file runs there only as "
+                "local_submit_file, with no cwd."
             )
         _ = self.rules
 

@@ -21,6 +21,7 @@ from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.policy import verdict_of
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.spec import JobSpec, Kind
+from airflow_provider_batch._model.text import to_bytes, to_text
 from airflow_provider_batch._supervision import control, succession, successors
 from airflow_provider_batch._supervision.evidence import confirm
 from airflow_provider_batch._supervision.log import Log
@@ -79,19 +80,21 @@ async def submit_anew(
 async def _submit(
     site: Site, old: JobHandle, named: JobHandle, spec: JobSpec, log: Log, resumption: Resumption | None
 ) -> tuple[JobHandle, str]:
+    if spec.inputs:  # this spec comes from the cluster, which must not choose what we read here
+        raise InvalidInput("its inputs are on the worker that submitted it. Clear its task, or submit its spec again")
     names = (job_directory.DESCRIPTION, job_directory.SCRIPT)
     contents = await site.read([Slice(f"{old.directory}/{name}", 0, MAX_FILE_BYTES) for name in names])
-    description, script = (os.fsdecode(each.data) if each else "" for each in contents)
+    description, script = (to_text(each.data) if each else "" for each in contents)
     spec, note = await _narrowed(site, old, named, spec, script, log)
     owner = decode(Owner, json.loads(description)["owner"])
     with tempfile.TemporaryDirectory(prefix="airflow-batch-") as scratch:
         if spec.local_script:  # the DAG's folder need not be on this machine
             copy = Path(scratch, os.path.basename(spec.local_script))
-            await asyncio.to_thread(copy.write_bytes, os.fsencode(script))
+            await asyncio.to_thread(copy.write_bytes, to_bytes(script))
             spec = replace(spec, local_script=str(copy))
         attempt = replace(succession.first_attempt(site.settings, spec, succession.Try(owner)), resumption=resumption)
         handle = await _without_waiting(SubmitOnce(site, spec, owner, attempt, _SuccessorStore(site, old), log))
-    return handle, f"submitted anew as job {control.name_of(handle)}{note}"
+    return replace(handle, outputs=named.outputs), f"submitted anew as job {control.name_of(handle)}{note}"
 
 
 async def _without_waiting(submission: SubmitOnce) -> JobHandle:

@@ -96,7 +96,7 @@ def _nodes(pyslurm: Any, _: Any) -> Iterator[Json]:
 def _submit(pyslurm: Any, site: Any, description: Json) -> int:
     # pyslurm first tries the script as a path, which fails for any long text.
     with tempfile.NamedTemporaryFile() as script:
-        script.write(os.fsencode(description["script"]))
+        script.write(description["script"].encode("utf-8", "surrogateescape"))
         script.flush()
         try:
             return int(pyslurm.JobSubmitDescription(**{**description, "script": script.name}).submit())
