@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.codec import decode
 from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, token_of
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.watch_notes import MAX_BYTES
@@ -19,20 +21,42 @@ JOBS = "jobs/*/*/*/*"
 TREES = "trees/*"
 TREE_JOBS = "trees/*/jobs/*"
 WALK_SECONDS = 600
-_FILES_PER_READ = 500
+_PER_CALL = 500
 
 # Arguments: work_dir, then patterns. No symbolic link is followed.
 _LIST = r"""
-cd -- "$1" || exit; shift; set -f
+cd -- "$1" || exit; shift
 walk() {
     local head=${2%%/*} each
-    set +f
     for each in "$1"$head; do
         [ -d "$each" ] && [ ! -L "$each" ] || continue
         if [ "$head" = "$2" ]; then printf '%s\0' "$each"; else walk "$each/" "${2#*/}"; fi
     done
 }
 for pattern; do walk "" "$pattern"; done
+"""
+_EACH = r"""
+cd -P -- "$1" || exit; root=${PWD%/}; now=$(date +%s)
+while IFS= read -r -d '' place; do visit "$place" 2>&1 </dev/null; printf '\0'; done
+"""
+_AGE = r"""
+visit() {
+    local newest=$1 each changed
+    for each in "$1"/* "$1"/.batch/*; do [ "$each" -nt "$newest" ] && newest=$each; done
+    changed=$(date -r "$newest" +%s) && echo $((now > changed ? now - changed : 0))
+}
+"""
+# What marks a directory as ours goes last, so that a removal that fails can be tried again.
+_REMOVE = r"""
+visit() (
+    cd -P -- "$1" || exit
+    [ "$PWD" = "$root/$1" ] || { echo "it lies behind a symbolic link"; exit; }
+    shopt -s dotglob nullglob; contents=()
+    for each in ./*; do case $each in ./.batch | ./tree.json) ;; *) contents+=("$each") ;; esac; done
+    for ((i = 0; i < ${#contents[@]}; i += 1000)); do rm -rf -- "${contents[@]:i:1000}" || exit; done
+    cd -- "$root/" && rm -rf -- "$1" || exit
+    case $1 in jobs/*) rmdir -- "${1%/*}" "${1%/*/*}" 2>/dev/null ;; esac
+)
 """
 
 
@@ -44,11 +68,11 @@ async def directories(site: Site, *patterns: str) -> list[str]:
     return [f"{work_dir}/{path}" for path in os.fsdecode(answer.stdout).split("\0") if path]
 
 
-async def read_records(site: Site, places: Sequence[str], name: str) -> dict[str, dict[str, Any]]:
-    """The JSON file of this name in each directory. One that is missing, damaged or of a newer format is left out."""
+async def read_records(site: Site, places: Sequence[str], name: str, *fields: str) -> dict[str, dict[str, Any]]:
+    """Some fields of a JSON file in each directory. A file that is missing, damaged or too new is left out."""
     records = {}
-    for start in range(0, len(places), _FILES_PER_READ):
-        part = places[start : start + _FILES_PER_READ]
+    for start in range(0, len(places), _PER_CALL):
+        part = places[start : start + _PER_CALL]
         contents = await site.read([files.Slice(f"{place}/{name}", 0, MAX_BYTES) for place in part])
         for place, content in zip(part, contents, strict=True):
             try:
@@ -56,7 +80,7 @@ async def read_records(site: Site, places: Sequence[str], name: str) -> dict[str
             except ValueError:
                 continue
             if isinstance(record, dict) and record.get("version") in range(1, job_directory.VERSION + 1):
-                records[place] = record
+                records[place] = {field: record[field] for field in fields if field in record}
     return records
 
 
@@ -64,15 +88,39 @@ def owner_in(record: dict[str, Any]) -> Owner:
     return decode(Owner, record.get("owner", {}))
 
 
-async def locate(site: Site, keys: Collection[str]) -> dict[str, tuple[str, Owner]]:
-    """Directory and owner by key. A directory's name ends in its key's token."""
-    if not keys:
-        return {}
-    endings = {token_of(key) for key in keys}
-    places = [each for each in await directories(site, JOBS, TREE_JOBS) if _token_in(each) in endings]
-    records = await read_records(site, places, job_directory.DESCRIPTION)
-    return {each["key"]: (place, owner_in(each)) for place, each in records.items() if each.get("key") in keys}
+async def owners_of(site: Site, handles: Sequence[JobHandle]) -> dict[str, Owner]:
+    """By key. Not every queue tells a job's directory, but that directory's name ends in the key's token."""
+    places = [handle.directory for handle in handles if handle.directory]
+    if tokens := {token_of(handle.key) for handle in handles if handle.key and not handle.directory}:
+        listed = await directories(site, JOBS, TREE_JOBS)
+        places += [each for each in listed if os.path.basename(each).rpartition("-")[2] in tokens]
+    records = await read_records(site, places, job_directory.DESCRIPTION, "key", "owner")
+    return {str(record.get("key")): owner_in(record) for record in records.values()}
 
 
-def _token_in(directory: str) -> str:
-    return os.path.basename(directory).rpartition("-")[2]
+async def ages(site: Site, pattern: str) -> dict[str, timedelta]:
+    """For each directory, the time since it or anything at its top or in its ``.batch`` changed."""
+    return {
+        place: timedelta(seconds=int(said))
+        for place, said in (await _for_each(site, _AGE, await directories(site, pattern))).items()
+        if said.isdigit()
+    }
+
+
+async def remove(site: Site, places: Sequence[str]) -> dict[str, str]:
+    """Remove directories that ``directories`` has listed. Returns why, for each that is still there."""
+    return {place: said for place, said in (await _for_each(site, _REMOVE, places)).items() if said}
+
+
+async def _for_each(site: Site, script: str, places: Sequence[str]) -> dict[str, str]:
+    """What the script printed for each place, which it is given as ``$1``, relative to ``work_dir``."""
+    work_dir = (await site.paths()).work_dir
+    said: dict[str, str] = {}
+    for start in range(0, len(places), _PER_CALL):
+        part = places[start : start + _PER_CALL]
+        names = b"".join(os.fsencode(place.removeprefix(f"{work_dir}/")) + b"\0" for place in part)
+        answer = await files.shell(site.transport, script + _EACH, work_dir, stdin=names, timeout=WALK_SECONDS)
+        if answer.returncode:
+            raise Outage(f"Could not work in {work_dir} on {site.transport.host}: {answer.err}")
+        said |= dict(zip(part, (each.strip() for each in os.fsdecode(answer.stdout).split("\0")), strict=False))
+    return said

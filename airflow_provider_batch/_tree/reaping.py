@@ -55,7 +55,7 @@ async def find_orphans(site: Site, records: TaskRecords, older_than: timedelta, 
 
     keys = {str(handle.key) for handle, _ in old}
     owners = records.owners(deployment, keys)
-    owners |= {key: owner for key, (_, owner) in (await inventory.locate(site, keys - set(owners))).items()}
+    owners |= await inventory.owners_of(site, [handle for handle, _ in old if handle.key not in owners])
     judge, orphans = _Judge(site, records), []
     for handle, age in old:
         owner = owners.get(str(handle.key))

@@ -6,17 +6,17 @@ from argparse import Namespace
 
 from airflow_provider_batch._airflow.connections import run_on_site
 from airflow_provider_batch._model.status import ActionResult
-from airflow_provider_batch._model.units import format_duration, parse_duration
+from airflow_provider_batch._model.units import format_duration
 from airflow_provider_batch._supervision import control
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._tree.reaping import Orphan, find_orphans
 from airflow_provider_batch.cli._database import Database
-from airflow_provider_batch.cli._terminal import Commentary, command, note, owner_columns, print_rows
+from airflow_provider_batch.cli._terminal import Commentary, command, note, owner_columns, parse_age, print_rows
 
 
 @command
 def reap(args: Namespace) -> bool:
-    older_than = parse_duration(args.older_than, "--older-than")
+    older_than = parse_age(args.older_than)
 
     async def work(site: Site) -> tuple[list[Orphan], list[ActionResult]]:
         orphans = await find_orphans(site, Database(), older_than, Commentary())

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 from airflow.cli.simple_table import AirflowConsole
 from airflow.cli.utils import redirect_stdout_log_handlers_to_stderr
 from sqlalchemy.exc import SQLAlchemyError
 
-from airflow_provider_batch._model.errors import BatchError
+from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.units import parse_duration
 
 _PROCESS_CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
 _INTERRUPTED = 130
@@ -38,6 +41,10 @@ def command(function: Callable[[Namespace], bool]) -> Callable[[Namespace], None
         except SQLAlchemyError as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise SystemExit(f"Error: Airflow's database cannot be read: {cause}. Run this where it can.") from None
+        except Exception as error:
+            logging.getLogger(__name__).debug("The command failed", exc_info=True)
+            hint = "AIRFLOW__LOGGING__LOGGING_LEVEL=DEBUG shows where."
+            raise SystemExit(f"Error: unexpected {type(error).__name__}: {one_line(error)}. {hint}") from None
         except KeyboardInterrupt:
             raise SystemExit(_INTERRUPTED) from None
         if not went_well:
@@ -57,6 +64,19 @@ def _stored_connections() -> Iterator[None]:
         yield
     finally:
         del os.environ[_PROCESS_CONTEXT]
+
+
+def parse_age(text: str) -> timedelta:
+    if text.strip().replace(".", "").isdigit():  # whoever writes 30 hardly means seconds
+        raise InvalidInput(f"--older-than {text} has no unit. Write it like '{text}m' or '{text}d'.")
+    return parse_duration(text, "--older-than")
+
+
+def filters_of(args: Namespace) -> dict[str, str]:
+    filters = {name: value for name in ("dag_id", "run_id", "task_id") if (value := getattr(args, name)) is not None}
+    if blank := [name for name, value in filters.items() if not value]:  # an unset shell variable must not mean "all"
+        raise InvalidInput(f"--{blank[0].replace('_', '-')} is empty.")
+    return filters
 
 
 def one_line(error: object) -> str:
