@@ -1,0 +1,30 @@
+"""The buttons."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import Literal
+
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.status import ActionResult
+from airflow_provider_batch._supervision import control, resubmission
+from airflow_provider_batch._supervision.site import Site
+
+Action = Literal["cancel", "hold", "release", "resubmit"]
+
+log = logging.getLogger(__name__)
+
+
+async def act(
+    site: Site, action: Action, handles: Sequence[JobHandle], resources: Resources, user: str
+) -> Sequence[ActionResult]:
+    if action == "cancel":
+        return await control.cancel(site, handles, f"cancelled by {user} in Airflow")
+    if action == "hold":
+        reason = f"held by {user} in Airflow"
+        return await control.act_on_each(site, handles, lambda live: site.scheduler.hold(live, reason))
+    if action == "release":
+        return await control.act_on_each(site, handles, site.scheduler.release)
+    return await resubmission.resubmit(site, handles, None, resources, log)

@@ -1,0 +1,60 @@
+"""What the view reads from Airflow's database. These calls block."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from airflow.models.connection import Connection
+from airflow.models.task_state_store import TaskStateStoreModel
+from airflow.models.variable import Variable
+from airflow.sdk._shared.secrets_masker import mask_secret, should_hide_value_for_key
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from airflow_provider_batch._model import attempt
+from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._tree import entry
+from airflow_provider_batch._tree.entry import TreeEntry
+
+_IN_A_TREE = re.compile(r"(.+)\.(?:plan_\d+|finish)")
+
+
+def entry_of(owner: Owner) -> Attempt | TreeEntry | None:
+    """A task of a tree that has no entry of its own gets that of ``start``."""
+    stored = _stored(owner, owner.task_id)
+    if not stored and (group := _IN_A_TREE.fullmatch(owner.task_id)):
+        stored = _stored(owner, f"{group[1]}.start")
+    try:
+        if attempt.STORE_KEY in stored:
+            return Attempt.from_json(json.loads(stored[attempt.STORE_KEY]))
+        return TreeEntry.from_json(json.loads(stored[entry.STORE_KEY])) if stored else None
+    except InvalidInput:
+        raise
+    except (ValueError, AttributeError):
+        raise InvalidInput("The task's entry in the state store is damaged.") from None
+
+
+def _stored(owner: Owner, task_id: str) -> dict[str, Any]:
+    store = TaskStateStoreModel
+    query = (
+        select(store.key, store.value)
+        .filter_by(dag_id=owner.dag_id, run_id=owner.run_id, task_id=task_id, map_index=owner.map_index)
+        .where(store.key.in_([attempt.STORE_KEY, entry.STORE_KEY]))
+    )
+    with create_session(scoped=False) as session:
+        return dict(session.execute(query).tuples().all())
+
+
+def teach_masker() -> None:
+    """A worker masks the secrets that its task has fetched. The API server cannot know which, so it masks all."""
+    with create_session(scoped=False) as session:
+        for connection in session.scalars(select(Connection)):
+            mask_secret(connection.password)
+            mask_secret(connection.extra_dejson)
+        sensitive = [key for key in session.scalars(select(Variable.key)) if should_hide_value_for_key(key)]
+        for variable in session.scalars(select(Variable).where(Variable.key.in_(sensitive))):
+            mask_secret(variable.val)

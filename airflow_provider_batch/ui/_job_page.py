@@ -1,0 +1,135 @@
+"""One job, as the browser gets it."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from datetime import timedelta
+from typing import Any
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
+from airflow_provider_batch._model.status import JobStatus, State
+from airflow_provider_batch._model.units import format_duration
+from airflow_provider_batch._supervision.control import name_of
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._transport.files import Content, Slice
+from airflow_provider_batch._tree.nodes import Node
+from airflow_provider_batch.ui._jobs import Job
+from airflow_provider_batch.ui._masking import Mask, without_environment
+from airflow_provider_batch.ui._usage import gauges
+
+SHOWN_BYTES = 64 * 1024
+
+
+def state_of(job: Job) -> str:
+    """A state, or ``ended`` or ``submitted`` where nobody has noted more."""
+    status = job.notes.status
+    if job.has_left and not (status and status.state.is_final):
+        return "ended"
+    return str(status.state) if status else "submitted"
+
+
+def actions_on(job: Job, node: Node | None) -> list[str]:
+    if job.spec is None:
+        return []
+    if job.is_over:
+        return [] if node else ["resubmit"]  # a node runs again when its row is cleared
+    waiting = {"held": ["release", "resubmit"], "running": ["hold"]}
+    return [*waiting.get(state_of(job), ["hold", "resubmit"]), "cancel"]
+
+
+async def job_page(site: Site, jobs: Sequence[Job], index: int, node: Node | None) -> dict[str, Any]:
+    job = jobs[index]
+    spec = job.spec or {}
+    mask = Mask(spec.get("env", {}), node.work.get("env", {}) if node else {})
+    status = job.notes.status or JobStatus(name_of(job.handle), State.QUEUED)
+    asked = status.requested.over(Resources.parse({name: spec.get(name) for name in RESOURCE_NAMES}))
+    timeline = job.notes.timeline
+    if status.state is State.RUNNING and not job.is_over and status.usage.wall_time is None and timeline:
+        since = status.since or timeline[-1].at
+        status = replace(status, usage=replace(status.usage, wall_time=timedelta(seconds=max(0, time.time() - since))))
+    facts = {
+        "Node": status.usage.node,
+        "Partition": asked.partition,
+        "Cause": status.cause and str(status.cause).replace("_", " "),
+        "Exit code": status.exit_code,
+        "Time in queue": None if status.usage.queue_time is None else format_duration(status.usage.queue_time),
+        "Jobs": len(job.handle.members) if len(job.handle.members) > 1 else None,
+        "Scheduler state": None if state_of(job) == "ended" else status.native_state or None,
+        "Connection": site.settings.conn_id,
+    }
+    has_failed = status.state.is_final and status.state is not State.SUCCEEDED
+    return {
+        "attempts": [{"job_id": name_of(each.handle), "state": state_of(each)} for each in jobs],
+        "attempt": index,
+        "scheduler": site.scheduler.title,
+        "job_id": name_of(job.handle),
+        "state": state_of(job),
+        "why": mask(_why(job, has_failed)),
+        "problem": mask(job.problem) if job.spec is not None else "The job's files are no longer on the site.",
+        "facts": {name: mask(str(value)) for name, value in facts.items() if value is not None},
+        "directory": mask(job.directory),
+        "timeline": [{"at": each.at, "state": each.state, "reason": mask(each.reason)} for each in timeline],
+        "is_over": job.is_over,
+        "gauges": [asdict(gauge) for gauge in gauges(status, asked)],
+        "texts": await _texts(site, job, node, mask) if job.spec is not None else [],
+        "actions": actions_on(job, node) if job is jobs[-1] else [],
+    }
+
+
+def _why(job: Job, has_failed: bool) -> str:
+    if state_of(job) == "ended":
+        return "It has left the queue, and how it ended is not recorded here. The task's log may tell."
+    reason = job.notes.status.reason if job.notes.status else ""
+    return (job.notes.message if has_failed else "") or reason
+
+
+async def _texts(site: Site, job: Job, node: Node | None, mask: Mask) -> list[dict[str, Any]]:
+    handle, status = job.handle, job.notes.status
+    own = handle.directory_of(status.job_id if status else handle.members[0])
+    out, err = (status.stdout, status.stderr) if status else (None, None)
+    payload = job_directory.SCRIPT if {"script", "local_script"} & set(job.spec or ()) else job_directory.COMMAND
+    stdout, stderr, script, submitted = await site.read(
+        [
+            Slice(out or f"{own}/{job_directory.STDOUT}", -SHOWN_BYTES, SHOWN_BYTES),
+            Slice(err or f"{own}/{job_directory.STDERR}", -SHOWN_BYTES, SHOWN_BYTES),
+            Slice(f"{handle.directory}/{payload}", 0, SHOWN_BYTES),
+            Slice(f"{handle.directory}/{job_directory.SUBMITTED}", 0, SHOWN_BYTES),
+        ]
+    )
+    texts = {
+        "stdout": (_whole_lines(stdout, is_end=True), stdout),
+        "stderr": (_whole_lines(stderr, is_end=True), stderr),
+        "Script": (_work(node.work, job), None) if node else (_whole_lines(script, is_end=False), script),
+        "Submission": (without_environment(_whole_lines(submitted, is_end=False)), submitted),
+    }
+    return [
+        {"name": name, "text": mask(text), "is_cut": bool(content and content.size > SHOWN_BYTES)}
+        for name, (text, content) in texts.items()
+        if text or name in ("stdout", "stderr")
+    ]
+
+
+def _whole_lines(content: Content | None, *, is_end: bool) -> str:
+    """A line that was cut may hold part of a secret, which no mask would find."""
+    if content is None:
+        return ""
+    text = content.data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    if content.size <= SHOWN_BYTES:
+        return text
+    return text.partition("\n")[2] if is_end else text.rpartition("\n")[0]
+
+
+def _work(work: Mapping[str, Any], job: Job) -> str:
+    """What a node runs. The file that tells the job so also has its variables."""
+    if "function" in work:
+        arguments = [json.dumps(each) for each in work.get("args", ())]
+        arguments += [f"{name}={json.dumps(each)}" for name, each in work.get("kwargs", {}).items()]
+        return f"{work['function']}({', '.join(['job', *arguments])})"
+    command = work.get("command") or (job.spec or {})["command"]
+    item = f"BATCH_ITEM={shlex.quote(work['item'])}\n" if "item" in work else ""
+    return item + (command if isinstance(command, str) else shlex.join(command))

@@ -1,0 +1,32 @@
+"""Keeps secrets out of the text that the view shows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from airflow.sdk._shared.secrets_masker import redact
+
+# As for Airflow's masker: hiding every "1" would hide the output and no secret.
+_SHORTEST_MASKED = 5
+_ENVIRONMENT_COMMAND = re.compile(r"^(\s*env(?:ironment)?\s*=).*$", re.IGNORECASE | re.MULTILINE)
+
+
+class Mask:
+    """Hides the values of a job's ``env``, and whatever Airflow's masker knows."""
+
+    def __init__(self, *envs: Mapping[str, str]) -> None:
+        # By line, since the end of a file may hold only some lines of a value.
+        lines = {line for env in envs for value in env.values() for line in value.splitlines()}
+        self._values = sorted((line for line in lines if len(line) >= _SHORTEST_MASKED), key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        text = str(redact(text))
+        for value in self._values:
+            text = text.replace(value, "***")
+        return text.encode(errors="replace").decode()  # JSON takes no lone surrogate
+
+
+def without_environment(submitted: str) -> str:
+    """A submit file has ``env`` written into it, quoted so that its values may not be found again."""
+    return _ENVIRONMENT_COMMAND.sub(r"\1 ***", submitted)

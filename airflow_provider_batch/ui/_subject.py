@@ -1,0 +1,115 @@
+"""From a task instance to what it owns on the site. Nothing in a request names a connection, a path or a job."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_provider_batch._airflow.connections import settings_of, site_for
+from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._tree.journal import Journal
+from airflow_provider_batch._tree.nodes import Node
+from airflow_provider_batch.ui import _database
+from airflow_provider_batch.ui._job_page import job_page
+from airflow_provider_batch.ui._jobs import Job, jobs_of_node, jobs_of_task
+from airflow_provider_batch.ui._ownership import check_key, check_tree
+from airflow_provider_batch.ui._queue import SharedQueue
+from airflow_provider_batch.ui._recent import Recent
+from airflow_provider_batch.ui._tree_page import TreePicture
+
+FILE_SECONDS = 3
+_SETTINGS_SECONDS = 30
+_JOURNALS_KEPT = 8
+
+
+class Missing(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A task's ``attempt``, or its ``journal``; for a wave's row, only one ``node`` of that."""
+
+    owner: Owner
+    site: Site
+    attempt: Attempt | None = None
+    journal: Journal | None = None
+    node: Node | None = None
+
+    def node_for(self, node_id: int | None) -> Node | None:
+        if node_id is None or (self.node and self.node.id == node_id):
+            return self.node
+        if self.node or self.journal is None or not 0 <= node_id < len(self.journal.state.nodes):
+            raise Missing(f"This task instance has no node {node_id}.")
+        return self.journal.state.nodes[node_id]
+
+
+class Subjects:
+    """All that viewers share. It belongs to one event loop."""
+
+    def __init__(self) -> None:
+        self._sites: dict[str, Site] = {}
+        self._journals: OrderedDict[tuple[Site, str], Journal] = OrderedDict()
+        self._settings, self._files = Recent(_SETTINGS_SECONDS), Recent(FILE_SECONDS)
+
+    async def of(self, owner: Owner) -> Subject | None:
+        entry = await asyncio.to_thread(_database.entry_of, owner)
+        if entry is None:
+            return None
+        await self._settings.get(None, lambda: asyncio.to_thread(_database.teach_masker))
+        if isinstance(entry, Attempt):
+            check_key(entry.key, owner)
+        site = await self._settings.get(entry.conn_id, lambda: self._site(entry.conn_id))
+        if isinstance(entry, Attempt):
+            return Subject(owner, site, attempt=entry)
+        journal = await self._files.get((site, entry.directory), lambda: self._journal(site, entry.directory))
+        check_tree(journal.owner, owner)
+        return Subject(owner, site, journal=journal, node=Subject(owner, site, journal=journal).node_for(entry.node))
+
+    async def jobs(self, subject: Subject, node: Node | None) -> list[Job]:
+        if node:
+            return await self._files.get(node, lambda: jobs_of_node(subject.site, node))
+        if attempt := subject.attempt:
+            key = (subject.owner, attempt.key, attempt.handle)
+            return await self._files.get(key, lambda: jobs_of_task(subject.site, subject.owner, attempt))
+        return []
+
+    async def job_page(self, subject: Subject, node: Node | None, index: int | None) -> dict[str, Any] | None:
+        """Of the latest job, unless ``index`` names an earlier one."""
+
+        async def load() -> dict[str, Any] | None:
+            if not (jobs := await self.jobs(subject, node)):
+                return None
+            return await job_page(subject.site, jobs, len(jobs) - 1 if index is None else index % len(jobs), node)
+
+        return await self._files.get(("page", node or subject.owner, index), load)
+
+    async def picture(self, journal: Journal) -> TreePicture:
+        async def load() -> TreePicture:
+            handles = [batch.handle for batch in journal.state.batches.values()]
+            return TreePicture(journal.state, await journal.site.shared(SharedQueue).glimpse(handles))
+
+        return await self._files.get(journal, load)
+
+    def note_action(self, site: Site) -> None:
+        self._files.forget()
+        site.shared(SharedQueue).hurry()
+
+    async def _site(self, conn_id: str) -> Site:
+        if conn_id in self._sites:
+            await self._sites[conn_id].reload()
+        else:
+            self._sites[conn_id] = site_for(await settings_of(conn_id))
+        return self._sites[conn_id]
+
+    async def _journal(self, site: Site, directory: str) -> Journal:
+        """A journal that is kept open costs only its new entries."""
+        journal = self._journals[site, directory] = await Journal.open(site, directory)
+        self._journals.move_to_end((site, directory))
+        if len(self._journals) > _JOURNALS_KEPT:
+            self._journals.popitem(last=False)
+        return journal

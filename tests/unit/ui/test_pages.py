@@ -1,0 +1,137 @@
+import asyncio
+import shutil
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+from airflow.sdk.log import mask_secret
+
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
+from airflow_provider_batch._model.units import MIB
+from airflow_provider_batch._supervision.control import name_of
+from airflow_provider_batch.links.batch import site_page, task_instance_path
+from airflow_provider_batch.ui._job_page import SHOWN_BYTES
+from airflow_provider_batch.ui._masking import without_environment
+from airflow_provider_batch.ui._recent import Recent
+from airflow_provider_batch.ui._usage import gauges, suggest
+from tests.testbed.trees import array
+
+HOUR = timedelta(hours=1)
+
+
+def texts(page):
+    return {each["name"]: each["text"] for each in page["job"]["texts"]}
+
+
+def test_env_values_and_airflows_secrets_are_masked_everywhere(view):
+    mask_secret("known-to-airflow")
+    command = 'echo "$KEY" known-to-airflow; echo "$KEY" >&2; exit 1'
+    view.submit("task", command, env={"KEY": "first line\nsecond line"}, wait=True)
+    response = view.state()
+    assert texts(response.json())["stdout"] == "***\n*** ***\n"
+    assert "exit code 1" in response.json()["job"]["why"]
+    for secret in ("first line", "second line", "known-to-airflow"):
+        assert secret not in response.text
+
+
+def test_a_submit_files_environment_is_not_shown():
+    assert (
+        without_environment('executable = a\nEnvironment = "N=1"\nqueue') == "executable = a\nEnvironment = ***\nqueue"
+    )
+
+
+def test_long_output_is_cut_to_whole_lines_at_its_end(view):
+    view.submit("task", r"seq 1000000 1100000; printf '\xff'", wait=True)
+    stdout = texts(view.state().json())["stdout"]
+    assert SHOWN_BYTES - 10 < len(stdout) <= SHOWN_BYTES
+    assert len(stdout.partition("\n")[0]) == 7
+    assert stdout.endswith("1100000\n\ufffd")
+
+
+def test_a_job_whose_files_were_cleaned_keeps_its_outcome_and_has_no_buttons(view):
+    shutil.rmtree(view.submit("task", "exit 3", wait=True).directory)
+    job = view.state().json()["job"]
+    assert (job["state"], job["facts"]["Exit code"], job["texts"], job["actions"]) == ("failed", "3", [], [])
+
+
+def test_a_finished_job_that_is_resubmitted_becomes_the_next_attempt(view):
+    old = name_of(view.submit("task", "exit 3", memory="100M", wait=True).handle)
+    refusal = view.press("resubmit", old, resources={"memory": "lots"})
+    assert (refusal.status_code, "is not a size" in refusal.text) == (422, True)
+    assert view.press("resubmit", old, resources={"memory": "200M"}).json()["ok"]
+    job = view.state().json()["job"]
+    assert [each["job_id"] == old for each in job["attempts"]] == [True, False]
+    assert job["gauges"][0]["asked"] == "200M"
+    assert view.press("resubmit", old).status_code == 409
+
+
+def test_of_ten_thousand_items_only_a_page_is_sent_with_the_failed_first(view):
+    refusal = {"event": "refusal", "nodes": [9001], "message": "No such partition", "verdict": "fail"}
+    view.begin("task", array("true", range(10_000)), refusal)
+    tree = view.state().json()["tree"]
+    assert tree["counts"] == {"failed": 1, "waiting": 9999}
+    *rows, more = tree["rows"]
+    assert [(row["label"], row["note"]) for row in rows[:2]] == [("#9000 9000", "No such partition"), ("#0 0", "")]
+    assert (len(rows), more["more"]) == (50, 9950)
+    assert view.state(unfold="0:100").json()["tree"]["rows"][-1]["more"] == 9900
+    assert view.state(unfold="0:10000").json()["tree"]["is_cut"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "megabytes", "cores", "minutes", "suggested"),
+    [
+        (None, 6000, 7, 150, {}),
+        (None, 1000, 1.5, 20, {"memory": "1280M", "cpus": 2, "walltime": "40m"}),
+        (None, 8000, 8, 235, {"memory": "10112M", "walltime": "470m"}),
+        (None, 1, 0.1, 0.5, {"walltime": "5m"}),
+        (Cause.OUT_OF_MEMORY, 10, 1, 1, {"memory": "16G"}),
+        (Cause.WALLTIME, 10, 1, 240, {"walltime": "8h"}),
+        (Cause.EXIT, 10, 1, 5, {}),
+    ],
+)
+def test_a_request_is_suggested_only_when_far_from_what_was_needed(cause, megabytes, cores, minutes, suggested):
+    wall_time = timedelta(minutes=minutes)
+    usage = Usage(cores * wall_time, megabytes * MIB, wall_time)
+    status = JobStatus("1", State.FAILED if cause else State.SUCCEEDED, cause, usage=usage)
+    asked = Resources(cpus=8, memory=8192, walltime=4 * HOUR)
+    assert suggest(status, asked) == Resources.parse(suggested)
+    typed_back = Resources.parse({gauge.name: gauge.suggested for gauge in gauges(status, asked)})
+    assert typed_back.given().keys() == suggested.keys()
+
+
+def test_those_who_ask_together_share_a_load_even_if_it_fails():
+    loads = []
+
+    async def load():
+        loads.append(None)
+        await asyncio.sleep(0)
+        raise InvalidInput("no")
+
+    async def ask():
+        recent = Recent(3600)
+        return await asyncio.gather(*(recent.get("key", load) for _ in range(5)), return_exceptions=True)
+
+    assert [type(each) for each in asyncio.run(ask())] == [InvalidInput] * 5
+    assert len(loads) == 1
+
+
+def test_names_stay_inside_their_part_of_a_link():
+    assert (
+        task_instance_path("d", "manual__+00:00/x", "g.t", 0) == "dags/d/runs/manual__%2B00%3A00%2Fx/tasks/g.t/mapped/0"
+    )
+    assert site_page("https://example.org/?job={job_id}", "1&2") == "https://example.org/?job=1%262"
+
+
+@pytest.mark.parametrize("url", ["javascript:{job_id}", "https://example.org/", "https://example.org/{jobid}"])
+def test_a_job_url_must_be_a_web_address_with_the_job_id(url):
+    with pytest.raises(InvalidInput, match=r"job_url: must be like"):
+        Settings.parse({"job_url": url}, conn_id="c", conn_type="slurm")
+
+
+def test_loading_the_plugin_leaves_the_web_app_out():
+    code = "import sys, airflow_provider_batch.ui.plugin; sys.exit('fastapi' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
