@@ -81,5 +81,5 @@ async def _describe_nodes(site: Site, failed: Mapping[str, str], culprits: Mappi
 async def _own_errors(site: Site, copy: str) -> list[str]:
     """Of failures that no job explains, such as a DAG file or a submit file that DAGMan cannot read."""
     [tail] = await site.read([Slice(copy + dag_state.DEBUG_LOG, -_LOG_TAIL_BYTES, _LOG_TAIL_BYTES)])
-    lines = re.findall(r"(?m)^[\d/]+ [\d:]+ (.*)$", to_text(tail.data) if tail else "")
+    lines = re.findall(r"(?m)^[\d/]+ [\d:]+ (?!Running: )(.*)$", to_text(tail.data) if tail else "")
     return list(dict.fromkeys(filter(_ERROR.search, lines)))[:_MAX_ERROR_LINES]

@@ -8,6 +8,12 @@ from tests.testbed.scenario import PATIENCE, Scenario, Task
 EXAMPLES = Path(__file__).parents[2] / "example_dags"
 
 
+def clear_once_the_run_has_ended(task):
+    """A clear in the moment in which the scheduler ends the run would leave the task unscheduled."""
+    task.scenario.run.wait(timeout=PATIENCE)
+    task.clear()
+
+
 def test_retry_and_clear_after_failure_resume_and_clear_after_success_runs_everything(airflow, site):
     flow = Flow(site, "abc", "PARENT a CHILD b\nPARENT b CHILD c\n", fail="bc")
     with Scenario(airflow, site, "dagman") as scenario:
@@ -25,9 +31,9 @@ def test_retry_and_clear_after_failure_resume_and_clear_after_success_runs_every
         assert "b has no input" in task.log(1)
         assert "2 of 3 nodes done, 1 failed" in task.log(2)
 
-        task.clear()
+        clear_once_the_run_has_ended(task)
         assert (task.wait(try_number=3), flow.runs) == (("success", 3), [1, 2, 2])
-        task.clear()
+        clear_once_the_run_has_ended(task)
         assert (task.wait(try_number=4), flow.runs) == (("success", 4), [2, 3, 3])
         assert flow.in_queue() == []
 

@@ -40,7 +40,8 @@ class Outline:
         for number, (parents, _) in enumerate(self.edges):
             for parent in parents:
                 leaving[parent].append(number)
-        reached, followed = set(names), set()
+        reached = set(names)
+        followed: set[int] = set()
         frontier = list(reached)
         while frontier:
             for number in set(leaving[frontier.pop()]) - followed:

@@ -17,7 +17,7 @@ from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._supervision.watch import watch
 from tests.cluster.htcondor.pool import bindings
 from tests.testbed.backend import Backend
-from tests.testbed.dagman import DIAMOND, QUICK, Flow
+from tests.testbed.dagman import DIAMOND, QUICK, SUBMIT, Flow
 from tests.testbed.waiting import wait_for
 
 pytestmark = pytest.mark.xdist_group("dagman")
@@ -178,6 +178,41 @@ def test_dag_cancelled_while_dagman_is_held_leaves_no_node_and_resumes(site, her
 
 
 @story
+def test_clear_starts_the_new_attempt_only_when_a_slow_node_has_ended(site, here, ssh):
+    flow = Flow(site, "a", "")
+    slow_to_end = "trap 'sleep 12; echo end >> a.runs; exit 1' TERM; while :; do sleep 1 & wait; done"
+    flow.write({"node.sh": f"#!/bin/sh\necho start >> a.runs\nif mkdir tried; then {slow_to_end}; fi\n"})
+    task = Task(here, JobSpec(dag_file=str(flow.path)))
+    task.try_once(wait=False)
+    wait_for((flow.directory / "tried").exists, PATIENCE)
+    assert (task.try_once(clear=True).verdict, flow.clusters("a")) == ("success", ["start", "end", "start"])
+
+
+@story
+def test_spliced_nodes_resume_and_a_splice_is_resubmitted_whole(site, here, ssh):
+    flow = Flow(site, "abcd", fail="c")
+    inner = "".join(f'JOB {node} part.sub\nVARS {node} name="{node}"\n' for node in "bc")
+    flow.write({"part.sub": SUBMIT.replace("JOB", "name"), "part.dag": inner})
+    order = "PARENT a CHILD part\nPARENT part CHILD d\n"
+    flow.path.write_text(f"CONFIG quick.config\nJOB a node.sub\nJOB d node.sub\nSPLICE part part.dag\n{order}")
+    task = Task(here, JobSpec(dag_file=str(flow.path)))
+    assert "(node part+c) failed with exit code 3" in task.try_once().message
+    assert (task.try_once().verdict, flow.runs) == ("success", [1, 1, 2, 1])
+    [again] = here.hook.resubmit([task.stored["handle"]], dag_nodes=["part"])
+    assert (here.hook.wait([again.handle], timeout=PATIENCE)[0].state, flow.runs) == ("succeeded", [1, 2, 3, 2])
+
+
+@story
+def test_retry_goes_on_from_a_resubmission_that_failed_too(site, here, ssh):
+    flow = Flow(site, fail="ab")
+    task = Task(here, JobSpec(dag_file=str(flow.path)))
+    assert task.try_once().verdict == "retry"
+    [again] = here.hook.resubmit([task.stored["handle"]], memory=256)
+    assert here.hook.wait([again.handle], timeout=PATIENCE)[0].state == "failed"
+    assert (task.try_once().verdict, flow.runs, flow.last_ad("b")["RequestMemory"]) == ("success", [2, 2], 256)
+
+
+@story
 def test_released_dagman_goes_on_where_it_was(site, here, ssh):
     flow = Flow(site, wait="a")
     handle = here.submit(dag_file=str(flow.path))
@@ -204,7 +239,8 @@ def test_held_nodes_are_cancelled_after_held_timeout_in_sub_dags_too(site, here,
 
 @story
 def test_resubmit_reruns_failed_or_chosen_nodes_and_their_descendants_with_new_resources(site, here, ssh):
-    flow = Flow(site, "abcd", DIAMOND, fail="b", wait="a")
+    flow = Flow(site, "abcd", "INCLUDE order.dag\n", fail="b", wait="a")
+    flow.write({"order.dag": DIAMOND})
     first = here.submit(dag_file=str(flow.path))
     assert "still runs" in here.hook.resubmit([first])[0].detail
     flow.let_go("a")
