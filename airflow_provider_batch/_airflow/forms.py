@@ -41,6 +41,8 @@ _HTCONDOR: list[_Field] = [
     ("schedd", "Schedd", "string", "The schedd's name"),
     ("file_transfer", "File transfer", "boolean", "The pool's machines cannot see work_dir, so jobs take it along"),
     ("spool", "Spool", "boolean", "The schedd cannot see work_dir. Needs the client `bindings`."),
+    ("x509_proxy", "X.509 proxy", "string", "Path on the submit host of the proxy that jobs are given"),
+    ("proxy_command", "Proxy command", "string", "Shell lines there that write a new proxy to $X509_USER_PROXY"),
     ("site_attribute", "Site attribute", "string", "The machine attribute that `sites` matches. Default: Machine"),
 ]
 _LOCAL: list[_Field] = [

@@ -7,9 +7,10 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 
-from airflow_provider_batch._model.codec import decode
+from airflow_provider_batch._model.codec import check_version, decode
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
 
+VERSION = 1
 MAX_BYTES = 4096
 
 
@@ -32,9 +33,16 @@ class ExitRecord:
 
     @classmethod
     def parse(cls, data: bytes) -> ExitRecord | None:
-        """None for anything but a whole record."""
+        """None for anything but a whole record. Raises ``InvalidInput`` for one of a newer release."""
         try:
-            return decode(cls, json.loads(data))
+            stored = json.loads(data)
+        except ValueError:
+            return None
+        if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
+            return None
+        check_version(stored, VERSION, "an exit record")
+        try:
+            return decode(cls, stored)
         except ValueError:
             return None
 

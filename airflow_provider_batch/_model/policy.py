@@ -43,22 +43,35 @@ class Ending:
 
 @dataclass(frozen=True)
 class Memory:
-    """What we know of a job that its status does not say. ``since`` is when it entered ``state``."""
+    """
+    What we know of a job that its status does not say.
+
+    :param since: when it entered ``state``
+    :param first_release: when we first tried to lift its hold of submission
+    :param released_for: the expiry of the last proxy for which we lifted a credential hold
+    """
 
     state: State
     since: float
     starts: int = 0
     releases: int = 0
     ending: Ending | None = None
+    first_release: float | None = None
+    released_for: float | None = None
 
 
 @dataclass(frozen=True)
 class Circumstances:
-    """What the connection and the submission add to the author's rules."""
+    """
+    What the connection and the submission add to the author's rules.
+
+    :param credential_until: the expiry of the connection's proxy, once the job is known to have that proxy
+    """
 
     enforces_walltime: bool = True
     max_starts: int = 20
     user_hold: bool = False
+    credential_until: float | None = None
 
 
 @dataclass(frozen=True)
@@ -97,8 +110,11 @@ def decide(status: JobStatus, memory: Memory | None, rules: Rules, site: Circums
 
 def _decide_held(status: JobStatus, memory: Memory, rules: Rules, site: Circumstances, now: float) -> Decision:
     hold = Hold.PERSON if status.hold is Hold.SUBMITTED and site.user_hold else status.hold
-    if hold is Hold.SUBMITTED:  # a job that materialised after its cluster was released
-        return Decision(Action.RELEASE, memory, due=now)
+    if hold is Hold.CREDENTIAL and (site.credential_until or 0) > max(now, memory.released_for or 0):
+        return Decision(Action.RELEASE, replace(memory, since=now, released_for=site.credential_until), due=now)
+    if hold is Hold.SUBMITTED and memory.first_release is None:
+        # It materialised after its cluster was released. The time that nobody was watching is not its fault.
+        memory = replace(memory, since=now, first_release=now)
     if hold in _HOPELESS_HOLDS:
         return _cancel_at(now, Ending(*_HOPELESS_HOLDS[hold], status.reason, now, hold), memory)
 
@@ -107,6 +123,8 @@ def _decide_held(status: JobStatus, memory: Memory, rules: Rules, site: Circumst
         reason = _because(f"it was held longer than its held_timeout of {format_duration(rules.held_timeout)}", status)
         ending = Ending(State.CANCELLED, Cause.HELD_TIMEOUT, reason, now, hold)
         decision = _cancel_at(memory.since + rules.held_timeout.total_seconds(), ending, memory)
+    if decision.action is Action.WAIT and hold is Hold.SUBMITTED:
+        return Decision(Action.RELEASE, memory, due=now)
     if decision.action is Action.WAIT and hold is Hold.TRANSIENT and memory.releases < len(RELEASE_DELAYS):
         release_at = memory.since + RELEASE_DELAYS[memory.releases]
         if now >= release_at:

@@ -19,6 +19,7 @@ _OWN_FIELDS = ("conn_id", "conn_type", "host", "port", "login", "password")
 _SHAPES = {
     "host": "must be a host name or address alone, with no ssh:// before it",
     "work_dir": "must be a path that starts with / or ~/",
+    "x509_proxy": "must be the path of a file, starting with / or ~/",
     "deployment": "must be up to 40 lower-case letters, digits, dots, dashes and underscores",
     "rest_url": "must be like https://host:6820, with no login or query in it",
     "job_url": "must be like https://portal.example.org/jobs/{job_id}",
@@ -126,6 +127,8 @@ class Settings(BaseModel):
         default=False, description="The pool's machines cannot see work_dir, so jobs take it along"
     )
     spool: bool = Field(default=False, description="The schedd cannot see work_dir; needs client=bindings")
+    x509_proxy: str | None = Field(default=None, pattern=r"^~?/[^\x00-\x1f]*[^/\x00-\x20]$")
+    proxy_command: str | None = None
     site_attribute: str = Field(default="Machine", pattern=r"^[A-Za-z_]\w*$")
 
     @classmethod

@@ -24,6 +24,7 @@ class Submission:
     :param source_name: that file's path, for messages
     :param size: queue this many wrapped jobs as one array, with indexes from 0
     :param max_running: of those, how many may run at once
+    :param proxy: absolute; the connection's X.509 proxy
     :param avoid_nodes: nodes that failed under earlier attempts; added to whatever else is excluded
     :param container_command: with this the wrapper enters ``spec.container``; without it, the scheduler must
     """
@@ -38,6 +39,7 @@ class Submission:
     size: int | None = None
     max_running: int | None = None
     avoid_nodes: tuple[str, ...] = ()
+    proxy: str | None = None
     resumption: Resumption | None = None
     container_command: str | None = None
 

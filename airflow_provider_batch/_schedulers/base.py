@@ -111,6 +111,11 @@ class Scheduler(ABC):
     async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
         """Change the request of waiting jobs, in the values that ``resources`` gives."""
 
+    async def give_proxy(self, handles: Sequence[JobHandle], path: str, expires: float) -> list[ActionResult]:
+        """Bring jobs that were submitted with the X.509 proxy in ``path`` up to date with it. One result per member."""
+        refusal = f"{self.title} jobs have no proxy"
+        return [ActionResult(member, False, refusal) for handle in handles for member in handle.members]
+
     def explain(self, status: JobStatus, stderr_tail: str) -> JobStatus:
         """Sharpen the cause of a failure with what the scheduler wrote into the job's stderr."""
         return status

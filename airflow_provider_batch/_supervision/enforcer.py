@@ -5,10 +5,18 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.policy import Action, Circumstances, Memory, decide, with_our_reason
+from airflow_provider_batch._model.policy import (
+    CANCEL_AGAIN_SECONDS,
+    Action,
+    Circumstances,
+    Memory,
+    decide,
+    with_our_reason,
+)
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.status import ActionResult, Hold, JobStatus
 from airflow_provider_batch._supervision import control
@@ -35,6 +43,7 @@ class Enforcer:
         self._site, self._subscription, self._rules, self._log, self._save = site, subscription, rules, log, save
         self._memories = {} if memories is None else memories
         self._due: dict[str, float] = {}
+        self._last_warning: str | None = None
         self._circumstances = Circumstances(
             site.scheduler.enforces_walltime, site.settings.max_starts, subscription.tracker.handle.user_hold
         )
@@ -49,6 +58,8 @@ class Enforcer:
             self._due[member] = -math.inf
             if (status := tracker.statuses[member]).state.is_final:
                 tracker.statuses[member] = with_our_reason(status, self._memories.get(member))
+            elif status.hold is Hold.CREDENTIAL:
+                self._site.shared(Poller).check_proxy_soon()
         return [tracker.statuses[member] for member in changed]
 
     def forget(self, member: str) -> None:
@@ -62,6 +73,7 @@ class Enforcer:
         """Decide on each job that had news or has come due. Return those that have finished."""
         subscription, tracker = self._subscription, self._subscription.tracker
         now = subscription.now
+        self._take_credential_news()
         finished = []
         actions: dict[Action, dict[str, Memory]] = {Action.CANCEL: {}, Action.RELEASE: {}}
         for number, member in enumerate([member for member, due in self._due.items() if due <= now], 1):
@@ -86,6 +98,17 @@ class Enforcer:
             self._site.shared(Poller).reschedule()
         return finished
 
+    def _take_credential_news(self) -> None:
+        subscription = self._subscription
+        if subscription.warning != self._last_warning:
+            self._last_warning = subscription.warning
+            self._log.warning("%s", subscription.warning)
+        if subscription.credential_until != self._circumstances.credential_until:
+            self._circumstances = replace(self._circumstances, credential_until=subscription.credential_until)
+            tracker = subscription.tracker
+            known = (tracker.statuses[member] for member in tracker.open if member in tracker.statuses)
+            self._due |= {status.job_id: -math.inf for status in known if status.hold is Hold.CREDENTIAL}
+
     async def _cancel(self, memories: dict[str, Memory]) -> None:
         if not memories:
             return
@@ -97,7 +120,13 @@ class Enforcer:
             await self._save()
         causes = ", ".join(sorted({ending.cause for ending in endings.values()}))
         handle = self._subscription.tracker.handle.only(memories)
-        self._report(await control.cancel(self._site, [handle], f"ended by Airflow: {causes}"), "cancel")
+        try:
+            self._report(await control.cancel(self._site, [handle], f"ended by Airflow: {causes}"), "cancel")
+        except Outage:  # the pause before a second cancel is for one that got through
+            for member, ending in endings.items():
+                unheard = replace(ending, at=ending.at - CANCEL_AGAIN_SECONDS)
+                self._memories[member] = replace(memories[member], ending=unheard)
+            raise
 
     async def _release(self, memories: dict[str, Memory]) -> None:
         if not memories:

@@ -15,6 +15,7 @@ from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._supervision.backoff import LONGEST_SECONDS, jittered_delay
 from airflow_provider_batch._supervision.batcher import let_others_run, shared_task
+from airflow_provider_batch._supervision.credentials import Keeper
 from airflow_provider_batch._supervision.metrics import Metrics
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.tracker import Tracker, look
@@ -37,6 +38,7 @@ class Subscription:
     :ivar due: when, on that clock, the subscriber wants fresh statuses even if nothing changes
     :ivar expected: pieces of files, by path. When one has something in it, or the file has shrunk to before it,
         it moves to ``arrived``.
+    :ivar credential_until: the expiry of the proxy that the jobs are known to have
     """
 
     def __init__(self, handle: JobHandle, news: asyncio.Event) -> None:
@@ -47,10 +49,17 @@ class Subscription:
         self.refusal: InvalidInput | None = None
         self.expected: dict[str, Slice] = {}
         self.arrived: dict[str, Content] = {}
+        self.credential_until: float | None = None
+        self.warning: str | None = None
+
+    def warn(self, warning: str) -> None:
+        """Something for the subscriber's log."""
+        self.warning = warning
+        self.news.set()
 
 
 class Poller:
-    """Queries and file reads run apart, so that a frozen scheduler does not stop the logs."""
+    """Queries, file reads and proxy checks run apart, so that a frozen scheduler does not stop the logs."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -62,6 +71,7 @@ class Poller:
         self._clock_offset = 0.0
         self._failures = 0
         self._read_failures = 0
+        self._keeper = Keeper(site)
 
     @contextlib.contextmanager
     def subscribe(self, handle: JobHandle, news: asyncio.Event | None = None) -> Iterator[Subscription]:
@@ -69,9 +79,11 @@ class Poller:
         self._subscriptions[subscription] = None
         self.hurry()
         if not self._tasks:
+            self._keeper.next_check = -math.inf
             self._tasks = [
                 shared_task(self._repeat(self._query, self._next_query)),
                 shared_task(self._repeat(self._read, self._next_read)),
+                shared_task(self._repeat(lambda: self._keeper.tend(self._subscriptions), self._next_proxy_check)),
             ]
         try:
             yield subscription
@@ -84,6 +96,10 @@ class Poller:
     def hurry(self) -> None:
         """Something has happened: query as soon as ``poll_interval`` allows."""
         self._status_news_at = self._file_news_at = time.monotonic()
+        self.reschedule()
+
+    def check_proxy_soon(self) -> None:
+        self._keeper.hurry()
         self.reschedule()
 
     def reschedule(self) -> None:
@@ -102,6 +118,9 @@ class Poller:
                 await rescheduled.wait()
             finally:
                 alarm.cancel()
+
+    def _next_proxy_check(self) -> float:
+        return self._keeper.next_check
 
     def _next_query(self) -> float:
         earliest = self._queried_at + self._site.settings.poll_interval

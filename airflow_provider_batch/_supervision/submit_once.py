@@ -20,7 +20,7 @@ from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._model.units import format_duration
-from airflow_provider_batch._supervision import control, submitting
+from airflow_provider_batch._supervision import control, credentials, submitting
 from airflow_provider_batch._supervision.backoff import jittered_delay
 from airflow_provider_batch._supervision.inputs import send_inputs
 from airflow_provider_batch._supervision.job_files import job_files
@@ -111,10 +111,14 @@ class SubmitOnce:
         site, attempt = self._site, self.attempt
         directory = attempt.directory or await submitting.new_directory(site, self._owner, attempt.key)
         spec = self._spec.with_resources(attempt.raised)
+        await credentials.check_before_submit(site, spec.resources.walltime, self._log)
         submission = await submitting.describe_submission(site, spec, self._owner, attempt.key, directory)
         submission = replace(submission, resumption=attempt.resumption)
+        if not spec.kind.is_wrapped:  # rendering reads the files that a submit file names
+            await send_inputs(site, spec, directory, self._log, shared=False)
         rendered = await site.scheduler.render(replace(submission, avoid_nodes=attempt.avoid_nodes))
-        await send_inputs(site, spec, directory, self._log, shared=rendered.indexes is not None)
+        if spec.kind.is_wrapped:
+            await send_inputs(site, spec, directory, self._log, shared=rendered.indexes is not None)
         await files.write(site.transport, directory, job_files(rendered, self._owner))
         if attempt.directory is None:
             for warning in rendered.warnings:

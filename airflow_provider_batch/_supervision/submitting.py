@@ -12,7 +12,7 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, attempt_of, token_of
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered, Submission
-from airflow_provider_batch._supervision import user_file
+from airflow_provider_batch._supervision import proxy_file, user_file
 from airflow_provider_batch._supervision.containers import container_command
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport import files
@@ -51,7 +51,8 @@ async def describe_submission(site: Site, spec: JobSpec, owner: Owner, key: str,
     if spec.container and spec.container.startswith("~/"):
         spec = replace(spec, container=paths.resolve(spec.container))
     runtime = container_command(spec, site.settings)
-    return Submission(spec, key, name, directory, cwd or directory, source, source_name, container_command=runtime)
+    submission = Submission(spec, key, name, directory, cwd or directory, source, source_name)
+    return replace(submission, container_command=runtime, proxy=await proxy_file.path_of(site))
 
 
 async def find_submitted(site: Site, rendered: Rendered) -> JobHandle | None:

@@ -16,7 +16,7 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import new_key, token_of
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._model.units import format_duration
-from airflow_provider_batch._supervision import control, submitting
+from airflow_provider_batch._supervision import control, credentials, submitting
 from airflow_provider_batch._supervision.inputs import share_inputs
 from airflow_provider_batch._supervision.job_files import job_files
 from airflow_provider_batch._supervision.log import Log
@@ -118,6 +118,7 @@ class Dispatcher:
         journal, site, owner = self._journal, self._site, self._this.owner
         definition = journal.state.definition
         directory = f"{journal.directory}/jobs/{token_of(key)}"
+        await credentials.check_before_submit(site, None, self._log)
         submission = await submitting.describe_submission(site, shared_spec(definition, nodes), owner, key, directory)
         size, avoid_nodes = len(nodes) if len(nodes) > 1 else None, nodes[0].request.avoid_nodes
         rendered = await site.scheduler.render(

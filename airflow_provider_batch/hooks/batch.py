@@ -21,7 +21,7 @@ from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import ActionResult, JobStatus, ResubmitResult, State
 from airflow_provider_batch._model.units import parse_duration
-from airflow_provider_batch._supervision import control, job_search, resubmission, successors, waiting
+from airflow_provider_batch._supervision import control, credentials, job_search, resubmission, successors, waiting
 from airflow_provider_batch._supervision.batcher import all_or_none
 from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
 from airflow_provider_batch._supervision.site import Site
@@ -112,7 +112,7 @@ class BatchHook(BaseHook):
         return self._for_each(jobs, cancel, _refused)
 
     def hold(self, jobs: Iterable[Job], *, reason: str = "held through Airflow") -> list[ActionResult]:
-        """A running job is stopped, and starts from the beginning when released. ``held_timeout`` applies."""
+        """On a cluster a running job is stopped, and starts from the beginning when it is released."""
 
         def hold(site: Site, handles: list[JobHandle]) -> Awaitable[list[ActionResult]]:
             return control.act_on_each(site, handles, lambda live: site.scheduler.hold(live, reason))
@@ -144,6 +144,25 @@ class BatchHook(BaseHook):
             lambda site, handles: resubmission.resubmit(site, handles, dag_nodes, asked, self.log),
             lambda job_id, why: ResubmitResult(job_id, False, why),
         )
+
+    def renew_proxy(self, jobs: Iterable[Job]) -> list[ActionResult]:
+        """
+        Run ``proxy_command`` now, give these jobs the new proxy, and release those held for their credential.
+
+        With no ``proxy_command`` they get the file as it is. If the renewal fails, every result says why.
+        """
+        reading, trouble = self._run(lambda site: credentials.renew_now(site, self.log))
+
+        async def hand_over(site: Site, handles: list[JobHandle]) -> list[ActionResult]:
+            if trouble:
+                return [_refused(control.name_of(handle), trouble) for handle in handles]
+            return await credentials.hand_over(site, handles, reading)
+
+        return self._for_each(jobs, hand_over, _refused)
+
+    def credential_life(self) -> timedelta | None:
+        """What is left of the connection's ``x509_proxy``: zero if it is expired or missing, None if there is none."""
+        return self._run(credentials.life)
 
     def test_connection(self) -> tuple[bool, str]:
         async def describe(site: Site) -> str:

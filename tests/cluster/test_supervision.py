@@ -3,10 +3,12 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from airflow_provider_batch import BatchHook, InvalidInput, SubmitRefused
+from airflow_provider_batch._model import policy
 from tests.testbed.backend import on
 from tests.testbed.waiting import wait_for
 
@@ -73,6 +75,59 @@ def test_htcondor_jobs_that_cannot_end_well_are_ended_with_their_cause(backend):
     ended = backend.hook.wait([*handles, handles[-1]["job_id"]], timeout=120)
     assert [each.cause for each in ended] == ["held_timeout", "held", "walltime", "exit", "exit"]
     assert ended[0].hold == "person"
+
+
+@on("htcondor")
+def test_htcondor_holds_and_restarts_are_bounded(backend, monkeypatch, capfd):
+    monkeypatch.setattr(policy, "RELEASE_DELAYS", (0, 0))
+    unreadable, restless, gate = backend.directory / "unreadable", backend.directory / "restless.sub", backend.gate()
+    unreadable.touch()
+    restless.write_text("executable = /bin/false\non_exit_remove = false\nqueue\n")
+    sending = {"should_transfer_files": "YES", "transfer_input_files": str(unreadable), "hold": True}
+    transient = backend.submit(gate.command, options=sending, held_timeout=4)
+    unreadable.chmod(0)
+    backend.hook.release([transient])
+    too_large = {"periodic_hold": "JobStatus == 2", "periodic_hold_reason": '"Job has gone over its memory limit"'}
+    handles = [transient, backend.submit("sleep 300", options=too_large)]
+    impatient = BatchHook(backend.connect(max_starts=1))
+    restarted = backend.submit(submit_file=str(restless))
+
+    ended = [*backend.hook.wait(handles, timeout=150), *impatient.wait([restarted], timeout=150)]
+    assert [(each.state, each.cause, each.hold) for each in ended] == [
+        ("cancelled", "held_timeout", "transient"),
+        ("failed", "out_of_memory", "memory"),
+        ("failed", "preempted", None),
+    ]
+    assert capfd.readouterr().out.count("whose hold may have healed") == 2
+    assert "max_starts is 1" in ended[2].reason
+
+
+@on("slurm")
+def test_purged_job_without_accounting_ends_by_its_exit_record_or_is_lost(backend):
+    hook, site = backend.hook, backend.site
+    with site.without_accounting(), site.slurm_conf(MinJobAge=2):
+        recorded = [backend.submit(command) for command in ('echo 5 > "$BATCH_RESULT"', "exit 3")]
+        lost, awaited = (
+            backend.submit("true", options={"begin": "now+600"}, on_lost=each) for each in ("retry", "wait")
+        )
+        hook.cancel([lost, awaited])
+        wait_for(lambda: not site.user("squeue", "--noheader", "--states=all").stdout, timeout=150, interval=1)
+
+        with ThreadPoolExecutor() as threads:
+            waiting = threads.submit(hook.wait, [awaited], timeout=120)
+            ended = hook.wait([*recorded, lost], timeout=120)
+            assert [(each.state, each.exit_code, each.result) for each in ended] == [
+                ("succeeded", 0, 5),
+                ("failed", 3, None),
+                ("lost", None, None),
+            ]
+            assert "by its own exit record" in ended[1].reason
+            notes = Path(awaited["directory"], ".batch/watch.json")
+            wait_for(lambda: '"state": "lost"' in notes.read_text())
+            assert not waiting.done()
+            [result] = hook.resubmit([awaited])
+            hook.cancel([result.handle])
+        assert waiting.result()[0].directory == result.handle["directory"]
 
 
 @on("slurm-ssh")

@@ -17,6 +17,7 @@ T0 = 1000
 MINUTE = timedelta(minutes=1)
 DEFAULT, SITE = Rules(), Circumstances()
 LAX = Circumstances(enforces_walltime=False)
+RENEWED = Circumstances(credential_until=T0 + 600)
 IMPATIENT = Rules(queue_timeout=MINUTE)
 
 
@@ -51,6 +52,10 @@ TABLE = {
     "one start too many": (job("running", starts=21), DEFAULT, SITE, 0, "cancel", "preempted"),
     "materialised late": (held("submitted"), DEFAULT, SITE, 0, "release", None),
     "held by the user's file": (held("submitted"), DEFAULT, Circumstances(user_hold=True), 600, "wait", None),
+    "materialised long ago, unwatched": (held("submitted"), DEFAULT, SITE, 10**7, "release", None),
+    "credential hold, proxy renewed": (held("credential"), DEFAULT, RENEWED, 0, "release", None),
+    "credential hold, that proxy expired too": (held("credential"), DEFAULT, RENEWED, 600, "wait", None),
+    "person's hold, proxy renewed": (held("person"), DEFAULT, RENEWED, 0, "wait", None),
     "transient, fresh": (held("transient"), DEFAULT, SITE, 4, "wait", None),
     "transient, rested": (held("transient"), DEFAULT, SITE, 5, "release", None),
     "memory hold": (held("memory"), DEFAULT, SITE, 0, "cancel", "out_of_memory"),
@@ -86,6 +91,18 @@ def test_transient_hold_is_released_three_times_and_then_times_out(since):
         steps += [(now - T0, decision.action)] if decision.action != "wait" else []
         memory, now = decision.memory, decision.due
     assert steps == [(5, "release"), (35, "release"), (155, "release"), (3755, "cancel")]
+
+
+def test_hold_of_submission_that_no_release_lifts_times_out():
+    memory = decide(held("submitted"), None, DEFAULT, SITE, T0).memory
+    still, late = (decide(held("submitted"), memory, DEFAULT, SITE, T0 + seconds) for seconds in (3599, 3600))
+    assert (still.action, late.action, late.memory.ending.cause) == ("release", "cancel", "held_timeout")
+
+
+def test_credential_hold_is_released_once_for_each_proxy():
+    memory = decide(held("credential"), None, DEFAULT, RENEWED, T0).memory
+    sites = (RENEWED, Circumstances(credential_until=T0 + 900))
+    assert [decide(held("credential"), memory, DEFAULT, site, T0 + 9).action for site in sites] == ["wait", "release"]
 
 
 def test_held_timeout_counts_from_the_start_of_the_present_hold():

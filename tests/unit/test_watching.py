@@ -8,13 +8,15 @@ import time
 
 import pytest
 
-from airflow_provider_batch import Cause, InvalidInput, JobStatus, Outage, State
+from airflow_provider_batch import ActionResult, Cause, InvalidInput, JobStatus, Outage, State
+from airflow_provider_batch._model import policy
+from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._schedulers.base import Snapshot
-from airflow_provider_batch._supervision import evidence
+from airflow_provider_batch._supervision import enforcer, evidence
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.tracker import Tracker, look
 from airflow_provider_batch._supervision.watch import watch
@@ -135,6 +137,31 @@ def test_success_that_the_files_do_not_bear_out_is_a_failure(tmp_path, monkeypat
     outcome = asyncio.run(watch(site_with(["succeeded"]), handle(directory=tmp_path), Rules(), LOG))
     assert (outcome.verdict, outcome.status.cause) == ("retry", Cause.UNKNOWN)
     assert reason in outcome.message
+
+
+def test_cancel_that_meets_an_outage_is_tried_again_with_the_next_query(monkeypatch):
+    site, calls = site_with(["queued"]), []
+
+    async def cancel(handles, reason):
+        calls.append(reason)
+        if len(calls) == 1:
+            raise DOWN
+        site.scheduler._queue = itertools.repeat("cancelled")
+        return [ActionResult("1", True)]
+
+    site.scheduler.cancel = cancel
+    for module in (policy, enforcer):
+        monkeypatch.setattr(module, "CANCEL_AGAIN_SECONDS", 10**6)
+    outcome = asyncio.run(asyncio.wait_for(watch(site, handle(), Rules.parse(queue_timeout=0.01), LOG), 60))
+    assert (outcome.status.cause, len(calls)) == (Cause.QUEUE_TIMEOUT, 2)
+
+
+def test_exit_record_needs_a_version_that_we_can_read():
+    unversioned = {name: value for name, value in RECORD.items() if name != "version"}
+    parsed = [ExitRecord.parse(json.dumps(each).encode()) for each in (RECORD, unversioned, [])]
+    assert [each and each.node for each in parsed] == ["c1", None, None]
+    with pytest.raises(InvalidInput, match="exit record of format version 2"):
+        ExitRecord.parse(json.dumps(RECORD | {"version": 2}).encode())
 
 
 def watch_together(site, jobs):

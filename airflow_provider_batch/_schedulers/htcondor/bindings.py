@@ -92,6 +92,9 @@ class BindingsClient(Client):
     async def retrieve(self, schedd: str | None, job_id: str) -> None:
         await self._call("retrieve", schedd, timeout=_TRANSFER_TIMEOUT, job_id=job_id)
 
+    async def refresh_proxy(self, schedd: str | None, job_id: str, path: str) -> None:
+        await self._call("refresh_proxy", schedd, job_id=job_id, path=path)
+
     async def close(self) -> None:
         await self._helper.close()
 

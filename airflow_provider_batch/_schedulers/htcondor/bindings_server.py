@@ -148,6 +148,13 @@ def retrieve(location: Any, job_id: str) -> None:
 
 
 @_located
+def refresh_proxy(location: Any, job_id: str, path: str) -> None:
+    """Works only for a spooled job. -1 leaves the copy's life to the configuration."""
+    cluster, index = map(int, job_id.split("."))
+    htcondor2.Schedd(location).refreshGSIProxy(cluster, index, path, -1)
+
+
+@_located
 def query(location: Any, constraint: str, attributes: list[str], factories: bool, only_mine: bool) -> Iterator[Any]:
     options = htcondor2.QueryOpt.IncludeClusterAd * factories | htcondor2.QueryOpt.DefaultMyJobsOnly * only_mine
     found = htcondor2.Schedd(location).query(constraint, attributes, opts=options)

@@ -16,7 +16,8 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
-from airflow_provider_batch._schedulers.htcondor import quoting, requests, tags, wrapped
+from airflow_provider_batch._model.text import to_bytes
+from airflow_provider_batch._schedulers.htcondor import quoting, requests, slips, tags, wrapped
 from airflow_provider_batch._schedulers.htcondor.submit_file import (
     Definitions,
     Statement,
@@ -32,6 +33,7 @@ _PAYLOAD = {"executable", "arguments", "args", "shell", "transfer_executable", "
 _INITIAL_DIRECTORY = ("initialdir", "initial_dir", "iwd")
 _OUTPUTS = {job_directory.STDOUT: ("output", "stdout"), job_directory.STDERR: ("error", "stderr")}
 _DEEPEST_INCLUDE = 10
+LONGEST_INCLUDE = 32 * 1024**2
 
 
 class Renderer:
@@ -58,6 +60,7 @@ class Renderer:
         self._warnings = requests.inexpressible(self._resources)
         self._cwd: str | None = None
         self._is_user_hold = False
+        self._files: dict[str, bytes] = {}
         self.unread_includes: set[str] = set()
 
     def render(self) -> Rendered:
@@ -66,6 +69,7 @@ class Renderer:
         parts = list(statements(source))
         queues = [each for each in parts if each.queue_arguments is not None]
         self._check_queues(queues)
+        self._warnings += slips.comment_warnings(parts, str(submission.source_name))
         is_single = len(queues) == 1 and queues[0].queue_arguments in ("", "1")
 
         # The key and the hold come first too, so that no job can be queued without them.
@@ -79,7 +83,7 @@ class Renderer:
         for statement in parts:
             if statement.queue_arguments is not None:
                 text.append(_lines(self._before_queue(statement, defined, written, is_single)))
-            text.append(statement.text)
+            text.append(self._with_clean_items(statement, defined))
             for each in self._with_includes(statement, defined):
                 defined.read(each)
                 if each.name and defined.is_active:
@@ -90,9 +94,21 @@ class Renderer:
                         defined.define(name, value)
         indexes = None if submission.size is None else tuple(range(submission.size))
         warnings = tuple(dict.fromkeys(self._warnings))
-        return Rendered(
-            submission, "".join(text), indexes=indexes, cwd=self._cwd, warnings=warnings, user_hold=self._is_user_hold
-        )
+        return Rendered(submission, "".join(text), self._files, indexes, self._cwd, warnings, self._is_user_hold)
+
+    def _with_clean_items(self, statement: Statement, defined: Definitions) -> str:
+        """The statement's text, reading from our copy of its file of items if that has blank lines."""
+        if statement.queue_arguments is None or not (found := slips.item_file(statement)):
+            return statement.text
+        path = posixpath.join(self._submission.cwd, defined.expand(found[1]))
+        if path not in self._includes:
+            self.unread_includes.add(path)
+        items = self._includes.get(path, "")
+        if len(to_bytes(items)) >= LONGEST_INCLUDE or (cleaned := slips.without_blank_lines(items)) is None:
+            return statement.text
+        name = f".batch/items.{len(self._files)}"
+        self._files[name] = to_bytes(cleaned)
+        return found[0] + quoting.text(f"{self._submission.directory}/{name}", "The job's directory") + "\n"
 
     def _commands(self, options: Mapping[str, Any], what: str) -> dict[str, str]:
         commands = {}
@@ -191,7 +207,7 @@ class Renderer:
         if self._settings.spool or asked == "YES" or (is_needed and asked != "NO"):
             commands = wrapped.with_file_transfer(submission, defined, stream=not self._settings.spool)
         else:
-            commands = wrapped.on_shared_files(submission)
+            commands = wrapped.on_shared_files(submission, defined)
         return commands | _environment(defined, wrapped.ENVIRONMENT, {})
 
     def _container(self, defined: Definitions) -> dict[str, str]:

@@ -25,6 +25,7 @@ from airflow_provider_batch._schedulers.htcondor import (
     dag_render,
     handles,
     history,
+    proxy,
     quoting,
     requests,
 )
@@ -33,7 +34,7 @@ from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Actio
 from airflow_provider_batch._schedulers.htcondor.control import Control
 from airflow_provider_batch._schedulers.htcondor.dag_nodes import Dags
 from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
-from airflow_provider_batch._schedulers.htcondor.render import Renderer
+from airflow_provider_batch._schedulers.htcondor.render import LONGEST_INCLUDE, Renderer
 from airflow_provider_batch._schedulers.htcondor.spool import Spool
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
@@ -41,7 +42,6 @@ from airflow_provider_batch._transport.base import Transport
 Item = TypeVar("Item")
 
 _DEFAULT_MAX_JOBS = 20_000  # HTCondor's own default
-_LONGEST_INCLUDE = 1024**2
 _MOST_INCLUDES = 100
 
 
@@ -68,17 +68,18 @@ class HTCondorScheduler(Scheduler):
         return min(int(configured) if configured.isdigit() else _DEFAULT_MAX_JOBS, MAX_JOBS_PER_SUBMISSION)
 
     async def render(self, submission: Submission) -> Rendered:
+        settings = proxy.attached(self.settings, submission.proxy)
         if submission.spec.kind is Kind.DAG_FILE:
-            return await dag_render.render(submission, self.settings, self.transport)
+            return await dag_render.render(submission, settings, self.transport)
         if submission.avoid_nodes and not await self._has_other_machine(submission.avoid_nodes):
             submission = replace(submission, avoid_nodes=())
         includes: dict[str, str] = {}
         while len(includes) <= _MOST_INCLUDES:
-            renderer = Renderer(submission, self.settings, includes)
+            renderer = Renderer(submission, settings, includes)
             rendered = await asyncio.to_thread(renderer.render)
             if not (paths := sorted(renderer.unread_includes)):
                 return rendered
-            contents = await files.read(self.transport, [files.Slice(path, 0, _LONGEST_INCLUDE) for path in paths])
+            contents = await files.read(self.transport, [files.Slice(path, 0, LONGEST_INCLUDE) for path in paths])
             includes |= {path: to_text(each.data) if each else "" for path, each in zip(paths, contents, strict=True)}
         raise InvalidInput(f"{submission.source_name} includes more than the limit of {_MOST_INCLUDES} files.")
 
@@ -167,6 +168,10 @@ class HTCondorScheduler(Scheduler):
     async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
         expressions = requests.as_edits(resources)
         return await self._control(handles, lambda control: control.edit(expressions))
+
+    async def give_proxy(self, handles: Sequence[JobHandle], path: str, expires: float) -> list[ActionResult]:
+        given = await _per_schedd(handles, lambda schedd, own: proxy.give(self.client, schedd, own, path, int(expires)))
+        return [result for results in given for result in results]
 
     async def _control(
         self, chosen: Sequence[JobHandle], act: Callable[[Control], Awaitable[list[ActionResult]]]

@@ -14,14 +14,18 @@ from airflow_provider_batch._schedulers.htcondor.submit_file import Definitions
 # HTCondor gives a job no PATH, and only some pools give it a HOME. Bash finds the home of whoever the job runs as.
 ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
 _START = 'export HOME=~; exec "$BASH" "$@"'
+# With no file transfer, HTCondor points the job at a copy of its proxy that is missing, or never renewed.
+_USE_PROXY = '[ ! -r "$0" ] || export X509_USER_PROXY="$0"; '
 # The whole directory comes back, so these copies would overwrite files that have moved on since they were sent.
 _STALE = (job_directory.STDOUT, job_directory.STDERR, job_directory.WATCH)
 _DROP_STALE = f'for name in {" ".join(_STALE)}; do rm -f -- "$0/$name"; done; '
 
 
-def on_shared_files(submission: Submission) -> dict[str, str]:
+def on_shared_files(submission: Submission, defined: Definitions) -> dict[str, str]:
     wrapper = f"{submission.directory}/{job_directory.WRAPPER}"
-    return _commands(submission, submission.directory, _quoted(_START, "bash", wrapper))
+    proxy = defined.get("x509userproxy")
+    start = (_USE_PROXY + _START, proxy) if proxy.startswith("/") else (_START, "bash")
+    return _commands(submission, submission.directory, _quoted(*start, wrapper))
 
 
 def with_file_transfer(submission: Submission, defined: Definitions, *, stream: bool) -> dict[str, str]:
