@@ -74,8 +74,8 @@ async def confirm(site: Site, statuses: list[JobStatus], rules: Rules, log: Log)
         disagreements: dict[str, str] = {}
         for number, (status, found, result) in enumerate(zip(doubtful, contents[::2], contents[1::2], strict=True), 1):
             record = ExitRecord.parse(found.data) if found else None
-            settled[status.job_id] = replace(status, usage=_usage(status, record)) if record else status
-            if verdict_of(status, rules) is Verdict.SUCCESS:
+            settled[status.job_id] = _sharpened(status, record) if record else status
+            if verdict_of(settled[status.job_id], rules) is Verdict.SUCCESS:
                 has_results |= bool(record and record.result_bytes)
                 if disagreement := _disagreement(status, record, result.size if result else None):
                     disagreements[status.job_id] = disagreement
@@ -90,6 +90,14 @@ async def confirm(site: Site, statuses: list[JobStatus], rules: Rules, log: Log)
         # Only these pauses count: an outage says nothing about the file system.
         await asyncio.sleep(pause := min(5, max(0.5, waited / 2)))
         waited += pause
+
+
+def _sharpened(status: JobStatus, record: ExitRecord) -> JobStatus:
+    status = replace(status, usage=_usage(status, record))
+    # A container's first process reports a signal as an exit code.
+    if record.signal and (status.cause, status.exit_code) == (Cause.EXIT, 128 + record.signal):
+        return replace(status, cause=Cause.SIGNAL, exit_code=None, signal=record.signal)
+    return status
 
 
 def _usage(status: JobStatus, record: ExitRecord) -> Usage:

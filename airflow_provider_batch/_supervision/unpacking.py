@@ -27,7 +27,7 @@ def checked_name(name: str) -> PurePosixPath:
 
 def unpack(stream: IO[bytes], directory: Path, wanted: Collection[PurePosixPath]) -> None:
     """``directory`` is empty. The archive may hold the ``wanted`` names, and what lies below them."""
-    with tarfile.open(fileobj=stream, mode="r|") as archive:
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=64 * 1024) as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # it would grow with the number of files
             name = checked_name(member.name)

@@ -108,3 +108,27 @@ def test_failed_write_names_the_directory(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(Outage, match=r"Could not write to .*file/sub"):
         asyncio.run(files.write(HERE, f"{tmp_path}/file/sub", {"a": b""}))
+
+
+def test_exit_code_124_is_the_commands_own():
+    assert asyncio.run(HERE.run(["sh", "-c", "exit 124"])).returncode == 124
+
+
+def test_stream_carries_more_than_a_pipe_holds_both_ways_at_once():
+    sent, received = [bytes([number]) * 300_000 for number in range(10)], []
+    answer = asyncio.run(HERE.stream(["sh", "-c", "cat; echo done >&2; exit 3"], source=sent, sink=received.append))
+    assert (b"".join(received) == b"".join(sent), answer.returncode, answer.err) == (True, 3, "done")
+
+
+def test_stream_is_limited_by_its_pauses_and_not_by_its_length():
+    received = []
+    slow = ["sh", "-c", "for n in 1 2 3 4 5 6 7 8 9 0; do printf $n; sleep 0.25; done; sleep 60"]
+    with pytest.raises(Outage, match="made no progress for 2 s"):
+        asyncio.run(HERE.stream(slow, sink=received.append, timeout=2))
+    assert b"".join(received) == b"1234567890"
+
+
+def test_stream_to_a_command_that_stops_reading_gives_its_complaint():
+    endless = iter(lambda: bytes(100_000), None)
+    answer = asyncio.run(HERE.stream(["sh", "-c", "echo full >&2; exit 2"], source=endless))
+    assert (answer.returncode, answer.err) == (2, "full")
