@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from airflow_provider_batch._airflow.connections import settings_of
-from airflow_provider_batch._airflow.defaults import SHORTEST_DEFERRAL_SECONDS
 from airflow_provider_batch._airflow.leg import Deferral, Leg
 from airflow_provider_batch._airflow.task import AttemptStore, push_job, try_of
 from airflow_provider_batch._airflow.verdicts import enact
@@ -21,10 +19,9 @@ from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._supervision.job_run import JobRun
-from airflow_provider_batch._supervision.submit_once import Later
 from airflow_provider_batch._supervision.waiting import standing_for
 from airflow_provider_batch._supervision.watch import watch
-from airflow_provider_batch.triggers.batch import BatchJobTrigger, BatchPauseTrigger
+from airflow_provider_batch.triggers.batch import BatchJobTrigger
 
 
 @dataclass
@@ -35,18 +32,11 @@ class JobLeg(Leg):
     def _run(self) -> JobRun:
         return JobRun(self.site, self.spec, try_of(self.context), AttemptStore(self.context), self.log, settings_of)
 
-    async def advance(self) -> Any:
-        while True:
-            try:
-                return await self._advance()
-            except Later as later:
-                self.log.warning("%s. Trying again in %.0f s.", str(later).rstrip("."), later.seconds)
-                if self.deferrable and later.seconds >= SHORTEST_DEFERRAL_SECONDS:
-                    pause = (later.seconds, self._run.key_in_queue, self.event["deadline"])
-                    return Deferral(BatchPauseTrigger.lasting(self.site.settings.conn_id, *pause))
-                await asyncio.sleep(later.seconds)
+    @property
+    def key_in_queue(self) -> str | None:
+        return self._run.key_in_queue
 
-    async def _advance(self) -> Any:
+    async def advance(self) -> Any:
         if "outcomes" in self.event and not await self._run.has_job():
             raise InvalidInput(
                 f"The entry {STORE_KEY!r} was deleted from the task's state store while its job ran, so the job's "

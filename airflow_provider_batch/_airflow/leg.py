@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.exceptions import AirflowSkipException
 
+from airflow_provider_batch._airflow.defaults import SHORTEST_DEFERRAL_SECONDS
 from airflow_provider_batch._airflow.ownership import was_stopped
-from airflow_provider_batch._model.errors import InvalidInput, JobError
+from airflow_provider_batch._model.errors import InvalidInput, JobError, Outage
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.submit_once import Later
+from airflow_provider_batch.triggers.batch import BatchPauseTrigger
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -38,7 +41,12 @@ class Leg(ABC):
 
     @abstractmethod
     async def advance(self) -> Any:
-        """Return a ``Deferral`` or the task's value, or raise."""
+        """Return a ``Deferral`` or the task's value, or raise. After ``Later`` or ``Outage`` it is called again."""
+
+    @property
+    def key_in_queue(self) -> str | None:
+        """The key of jobs to cancel if the task is stopped during a pause."""
+        return None
 
     @abstractmethod
     async def abandon(self, reason: str) -> None:
@@ -55,7 +63,7 @@ class Leg(ABC):
     async def _advance_while_wanted(self) -> Any:
         ti = self.context["ti"]
         try:
-            answer = await self.advance()
+            answer = await self._advance_with_pauses()
         except (JobError, AirflowSkipException):  # the verdict on jobs that have ended
             raise
         except Exception as error:
@@ -70,3 +78,15 @@ class Leg(ABC):
         if isinstance(answer, Deferral) and await was_stopped(ti):
             raise asyncio.CancelledError
         return answer
+
+    async def _advance_with_pauses(self) -> Any:
+        while True:
+            try:
+                return await self.advance()
+            except (Later, Outage) as obstacle:
+                later = obstacle if isinstance(obstacle, Later) else Later.after(obstacle)
+            self.log.warning("%s. Trying again in %.0f s.", str(later).rstrip("."), later.seconds)
+            if self.deferrable and later.seconds >= SHORTEST_DEFERRAL_SECONDS:
+                pause = (later.seconds, self.key_in_queue, self.event["deadline"])
+                return Deferral(BatchPauseTrigger.lasting(self.site.settings.conn_id, *pause))
+            await asyncio.sleep(later.seconds)

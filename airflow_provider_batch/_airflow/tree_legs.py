@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +12,7 @@ from airflow_provider_batch._airflow.connections import settings_of
 from airflow_provider_batch._airflow.leg import Deferral, Leg
 from airflow_provider_batch._airflow.task import load_entry, push_job, save_entry, try_of
 from airflow_provider_batch._model import errors
-from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage, SubmitRefused
+from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, SubmitRefused
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_once import Later
@@ -24,30 +23,12 @@ from airflow_provider_batch._tree.entry import STORE_KEY, TreeEntry
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.lifecycle import Seed
 from airflow_provider_batch._tree.nodes import Node, Stage
-from airflow_provider_batch.triggers.batch import BatchPauseTrigger
 from airflow_provider_batch.triggers.tree import BatchTreeTrigger
 
 _RETIRE_SECONDS = 15
-_OUTAGE_SECONDS = 20
 
 
 class _TreeLeg(Leg):
-    async def advance(self) -> Any:
-        while True:
-            try:
-                return await self._advance()
-            except Outage as outage:
-                later = Later(_OUTAGE_SECONDS, f"The site does not answer. Jobs are left alone. {outage}")
-            except Later as raised:
-                later = raised
-            self.log.warning("%s. Trying again in %.0f s.", str(later).rstrip("."), later.seconds)
-            if self.deferrable:
-                return Deferral(BatchPauseTrigger.lasting(self._conn_id, later.seconds, None, self.event["deadline"]))
-            await asyncio.sleep(later.seconds)
-
-    @abstractmethod
-    async def _advance(self) -> Any: ...
-
     async def abandon(self, reason: str) -> None:
         """Only a task that drives has jobs."""
 
@@ -60,7 +41,7 @@ class _TreeLeg(Leg):
         return TreeEntry.from_json(stored) if stored else None
 
     async def _save(self, entry: TreeEntry) -> TreeEntry:
-        await save_entry(self.context, STORE_KEY, entry.to_json())
+        await save_entry(self.context, STORE_KEY, entry.to_json(), may_expire=entry.is_done)
         return entry
 
     def _entry(self, journal: Journal, **details: Any) -> TreeEntry:
@@ -107,7 +88,7 @@ class _TreeLeg(Leg):
 class StartLeg(_TreeLeg):
     seed: Seed
 
-    async def _advance(self) -> str:
+    async def advance(self) -> str:
         entry = await self._load()
         if entry and not self._was_cleared(entry) and not self._has_changed(entry, self.seed):
             return entry.directory
@@ -120,27 +101,23 @@ class PlanLeg(_TreeLeg):
     wave: int
     most: int
 
-    async def _advance(self) -> list[dict[str, Any]]:
+    async def advance(self) -> list[dict[str, Any]]:
         nodes = await lifecycle.plan(await Journal.open(self.site, self.directory), self.wave, self.most)
         self.log.info("Wave %d has %d nodes", self.wave, len(nodes))
         return [{"journal": self.directory, "id": node.id, "label": node.label} for node in nodes]
 
 
 class _DrivingLeg(_TreeLeg):
+    _known_entry: TreeEntry | None = None  # after a clear, Airflow no longer lets this try read the store
+
     async def abandon(self, reason: str) -> None:
         try:
-            if entry := await self._own_entry():
+            if entry := self._known_entry or await self._load():
                 journal = await Journal.open(self.site, entry.directory)
                 node = None if entry.node is None else journal.state.nodes[entry.node]
                 await lifecycle.stop(journal, try_of(self.context), node, reason)
         except errors.BatchError as error:
             self.log.warning("Could not cancel the jobs. The next try will, or `airflow batch reap`. %s", error)
-
-    _known_entry: TreeEntry | None = None
-
-    async def _own_entry(self) -> TreeEntry | None:
-        # After a clear, Airflow no longer lets this try read the store.
-        return self._known_entry or await self._load()
 
     async def _save(self, entry: TreeEntry) -> TreeEntry:
         self._known_entry = entry
@@ -164,7 +141,7 @@ class RowLeg(_DrivingLeg):
     node_id: int
     modules: Callable[[], dict[str, str]]
 
-    async def _advance(self) -> Any:
+    async def advance(self) -> Any:
         journal = await Journal.open(self.site, self.directory)
         node = journal.state.nodes[self.node_id]
         entry = await self._load()
@@ -201,7 +178,7 @@ class FinishLeg(_DrivingLeg):
     offered: str
     report_all_logs: bool
 
-    async def _advance(self) -> Any:
+    async def advance(self) -> Any:
         journal = await self._take_up(await self._load())
         if deferral := await self._drive(journal, None):
             return deferral
@@ -238,7 +215,7 @@ class FinishLeg(_DrivingLeg):
 class ArrayLeg(_DrivingLeg):
     seed: Seed
 
-    async def _advance(self) -> Any:
+    async def advance(self) -> Any:
         journal = await self._take_up(await self._load())
         if deferral := await self._drive(journal, None):
             return deferral

@@ -16,7 +16,6 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, State
 from airflow_provider_batch._supervision import control, succession, successors
-from airflow_provider_batch._supervision.backoff import jittered_delay
 from airflow_provider_batch._supervision.dag_succession import resumption_after
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.outputs import fetch_outputs
@@ -24,8 +23,6 @@ from airflow_provider_batch._supervision.results import read_result
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_once import Later, Store, SubmitOnce
 from airflow_provider_batch._supervision.succession import Try
-
-_OUTAGE_SECONDS = 20
 
 
 class MemoryStore:
@@ -81,7 +78,7 @@ class JobRun:
         try:
             return await (await self._take_up()).run()
         except Outage as outage:
-            raise _after(outage) from None
+            raise Later.after(outage) from None
 
     async def finish(self, outcome: Outcome) -> tuple[Outcome, Any]:
         """Record the outcome of the job that ``start`` returned, and fetch its result. Raises ``Later`` too."""
@@ -94,7 +91,7 @@ class JobRun:
                 result = await read_result(self._site, handle, outcome)
                 await fetch_outputs(self._site, self._spec.destinations, handle, self._log, outcome.status)
             except Outage as outage:
-                raise _after(outage) from None
+                raise Later.after(outage) from None
             except InvalidInput as error:
                 outcome = spoilt(outcome, error)
                 await current.save(outcome=outcome)
@@ -160,7 +157,3 @@ def spoilt(outcome: Outcome, error: BatchError) -> Outcome:
     """A job that ended well but left something unusable. Running it again would leave the same."""
     status = replace(outcome.status, state=State.FAILED, cause=Cause.UNKNOWN, reason=str(error))
     return Outcome(status, Verdict.FAIL, f"Job {status.job_id} ended normally, but its task fails. {error}")
-
-
-def _after(outage: Outage) -> Later:
-    return Later(jittered_delay(2, first=_OUTAGE_SECONDS), f"The site does not answer. Jobs are left alone. {outage}")

@@ -30,6 +30,7 @@ from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport import files
 
 _MAX_REFUSAL_LENGTH = 1500
+_OUTAGE_SECONDS = 20
 
 
 class Store(Protocol):
@@ -45,6 +46,10 @@ class Later(Exception):
     def __init__(self, seconds: float, why: str) -> None:
         super().__init__(why)
         self.seconds = seconds
+
+    @classmethod
+    def after(cls, outage: Outage) -> Later:
+        return cls(jittered_delay(2, first=_OUTAGE_SECONDS), f"The site does not answer. Jobs are left alone. {outage}")
 
 
 def full_queue_delay(waits: int) -> float:

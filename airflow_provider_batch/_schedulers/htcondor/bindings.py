@@ -13,7 +13,7 @@ from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.htcondor import refusals
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client, submit_timeout
-from airflow_provider_batch._schedulers.htcondor.token import Token
+from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.helper_process import CallFailed, HelperProcess
 from airflow_provider_batch._transport.local import client_environment

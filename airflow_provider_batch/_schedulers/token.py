@@ -1,4 +1,4 @@
-"""The JSON Web Token that says who we are to Slurm."""
+"""The JSON Web Token that says who we are: a Slurm JWT or an HTCondor IDTOKEN."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Token:
             if self._command:
                 return await call(await self._current(rejected=value))
             if value and _expiry(value) < time.time():
-                raise AccessDenied(f"The Slurm token has expired; renew it, or set token_command. {error}") from None
+                raise AccessDenied(f"The token has expired; renew it, or set token_command. {error}") from None
             raise
 
     async def _current(self, rejected: str | None = None) -> str | None:
