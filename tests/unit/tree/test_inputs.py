@@ -1,0 +1,131 @@
+"""What users hand to trees, arrays and ``@task.batch``."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from airflow_provider_batch import InvalidInput
+from airflow_provider_batch._supervision import python_jobs
+from airflow_provider_batch._supervision.function_source import source_of
+from airflow_provider_batch._tree.code import modules_of
+from airflow_provider_batch._tree.spawn import label_of, parse_spawn
+from tests.testbed.trees import array
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("nonsense", "not JSON"),
+        ("[]", "an object with one key"),
+        ('{"chlid": {}}', "Did you mean 'child'"),
+        ('{"child": {}}', 'either "command" or "function"'),
+        ('{"child": {"command": ""}}', "command is empty"),
+        ('{"child": {"command": 3}}', "must be a list"),
+        ('{"child": {"command": "x", "memroy": "1G"}}', "Did you mean 'memory'"),
+        ('{"child": {"command": "x", "resources": {"memory": "lots"}}}', "not a size"),
+        ('{"child": {"command": "x", "env": {"A B": "1"}}}', "env name"),
+        ('{"child": {"function": "f; true"}}', "module:name"),
+        ('{"child": {"function": "m:f", "args": [NaN]}}', "not a finite number"),
+        ('{"follow_on": {"command": "y"}}', "only one follow-on"),
+    ],
+)
+def test_malformed_spawn_line_is_named(line, message):
+    with pytest.raises(InvalidInput, match=f"line 3: .*{message}"):
+        parse_spawn(f'{{"follow_on": {{"command": "x"}}}}\n\n{line}\n'.encode(), "spawn")
+
+
+def test_spawn_file_from_windows_reads_like_a_clean_one():
+    clean = '{"child": {"command": ["a", 1], "memory": "1G"}}\n{"message": "é"}\n'
+    spawn = parse_spawn(clean.encode(), "spawn")
+    assert (spawn.children, spawn.messages) == ([{"command": ("a", "1"), "resources": {"memory": 1024}}], ["é"])
+    assert parse_spawn(clean.replace("\n", "\r\n").rstrip().encode("utf-8-sig"), "spawn") == spawn
+
+
+@pytest.mark.parametrize(
+    ("work", "label"),
+    [
+        ({"function": "m:split", "args": ["/data/a.txt", [1]], "kwargs": {"n": 2}}, "split('a.txt', …, n=2)"),
+        ({"command": "/opt/bin/fit  --fast\n/data/x"}, "fit --fast x"),
+        ({"command": "x", "name": "n" * 60}, "n" * 47 + "…"),
+    ],
+)
+def test_labels_are_short_and_telling(work, label):
+    assert label_of(work) == label
+
+
+@pytest.mark.parametrize("item", [{1, 2}, "a\0b", "x" * 200_000], ids=["set", "nul", "long"])
+def test_item_that_cannot_be_a_variable_is_named(item):
+    with pytest.raises(InvalidInput, match=r"items\[1\]"):
+        array("true", ["fine", item])
+
+
+def test_root_is_shipped_with_the_neighbours_that_it_imports_and_nothing_else(tmp_path, monkeypatch):
+    sources = {
+        "lab/__init__.py": "",
+        "lab/steps.py": "import json\nfrom . import maths\ndef root(job):\n    import late\n",
+        "lab/maths.py": "from .deep.tools import x\n",
+        "lab/deep/tools.py": "x = 1\n",
+        "late.py": "",
+    }
+    for path, text in {**sources, "unrelated.py": "", "lab/unused.py": ""}.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert modules_of(importlib.import_module("lab.steps").root) == sources
+
+
+def marked(function):
+    return function
+
+
+def run_elsewhere(tmp_path, function, *args):
+    """In a Python that sees neither Airflow nor this package. PYTHON39 names an older one to try."""
+    call = json.dumps({**source_of(function), "args": args, "kwargs": {}})
+    (tmp_path / ".batch").mkdir()
+    for path, text in {**python_jobs.runtime_files(), python_jobs.CALL: call}.items():
+        (tmp_path / path).write_text(text)
+    argv = [os.environ.get("PYTHON39", sys.executable), "-S", "-E", python_jobs.RUNTIME]
+    env = {"BATCH_DIR": str(tmp_path), "BATCH_RESULT": "result"}
+    ended = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+    return ended.stderr if ended.returncode else json.loads((tmp_path / "result").read_text())
+
+
+def test_indented_and_decorated_function_runs_as_written(tmp_path):
+    @marked
+    @marked
+    def describe(number: InvalidInput, depth=1) -> "list[str]":
+        from dataclasses import dataclass
+
+        @dataclass
+        class Text:
+            value: str = """two
+  lines"""
+
+        return [Text().value, *(describe(number, depth - 1) if depth else [number])]
+
+    assert run_elsewhere(tmp_path, describe, 3) == ["two\n  lines", "two\n  lines", 3]
+
+
+def test_traceback_has_the_functions_own_lines_and_numbers(tmp_path):
+    @marked
+    def divide(by):
+        return 1 / by
+
+    lines = run_elsewhere(tmp_path, divide, 0).splitlines()
+    assert lines[1:3] == [
+        f'  File "test_inputs.py", line {divide.__code__.co_firstlineno + 2}, in divide',
+        "    return 1 / by",
+    ]
+    assert lines[-1] == "ZeroDivisionError: division by zero"
+
+
+def test_function_that_is_not_self_contained_is_refused_by_name(tmp_path):
+    def leaky(sep=os.sep):
+        return [json.dumps(each) for each in (tmp_path, len)]
+
+    with pytest.raises(InvalidInput, match="leaky uses json, os, tmp_path from outside"):
+        source_of(leaky)
