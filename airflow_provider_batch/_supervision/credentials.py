@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 60.0
+# A spooled job's copy may live shorter than the file, so jobs get the file again even when it has not changed.
+_GIVE_AGAIN_SECONDS = 3600.0
 # A failing proxy_command may be counted against the account, so it is not run at every check.
 _LONGEST_RETRY_SECONDS, _RETRY_SHARE_OF_LIFE = 900.0, 0.25
 
@@ -77,11 +79,12 @@ class Keeper:
     def __init__(self, site: Site) -> None:
         self._site = site
         self.next_check = -math.inf
-        self._retry_at = -math.inf
+        self._retry_at = self._give_again_at = -math.inf
         self._trouble: str | None = None
 
     def hurry(self) -> None:
         """A job is held for its credential."""
+        self._give_again_at = -math.inf
         self.next_check = min(self.next_check, time.monotonic() + self._site.settings.poll_interval)
 
     async def tend(self, subscriptions: Collection[Subscription]) -> None:
@@ -107,14 +110,18 @@ class Keeper:
         for each in ours:
             if self._trouble:
                 each.warn(self._trouble)
-        if proxy and reading.life and (behind := [each for each in ours if each.credential_until != proxy.expires]):
+        if proxy and reading.life:
+            is_time = time.monotonic() >= self._give_again_at
+            behind = [each for each in ours if is_time or each.credential_until != proxy.expires]
             results = await _give(self._site, [each.tracker.handle for each in behind], reading)
             for each, result in zip(behind, results, strict=True):
                 if result.ok:
                     each.credential_until = proxy.expires
                     each.news.set()
-                elif each.credential_until:  # else it has a proxy of its own
+                elif each.credential_until and each.tracker.open:  # else it has a proxy of its own, or has ended
                     each.warn(f"Job {result.job_id} was not given the renewed proxy: {result.detail}")
+            if is_time:
+                self._give_again_at = time.monotonic() + _GIVE_AGAIN_SECONDS
 
 
 async def _renewed(site: Site, seen: Reading, log: Log, *, is_forced: bool = False) -> tuple[Reading, str | None]:

@@ -106,7 +106,7 @@ def is_of(handle: JobHandle, status: JobStatus) -> bool:
 
 async def result_directories(site: Site, handle: JobHandle, status: JobStatus) -> list[str | None]:
     """For each member, the directory of its last job, up to the submission that ``status`` is of."""
-    directories = {}
+    directories: dict[int, str | None] = {}
     for each in [handle] if is_of(handle, status) else await line_of(site, handle):
         directories |= {index_of(member): each.directory_of(member) for member in each.members}
         if is_of(each, status):

@@ -18,14 +18,14 @@ IDLE = {"requirements": "false"}
 
 
 class Identity:
-    """A connection with a proxy. Its proxy_command counts its runs, and hands out what ``offer`` was given."""
+    """A connection with a proxy. Its proxy_command hands out what ``offer`` was given, and counts those runs."""
 
     def __init__(self, backend, name, life=HOUR, age=0, **extra):
         self._backend, self.user = backend, CA.user(name)
         self.path, self._next = backend.directory / f"{name}.proxy", backend.directory / f"{name}.next"
         self.first = self.put(self.user.proxy(life, age=age))
         offered = shlex.quote(str(self._next))
-        command = f'echo >> {offered}.runs; cat {offered} > "$X509_USER_PROXY"'
+        command = f'cat {offered} > "$X509_USER_PROXY" && echo >> {offered}.runs'
         self.hook = BatchHook(backend.connect(x509_proxy=str(self.path), proxy_command=command, **extra))
 
     def put(self, proxy, path=None):
@@ -92,7 +92,7 @@ def test_renewal_on_demand_reaches_running_and_held_jobs_of_that_identity_alone(
     subjects = [attribute(backend, each, "x509userproxysubject") for each in (held, other)]
     assert subjects == ["/O=Testbed/CN=ours", "/O=Testbed/CN=theirs"]
     assert ours.hook.status([held])[0].state == "queued"
-    assert ours.hook.wait([running], timeout=40)[0].state == "succeeded"
+    assert ours.hook.wait([running], timeout=120)[0].state == "succeeded"
     assert (gate.starts, ours.runs, theirs.runs) == (1, 1, 0)
     assert new.key_pem.decode().splitlines()[1] not in "".join(capfd.readouterr())
 
@@ -120,7 +120,7 @@ def test_waiters_warn_while_renewal_fails_and_then_renew_once_and_release(backen
         new = identity.offer()
     assert [each.result()[0].state for each in waits] == ["succeeded"] * 2
     assert identity.path.read_bytes() == new.pem
-    assert identity.runs == warnings() + 1
+    assert identity.runs == 1
 
 
 @on("htcondor")

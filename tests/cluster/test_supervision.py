@@ -111,7 +111,9 @@ def test_purged_job_without_accounting_ends_by_its_exit_record_or_is_lost(backen
             backend.submit("true", options={"begin": "now+600"}, on_lost=each) for each in ("retry", "wait")
         )
         hook.cancel([lost, awaited])
-        wait_for(lambda: not site.user("squeue", "--noheader", "--states=all").stdout, timeout=150, interval=1)
+        ours = {each["job_id"] for each in (*recorded, lost, awaited)}
+        squeue = ("squeue", "-h", "-t", "all", "-o", "%i")
+        wait_for(lambda: ours.isdisjoint(site.user(*squeue).stdout.split()), timeout=150, interval=1)
 
         with ThreadPoolExecutor() as threads:
             waiting = threads.submit(hook.wait, [awaited], timeout=120)

@@ -54,7 +54,7 @@ async def give(
     after = await look() if behind else {}
     for job, old in behind.items():
         # Delegation may shorten the life of a spooled copy.
-        least = old.get(_EXPIRATION, 0) if ads.is_spooled(old) else expires
+        least = old.get(_EXPIRATION, 0) + 1 if ads.is_spooled(old) else expires
         if (ad := after[job]) is None or ads.is_finished(ad):
             faults[job] = None
         elif not faults[job] and ad.get(_EXPIRATION, 0) < least:
