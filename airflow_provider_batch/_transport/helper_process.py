@@ -21,6 +21,7 @@ from typing import Any
 
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._transport.process import spawn
 
 _START = "import runpy, sys; sys.path[:] = sys.argv[4:]; runpy.run_path(sys.argv[1], run_name='__main__')"
 _LONGEST_LINE = 256 * 1024**2
@@ -125,7 +126,7 @@ class HelperProcess:
         argv = [sys.executable, "-c", _START, __file__, str(self._server), str(theirs), *map(os.path.abspath, sys.path)]
         pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
         try:
-            return await asyncio.create_subprocess_exec(
+            return await spawn(
                 *argv,
                 stdin=pipe,
                 stdout=pipe,

@@ -29,11 +29,28 @@ class Completed:
         return self.stderr.decode(errors="replace").strip()
 
 
+async def spawn(*argv: str, **options: Any) -> asyncio.subprocess.Process:
+    """
+    ``create_subprocess_exec``, safe to cancel.
+
+    A loop that shuts down cancels all tasks, also asyncio's own that connects a new process's pipes. The creation
+    then waits for those pipes for ever, unless it is cancelled a second time.
+    """
+    creation = asyncio.ensure_future(asyncio.create_subprocess_exec(*argv, **options))
+    try:
+        return await asyncio.shield(creation)
+    except asyncio.CancelledError:
+        await asyncio.wait([creation], timeout=0.2)
+        if not (creation.cancel() or creation.cancelled() or creation.exception()):
+            await _kill(creation.result())
+        raise
+
+
 @contextlib.asynccontextmanager
 async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[asyncio.subprocess.Process]:
     """Start ``argv`` in a session of its own, and kill that session's group if it outlives the block."""
     try:
-        process = await asyncio.create_subprocess_exec(*argv, start_new_session=True, **options)
+        process = await spawn(*argv, start_new_session=True, **options)
     except FileNotFoundError:
         raise InvalidInput(f"{argv[0]} is not installed on this Airflow host, or not on its PATH.") from None
     except OSError as error:
@@ -42,11 +59,15 @@ async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[asyncio.
         yield process
     finally:
         if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            # An ssh master holds its client's pipes open, and asyncio would wait for them to close.
-            process._transport.close()  # type: ignore[attr-defined]
-            await process.wait()
+            await _kill(process)
+
+
+async def _kill(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    # An ssh master holds its client's pipes open, and asyncio would wait for them to close.
+    process._transport.close()  # type: ignore[attr-defined]
+    await process.wait()
 
 
 async def run_process(
