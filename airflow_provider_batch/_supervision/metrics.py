@@ -51,11 +51,11 @@ class Metrics:
         self._count("poll_errors", 1)
 
     def _count(self, name: str, count: int) -> None:
-        if self.sink:
+        if self.sink is not None:
             self.sink.incr(f"batch.{name}", count, tags=self._tags)
 
     def _time(self, name: str, duration: timedelta) -> None:
-        if self.sink:
+        if self.sink is not None:
             self.sink.timing(f"batch.{name}", duration, tags=self._tags)
 
     @property

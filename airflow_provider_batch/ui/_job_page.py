@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 import time
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,7 @@ from airflow_provider_batch.ui._masking import Mask, without_environment
 from airflow_provider_batch.ui._usage import gauges
 
 SHOWN_BYTES = 64 * 1024
+_PATHS = re.compile(r" (?:Its files are in|Nothing is in stderr|stderr \().*", re.DOTALL)
 
 
 def state_of(job: Job) -> str:
@@ -31,6 +33,12 @@ def state_of(job: Job) -> str:
     if job.has_left and not (status and status.state.is_final):
         return "ended"
     return str(status.state) if status else "submitted"
+
+
+def headline(message: str) -> str:
+    """A failure's message without its paths, and with only the last line of stderr."""
+    first, stderr = _PATHS.sub("", message), re.split(r" stderr \(.*?\):\s", message, maxsplit=1)[1:]
+    return " ".join([first, *(tail.strip().rpartition("\n")[2] for tail in stderr)])
 
 
 def actions_on(job: Job, node: Node | None) -> list[str]:
@@ -85,7 +93,7 @@ def _why(job: Job, has_failed: bool) -> str:
     if state_of(job) == "ended":
         return "It has left the queue, and how it ended is not recorded here. The task's log may tell."
     reason = job.notes.status.reason if job.notes.status else ""
-    return (job.notes.message if has_failed else "") or reason
+    return (headline(job.notes.message) if has_failed else "") or reason
 
 
 async def _texts(site: Site, job: Job, node: Node | None, mask: Mask) -> list[dict[str, Any]]:

@@ -118,8 +118,12 @@ async def _read(site: Site, handle: JobHandle, directory: str) -> Job:
     job.spec = described["spec"]
     job.notes = WatchNotes.parse(notes.data) if notes else job.notes
     job.record = ExitRecord.parse(record.data) if record else None
-    if not job.notes.timeline and handle.submitted_at:
-        job.notes.timeline = [Change(handle.submitted_at, State.QUEUED)]
+    timeline = job.notes.timeline
+    if handle.submitted_at and not (timeline and timeline[0].state in (State.QUEUED, State.HELD)):
+        timeline.insert(0, Change(handle.submitted_at, State.QUEUED))
+    if job.record and not any(change.state is State.RUNNING for change in timeline):  # it ran between two queries
+        has_end = bool(timeline) and timeline[-1].state.is_final
+        timeline.insert(len(timeline) - has_end, Change(job.record.started, State.RUNNING))
     return job
 
 
@@ -155,8 +159,6 @@ def _close(job: Job, status: JobStatus | None = None) -> None:
     if record:
         status = status or record.status(job.handle.members[0])
         status = replace(status, usage=status.usage.over(record.usage))
-        if not any(change.state is State.RUNNING for change in notes.timeline):
-            notes.timeline.append(Change(record.started, State.RUNNING))
         notes.timeline.append(Change(record.ended, status.state))
         if submitted_at := job.handle.submitted_at:
             queue_time = timedelta(seconds=max(0, record.started - submitted_at))

@@ -11,6 +11,7 @@ from airflow_provider_batch._model.status import State
 from airflow_provider_batch._tree.nodes import Node, Stage
 from airflow_provider_batch._tree.state import TreeState
 from airflow_provider_batch.links.batch import task_instance_path
+from airflow_provider_batch.ui._job_page import headline
 from airflow_provider_batch.ui._masking import Mask
 from airflow_provider_batch.ui._ownership import group_of
 from airflow_provider_batch.ui._queue import Glimpse
@@ -87,7 +88,7 @@ class TreePicture:
         return {
             "label": mask(node.label),
             "state": self._states[node.id],
-            "note": mask(self._notes[node.id]).partition("\n")[0][:300],
+            "note": mask(headline(self._notes[node.id]))[:300],
             "is_follow_on": node.head is not None,
             "attempts": node.attempts,
             "counts": self._counts.get(node.id, {}),

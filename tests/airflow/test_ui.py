@@ -20,7 +20,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 ENV_VALUE, VARIABLE_VALUE = "value-of-an-env", "value-of-a-variable"
 SECOND_TIME = "[ -e {0} ] || {{ touch {0}; echo 'Reference genome not found' >&2; exit 3; }}"
 
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=1000 * PATIENCE)
 
 
 @pytest.fixture(scope="module")
@@ -84,16 +84,17 @@ class Window:
         self.url = scenario.airflow.url
         self.tasks = f"{self.url}/dags/{scenario.dag_id}/runs/{scenario.run.run_id}/tasks"
         self.page = browser.new_context(viewport={"width": 1500, "height": 1000}, locale="en-US").new_page()
-        self.page.set_default_timeout(90_000)
+        self.page.set_default_timeout(1000 * PATIENCE)
         self.view = self.page.frame_locator("iframe[title='Batch job']")
         self.page.goto(f"{self.url}/auth/login")
         self.page.locator("input[name=username]").fill(user)
         self.page.locator("input[name=password]").fill(user)
         self.page.locator("button[type=submit]").click()
-        self.page.wait_for_url(f"{self.url}/")
+        self.page.wait_for_url(f"{self.url}/", wait_until="commit")
 
     def open(self, task):
-        self.page.goto(f"{self.tasks}/{task}/plugin/batch-job")
+        if self.page.url != (url := f"{self.tasks}/{task}/plugin/batch-job"):  # Airflow's UI is slow to load
+            self.page.goto(url, wait_until="commit")
         return self.view
 
     def press(self, action, **fields):
@@ -214,7 +215,7 @@ def test_failed_node_comes_first_and_is_retried_with_airflows_clear_button(admin
 
     view.locator(".node", has_text="flaky").get_by_role("link").click()
     expect(page).to_have_url(f"{admin.tasks}/tree.wave_2/mapped/1")
-    page.get_by_role("button", name="Clear Task Instance").click()
+    page.get_by_role("button", name=re.compile("to clear$")).click()
     expect(page.get_by_role("dialog")).to_contain_text("tree.finish")
     page.get_by_role("button", name="Confirm").click()
     scenario.run.wait_task("tree.finish", "success", timeout=PATIENCE)

@@ -24,7 +24,8 @@ const view = {
   async choose(choice) {
     Object.assign(view, choice);
     await refresh(true);
-    if (choice.node != null) document.querySelector("#chosen")?.scrollIntoView({ block: "nearest" });
+    if (choice.node == null) return;
+    for (const each of document.querySelectorAll("[aria-current=true], #chosen")) each.scrollIntoView({ block: "nearest" });
   },
   show(text) {
     view.text = text;

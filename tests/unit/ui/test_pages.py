@@ -1,4 +1,5 @@
 import asyncio
+import re
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,7 @@ def test_env_values_and_airflows_secrets_are_masked_everywhere(view):
     view.submit("task", command, env={"KEY": "first line\nsecond line"}, wait=True)
     response = view.state()
     assert texts(response.json())["stdout"] == "***\n*** ***\n"
-    assert "exit code 1" in response.json()["job"]["why"]
+    assert re.fullmatch(r"Local job \d+ failed with exit code 1 [^/]*\. \*\*\*", response.json()["job"]["why"])
     for secret in ("first line", "second line", "known-to-airflow"):
         assert secret not in response.text
 
