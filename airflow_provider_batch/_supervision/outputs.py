@@ -74,7 +74,7 @@ async def fetch_from(site: Site, outputs: Mapping[str, str], root: str, jobs: Ma
             scratch[directory] = destination
             await _download(site, root, wanted, directory)
             arrived += [(directory / path, destination, name) for path, name in wanted.items()]
-        await asyncio.to_thread(lambda: [publish(*each) for each in arrived])
+        await asyncio.to_thread(_publish_all, arrived)
     except (OSError, tarfile.TarError) as error:
         raise NotFetched(f"The outputs in {root} could not be saved on the worker: {error}") from None
     finally:
@@ -103,6 +103,11 @@ async def _find(site: Site, root: str, jobs: Mapping[str, str], pattern: str, to
         more = f" and {len(missing) - _MAX_MISSING_LISTED} more" if len(missing) > _MAX_MISSING_LISTED else ""
         raise InvalidInput(f"The output {pattern!r} is missing from {', '.join(missing[:_MAX_MISSING_LISTED])}{more}.")
     return names
+
+
+def _publish_all(arrived: Collection[tuple[Path, Path, str]]) -> None:
+    for complete, destination, name in arrived:
+        publish(complete, destination, name)
 
 
 def _make_room(to: str) -> tuple[Path, Path]:

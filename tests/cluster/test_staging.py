@@ -1,17 +1,24 @@
 """Inputs and outputs on real schedulers, with and without a shared file system."""
 
+import asyncio
 import os
 import threading
 from pathlib import Path
 
 import pytest
 
-from airflow_provider_batch import BatchHook, InvalidInput
+from airflow_provider_batch import BatchHook, InvalidInput, JobSpec
+from airflow_provider_batch._airflow.connections import load_settings
+from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
+from airflow_provider_batch._supervision.outputs import NotFetched
+from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._supervision.watch import watch
 from airflow_provider_batch._tree import lifecycle
 from tests.cluster import staged_jobs
 from tests.testbed.backend import on
 from tests.testbed.functions import as_job
-from tests.testbed.trees import Transcript, Tree, array, tree
+from tests.testbed.trees import THIS, Transcript, Tree, array, tree
 from tests.testbed.waiting import wait_for
 
 
@@ -85,6 +92,24 @@ def test_job_cannot_choose_where_its_outputs_go(backend, worker):
     status = backend.run("sed -i s/chosen/other/g .batch/job.json; touch x", worker_dir=worker, outputs={"chosen": "x"})
     assert '"other"' in Path(status.directory, ".batch/job.json").read_text()
     assert sorted(os.listdir(worker)) == ["chosen", "word"]
+
+
+@on("local")
+def test_retry_fetches_outputs_that_could_not_be_saved_without_running_the_job_again(backend, worker):
+    (gate := backend.gate()).open()
+    spec = JobSpec(command=f"{gate.command}; echo made > x", outputs={worker / "word/x": "x"})
+    settings, store, log = load_settings(backend.conn_id), MemoryStore(), Transcript()
+
+    async def run_try(number):
+        async with Site(settings) as site:
+            run = JobRun(site, spec, Try(THIS.owner, number, 1), store, log, None)
+            await run.finish(await watch(site, await run.start(), spec.rules, log))
+
+    with pytest.raises(NotFetched, match="could not be saved on the worker"):
+        asyncio.run(run_try(1))
+    (worker / "word").unlink()
+    asyncio.run(run_try(2))
+    assert (contents(worker), gate.starts) == ({"word/x": "made\n"}, 1)
 
 
 @on("slurm")
