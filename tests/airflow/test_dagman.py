@@ -1,5 +1,6 @@
 """HTCondorDagOperator in a real Airflow. The nodes count their own runs."""
 
+import shutil
 from pathlib import Path
 
 from tests.testbed.dagman import Flow
@@ -14,15 +15,17 @@ def clear_once_the_run_has_ended(task):
     task.clear()
 
 
-def test_retry_and_clear_after_failure_resume_and_clear_after_success_runs_everything(airflow, site):
+def test_retry_and_clear_after_failure_resume_and_clear_after_success_runs_everything(airflow, site, tmp_path):
     flow = Flow(site, "abc", "PARENT a CHILD b\nPARENT b CHILD c\n", fail="bc")
+    shutil.copy(EXAMPLES / "dagman.py", tmp_path)
+    shutil.copytree(EXAMPLES / "jobs", tmp_path / "jobs")
     with Scenario(airflow, site, "dagman") as scenario:
         conn_id = scenario.connect("htcondor_ssh")
         arguments = {"conn_id": conn_id, "dag_file": str(flow.path), "retries": 1, "retry_delay": 1}
         scenario.add_line("from airflow_provider_batch import HTCondorDagOperator")
         scenario.add_line(f"HTCondorDagOperator(task_id='flow', **{arguments!r})")
         scenario.start()
-        airflow.add_dags(EXAMPLES)
+        airflow.add_dags(tmp_path)
         example = airflow.trigger("batch_dagman", {"conn_id": conn_id})
         task = Task(scenario, "flow", "htcondor", gate=None)
 
