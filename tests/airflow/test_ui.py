@@ -215,8 +215,9 @@ def test_failed_node_comes_first_and_is_retried_with_airflows_clear_button(admin
 
     view.locator(".node", has_text="flaky").get_by_role("link").click()
     expect(page).to_have_url(f"{admin.tasks}/tree.wave_2/mapped/1")
+    expect(page.get_by_text("JobTreeNodeOperator", exact=True)).to_be_visible()  # the address changes first
     page.get_by_role("button", name=re.compile("to clear$")).click()
-    expect(page.get_by_role("dialog")).to_contain_text("tree.finish")
+    expect(page.get_by_role("dialog")).to_contain_text("Affected Tasks: 2")
     page.get_by_role("button", name="Confirm").click()
     scenario.run.wait_task("tree.finish", "success", timeout=PATIENCE)
 
