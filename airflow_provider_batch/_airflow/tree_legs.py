@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,6 @@ from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Sub
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_once import Later
-from airflow_provider_batch._transport.time_limit import within
 from airflow_provider_batch._tree import code, lifecycle, report
 from airflow_provider_batch._tree.driver import Driver, is_settled
 from airflow_provider_batch._tree.entry import STORE_KEY, TreeEntry
@@ -75,13 +75,13 @@ class _TreeLeg(Leg):
         try:
             async with Site(await settings_of(previous.conn_id)) as site:
                 journal = await Journal.open(site, previous.directory)
-                if not journal.state.is_done:
-                    await journal.append({"event": "close", "reason": "its task was started afresh"})
-                    await within(_RETIRE_SECONDS, Driver(journal, try_of(self.context), None, self.log).run())
+                deadline = time.monotonic() + _RETIRE_SECONDS
+                while not journal.state.is_done and not await lifecycle.close(journal):
+                    if time.monotonic() > deadline:
+                        raise Later(_RETIRE_SECONDS, "The jobs of an earlier try have not ended yet")
+                    await asyncio.sleep(min(3, site.settings.poll_interval))
         except InvalidInput as error:  # or no clear could ever run this task again
             self.log.warning("The jobs of an earlier try are out of reach, and may still be running. %s", error)
-        except TimeoutError:
-            raise Later(_RETIRE_SECONDS, "The jobs of an earlier try have not ended yet") from None
 
 
 @dataclass
@@ -123,6 +123,10 @@ class _DrivingLeg(_TreeLeg):
         self._known_entry = entry
         return await super()._save(entry)
 
+    async def _reset(self, journal: Journal, seed: Seed, entry: TreeEntry) -> None:
+        this, cleared = try_of(self.context), self._was_cleared(entry)
+        await lifecycle.reset(journal, this, seed.definition, cleared=cleared, since=entry.position)
+
     async def _drive(self, journal: Journal, node: Node | None) -> Deferral | None:
         this = try_of(self.context)
         if self.deferrable and not is_settled(journal.state, node):
@@ -140,6 +144,7 @@ class RowLeg(_DrivingLeg):
     directory: str
     node_id: int
     modules: Callable[[], dict[str, str]]
+    is_finish_to_come: Callable[[], bool]
 
     async def advance(self) -> Any:
         journal = await Journal.open(self.site, self.directory)
@@ -153,9 +158,14 @@ class RowLeg(_DrivingLeg):
             if node.stage is Stage.COMMITTED:
                 self.log.info("%s has succeeded already, so nothing is run again. Clear `start` for that.", node.label)
             elif entry:
-                is_clear = self._was_cleared(entry)
                 await code.ship(journal, self.modules())
-                await lifecycle.reset(journal, node, failed=is_clear, running=is_clear, since=entry.position)
+                await lifecycle.reset_node(
+                    journal,
+                    try_of(self.context),
+                    node,
+                    cleared=self._was_cleared(entry),
+                    with_finish=self.is_finish_to_come(),
+                )
             await self._save(self._entry(journal, node=node.id))
         if deferral := await self._drive(journal, node):
             return deferral
@@ -204,9 +214,13 @@ class FinishLeg(_DrivingLeg):
             self._known_entry = entry
             return journal
         if entry:
-            is_clear = self._was_cleared(entry)
             await code.ship(journal, self.seed.modules)
-            await lifecycle.reset(journal, None, failed=is_clear, running=is_clear, since=entry.position)
+            await self._reset(journal, self.seed, entry)
+        elif journal.state.definition.begun_from != self.seed.fingerprint():
+            # Beginning afresh here would run every tree twice whose arguments render differently in each task.
+            self.log.warning(
+                "The tree began with other arguments than these, and keeps them. Clear `start` to change that."
+            )
         await self._save(self._entry(journal, fingerprint=self.seed.fingerprint(), offered=self.offered))
         return journal
 
@@ -227,9 +241,9 @@ class ArrayLeg(_DrivingLeg):
         if not state.is_done:
             error_type = verdicts.JobFailed if report.is_hopeless(state) else errors.JobFailed
             raise error_type(report.describe_failures(journal), status)
+        await lifecycle.fetch_item_outputs(journal, self.seed.definition.spec, self.log)
         if self._known_entry:
             await self._save(replace(self._known_entry, is_done=True))
-        await lifecycle.fetch_item_outputs(journal, self.seed.definition.spec, self.log)
         self.log.info("All %d items succeeded, with %d retries", len(state.nodes) - 1, state.totals["item"].retries)
         return state.result
 
@@ -247,7 +261,7 @@ class ArrayLeg(_DrivingLeg):
             return await self._begin_afresh(self.seed, entry)
         if journal.state.closed:
             return await self._begin_afresh(self.seed, entry)
-        await lifecycle.reset(journal, None, failed=True, running=self._was_cleared(entry), since=entry.position)
+        await self._reset(journal, self.seed, entry)
         await self._save(self._entry(journal, fingerprint=entry.fingerprint))
         return journal
 

@@ -20,6 +20,8 @@ SCRIPT = ".batch/script"
 NODE = ".batch/node.sh"  # the variables and the command of one item or node
 SHARED_INPUTS = ".batch/inputs"  # of an array or a tree; each job gets links to them
 
+ONCE = ".batch/once"  # if present, a job that has succeeded does nothing when it is started again
+
 STARTED = ".batch/started"
 RESULT = ".batch/result"
 SPAWN = ".batch/spawn"

@@ -66,12 +66,14 @@ class Circumstances:
     What the connection and the submission add to the author's rules.
 
     :param credential_until: the expiry of the connection's proxy, once the job is known to have that proxy
+    :param progress_at: when another job of the submission was last seen to run. Waiting for one's turn is no stall.
     """
 
     enforces_walltime: bool = True
     max_starts: int = 20
     user_hold: bool = False
     credential_until: float | None = None
+    progress_at: float = 0
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def decide(status: JobStatus, memory: Memory | None, rules: Rules, site: Circums
     if status.state is State.QUEUED and rules.queue_timeout is not None:
         reason = _because(f"it waited longer than its queue_timeout of {format_duration(rules.queue_timeout)}", status)
         ending = Ending(State.CANCELLED, Cause.QUEUE_TIMEOUT, reason, now)
-        return _cancel_at(memory.since + rules.queue_timeout.total_seconds(), ending, memory)
+        return _cancel_at(max(memory.since, site.progress_at) + rules.queue_timeout.total_seconds(), ending, memory)
     if status.state is State.RUNNING and status.requested.walltime and not site.enforces_walltime:
         ending = Ending(State.FAILED, Cause.WALLTIME, "the scheduler did not enforce the limit, so we did", now)
         return _cancel_at(memory.since + (status.requested.walltime + WALLTIME_GRACE).total_seconds(), ending, memory)

@@ -9,6 +9,11 @@ own=$BATCH_DIR/.batch
 export BATCH_RESULT=$own/result BATCH_SPAWN=$own/spawn
 started=${EPOCHSECONDS:-$(date +%s)}
 
+# A node of a tree commits on its exit record, so a requeue after that must not run it again.
+if [ -e "$root/.batch/once" ] && [[ $(cat "$own/exit" 2>/dev/null) == *'"exit_code":0,"signal":null,"stopped":false'* ]]; then
+    exit 0
+fi
+
 # A requeued job must not inherit what its earlier start wrote.
 { [ -d "$own" ] || mkdir -p "$own"; } && { [ ! -e "$own/exit" ] || rm "$own/exit"; } &&
     : >"$BATCH_RESULT" && : >"$BATCH_SPAWN" && echo "$started" >"$own/started" || exit 125

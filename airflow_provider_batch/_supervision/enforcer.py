@@ -13,12 +13,13 @@ from airflow_provider_batch._model.policy import (
     CANCEL_AGAIN_SECONDS,
     Action,
     Circumstances,
+    Ending,
     Memory,
     decide,
     with_our_reason,
 )
 from airflow_provider_batch._model.rules import Rules
-from airflow_provider_batch._model.status import ActionResult, Hold, JobStatus
+from airflow_provider_batch._model.status import ActionResult, Cause, Hold, JobStatus, State
 from airflow_provider_batch._supervision import control
 from airflow_provider_batch._supervision.batcher import Batcher, let_others_run
 from airflow_provider_batch._supervision.log import Log
@@ -44,6 +45,7 @@ class Enforcer:
         self._memories = {} if memories is None else memories
         self._due: dict[str, float] = {}
         self._last_warning: str | None = None
+        self._open_count: int | None = None
         self._circumstances = Circumstances(
             site.scheduler.enforces_walltime, site.settings.max_starts, subscription.tracker.handle.user_hold
         )
@@ -62,6 +64,14 @@ class Enforcer:
                 self._site.shared(Poller).check_proxy_soon()
         return [tracker.statuses[member] for member in changed]
 
+    def end(self, member: str, reason: str) -> None:
+        """Cancel a job for a reason that its status does not show, and see that through like any other ending."""
+        memory = self._memories.get(member) or Memory(State.QUEUED, 0)
+        if memory.ending is None:
+            self._memories[member] = replace(memory, ending=Ending(State.CANCELLED, Cause.REMOVED, reason, at=0))
+            if member in self._subscription.tracker.statuses and member in self._subscription.tracker.open:
+                self._due[member] = -math.inf
+
     def forget(self, member: str) -> None:
         """Stop following a job whose end is known from elsewhere."""
         tracker = self._subscription.tracker
@@ -74,6 +84,7 @@ class Enforcer:
         subscription, tracker = self._subscription, self._subscription.tracker
         now = subscription.now
         self._take_credential_news()
+        self._note_progress()
         finished = []
         actions: dict[Action, dict[str, Memory]] = {Action.CANCEL: {}, Action.RELEASE: {}}
         for number, member in enumerate([member for member, due in self._due.items() if due <= now], 1):
@@ -97,6 +108,16 @@ class Enforcer:
         if subscription.due < due:
             self._site.shared(Poller).reschedule()
         return finished
+
+    def _note_progress(self) -> None:
+        tracker = self._subscription.tracker
+        if self._rules.queue_timeout is None or not (tracker.handle.array or len(tracker.handle.members) > 1):
+            return
+        # The first look counts as progress, since we cannot know what ran while nobody watched.
+        is_running = any(status.state is State.RUNNING for status in tracker.statuses.values())
+        if self._subscription.now and (is_running or len(tracker.open) != self._open_count):
+            self._circumstances = replace(self._circumstances, progress_at=self._subscription.now)
+            self._open_count = len(tracker.open)
 
     def _take_credential_news(self) -> None:
         subscription = self._subscription

@@ -1,4 +1,4 @@
-"""What is fixed when a tree begins."""
+"""What all nodes of a tree share. Only its rules can change after it has begun."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class Definition:
     :param retries: how often a node runs again after its first attempt
     :param default_cpus: what a node that asks for no number of CPUs is taken to use
     :param max_running: for arrays: how many items may run at once
+    :param begun_from: the fingerprint of the arguments that began the journal
     """
 
     spec_fields: Mapping[str, Any]
@@ -33,6 +34,7 @@ class Definition:
     max_nodes: int = DEFAULT_MAX_NODES
     default_cpus: int = 1
     python: tuple[str, ...] = ("python3",)
+    begun_from: str | None = None
 
     @cached_property
     def spec(self) -> JobSpec:

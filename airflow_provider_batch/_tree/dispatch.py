@@ -75,7 +75,9 @@ class Dispatcher:
         """Make at most one submission. Return whether there may be more to do at once."""
         state = self._journal.state
         await self.void_unsettled()
-        if state.closed or time.monotonic() < self.not_before or not state.ready:
+        if time.monotonic() >= self.not_before:
+            self.not_before = 0
+        if state.closed or self.not_before or not state.ready:
             return False
         if self._node:
             nodes, throttle = [self._node] if self._node.stage is Stage.READY else [], None

@@ -83,16 +83,15 @@ class Driver:
         is_busy = await self._dispatcher.submit_next()
         await self._follow_claims()
         sought = _QUEUED_RECORDS_SOUGHT
-        for flight in self._flights.values():
-            sought -= flight.expect_files(max(sought, 4))
+        for flight in () if is_busy else self._flights.values():
+            sought -= flight.expect_files(sought)
         self._narrator.progress(lambda: sum(flight.running for flight in self._flights.values()))
         return is_busy or self._state.position != position
 
     async def _wait(self) -> None:
-        now = time.monotonic()
-        alarms = [at - now for at in (self._dispatcher.not_before, self._late_files_at) if at > now]
+        alarm = min(self._dispatcher.not_before or math.inf, self._late_files_at)
         try:
-            await within(min([_IDLE_SECONDS, *alarms]), self._news.wait())
+            await within(min(_IDLE_SECONDS, max(0, alarm - time.monotonic())), self._news.wait())
         except TimeoutError:
             if not self._node:  # another driver may have moved the tree on
                 await self._site.patiently(self._journal.append, self._log)
@@ -109,8 +108,6 @@ class Driver:
             if nodes := {member: each for member, each in batch.open.items() if node in (None, each)}:
                 logs = LogFollower(self._site, self._log) if node else None
                 self._flights[batch] = Flight(self._site, batch, nodes, self._rules, self._news, self._log, logs)
-        for flight in self._flights.values():
-            await flight.cancel_withdrawn()
 
     async def _release(self, batch: Batch) -> None:
         if batch.released or batch.handle.user_hold:

@@ -9,7 +9,6 @@ from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.status import JobStatus, State
-from airflow_provider_batch._supervision import control
 from airflow_provider_batch._supervision.enforcer import Enforcer
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.log_following import LogFollower
@@ -69,16 +68,16 @@ class Flight:
                 self.ended.pop(member, None)
                 self._enforcer.forget(member)
 
-    async def cancel_withdrawn(self) -> None:
-        if (withdrawals := self._batch.withdrawn) != self._withdrawals_seen:
-            if members := [member for member, node in self._nodes.items() if node.fate]:
-                await control.cancel(self._site, [self._batch.handle.only(members)], "its Airflow task was stopped")
-                self._site.shared(Poller).hurry()
-            self._withdrawals_seen = withdrawals
+    def _end_withdrawn(self) -> None:
+        if self._batch.withdrawn != self._withdrawals_seen:
+            self._withdrawals_seen = self._batch.withdrawn
+            for member in [member for member, node in self._nodes.items() if node.fate]:
+                self._enforcer.end(member, "its task was stopped or cleared, or its tree was stopped")
 
     async def take_news(self) -> list[tuple[Node, JobStatus]]:
         """Apply the policy, note which jobs have ended, and return the changes of state."""
         self.take_files()
+        self._end_withdrawn()
         news = self._enforcer.take_news()
         for status in await self._enforcer.act():
             self._ended(status.job_id).status = status

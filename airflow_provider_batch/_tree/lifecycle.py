@@ -59,7 +59,9 @@ def _item_text(item: object, name: str) -> str:
 
 
 async def begin(site: Site, owner: Owner, seed: Seed) -> Journal:
-    definition = replace(seed.definition, default_cpus=site.settings.defaults.resources.cpus or 1)
+    definition = replace(
+        seed.definition, default_cpus=site.settings.defaults.resources.cpus or 1, begun_from=seed.fingerprint()
+    )
     if definition.spec.outputs and not definition.is_array:
         raise InvalidInput(NO_TREE_OUTPUTS)
     journal = await Journal.create(site, owner, definition, [seed.first])
@@ -96,22 +98,44 @@ async def plan(journal: Journal, wave: int, most: int) -> list[Node]:
     return [state.nodes[node_id] for node_id in state.plans.get(wave, ())]
 
 
-async def reset(journal: Journal, node: Node | None, *, failed: bool, running: bool, since: int) -> None:
-    """
-    For a task's new try, on one node or on all. Nodes that were stopped run again.
+async def reset_node(journal: Journal, this: Try, node: Node, *, cleared: bool, with_finish: bool) -> None:
+    """For a row's new try. A clear gives the node new retries, and cancels its job if it has one."""
+    flags = {"node": node.id, "cleared": cleared, "failed": False, "with_finish": with_finish}
+    await journal.append({"event": "reset", **_speaker(journal, this), **flags})
 
-    :param failed: so do failed nodes, with new retries, unless their row has given them some ``since`` this position
-    :param running: jobs in flight are cancelled and submitted anew
+
+async def reset(journal: Journal, this: Try, definition: Definition, *, cleared: bool, since: int) -> None:
     """
-    scope = {"node": node.id} if node else {}
-    await journal.append({"event": "reset", **scope, "failed": failed, "running": running, "since": since})
+    For a new try of ``finish`` or of an array, with the task's present rules.
+
+    A clear cancels the jobs in flight, and gives failed nodes new retries, unless their own row has done so ``since``
+    this position. An array's retry gives them to the items that may be retried.
+    """
+    rules = {name: getattr(definition, name) for name in ("spec_fields", "retries", "max_running")}
+    flags = {"cleared": cleared, "failed": definition.is_array, "since": since, "rules": rules}
+    await journal.append({"event": "reset", **_speaker(journal, this), **flags})
+
+
+def _speaker(journal: Journal, this: Try) -> dict[str, object]:
+    return {"owner": owner_prefix(journal.site.settings.deployment, this.owner), "try": this.number}
+
+
+async def close(journal: Journal) -> bool:
+    """Give up a tree for a new one, and cancel its jobs. Return whether all of them have ended."""
+    site, state = journal.site, journal.state
+    if not state.closed:
+        await journal.append({"event": "close", "reason": "its task was started afresh"})
+    await void(journal, set(state.intents))
+    handles = [batch.handle.only(batch.open) for batch in state.batches.values()]
+    reason = "its Airflow task was started anew"
+    return not any(await control.act_on_unfinished(site, handles, lambda live: site.scheduler.cancel(live, reason)))
 
 
 async def stop(journal: Journal, this: Try, node: Node | None, reason: str) -> None:
     """Cancel the jobs of a task that no longer wants them."""
     site, state = journal.site, journal.state
     own = owner_prefix(site.settings.deployment, this.owner)
-    await journal.append({"event": "stop", **({"node": node.id} if node else {}), "owner": own, "try": this.number})
+    await journal.append({"event": "stop", **({"node": node.id} if node else {}), **_speaker(journal, this)})
     handles = [
         batch.handle.only(member for member, each in batch.open.items() if each.fate and node in (None, each))
         for batch in state.batches.values()

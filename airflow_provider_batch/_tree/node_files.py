@@ -28,9 +28,9 @@ def node_files(
     definition: Definition, tree: str, nodes: Sequence[Node], modules: Mapping[str, str]
 ) -> dict[str, bytes]:
     """By path relative to the submission's directory. A single node is no array, and has that directory to itself."""
-    texts: dict[str, str] = {}
+    texts = {job_directory.ONCE: ""}
     if any("function" in node.work for node in nodes):
-        texts = python_jobs.runtime_files() | {f"{python_jobs.LIBRARY}/{path}": text for path, text in modules.items()}
+        texts |= python_jobs.runtime_files() | {f"{python_jobs.LIBRARY}/{path}": text for path, text in modules.items()}
     for index, node in enumerate(nodes):
         own = _item_files(node) if definition.is_array else _tree_node_files(definition, tree, node)
         texts |= {f"{index}/{path}" if len(nodes) > 1 else path: text for path, text in own.items()}

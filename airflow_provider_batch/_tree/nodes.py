@@ -78,7 +78,7 @@ class Node:
     :param attempts: all jobs ever recorded for it
     :param setbacks: the failures that count against its retries
     :param batch: with ``member``, its latest job
-    :param reset_at: the journal's position when its own row was last cleared
+    :param reset_at: the journal's position when its own row was last cleared together with ``finish``
     """
 
     id: int

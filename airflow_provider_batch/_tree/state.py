@@ -15,7 +15,7 @@ from typing import Any
 from airflow_provider_batch._model.codec import decode
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import attempt_of, owner_prefix_of
+from airflow_provider_batch._model.key import owner_prefix_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._tree.definition import Definition
@@ -54,6 +54,8 @@ class TreeState:
         self.spent: list[int] = []
         self._keys: set[str] = set()
         self._result_bytes = 0
+        self._requests: dict[str, Request] = {}
+        self._latest_tries: dict[str, tuple[int, int]] = {}  # by owner: the try, and the position of its reset
         self._shared_request = Request(definition.spec.resources)
 
     @property
@@ -183,28 +185,36 @@ class TreeState:
                 self._fail(node, Failure(event["message"], event["verdict"]))
 
     def _on_stop(self, event: Event) -> None:
-        """A task was stopped. Its next try may have begun already, and keeps the jobs that it has made."""
+        """A task was stopped. Word of that can come late: after its next try has begun, or a row's has."""
+        latest_try, began_at = self._latest_tries.get(event["owner"], (0, 0))
+        if latest_try > event["try"]:
+            return
         for node in self._claimed(event):
-            key = str(node.batch.handle.key) if node.batch else ""
-            if node.fate is None and not (owner_prefix_of(key) == event["owner"] and attempt_of(key) > event["try"]):
+            has_own_row = "node" not in event and node.reset_at >= began_at
+            if has_own_row and node.batch and owner_prefix_of(str(node.batch.handle.key)) != event["owner"]:
+                continue
+            if node.fate is None:
                 self._withdraw(node, Fate.STOP)
 
     def _on_reset(self, event: Event) -> None:
-        """A task began a new try. What was stopped always runs again; ``failed`` and ``running`` add to that."""
+        """A task began a new try. What was stopped always runs again; ``failed`` and ``cleared`` add to that."""
+        self._latest_tries[event["owner"]] = (event["try"], self.position)
+        if "rules" in event:
+            self.definition = replace(self.definition, **event["rules"])
         for node in self._claimed(event):
-            if event["running"] or node.fate:
+            if event["cleared"] or node.fate:
                 self._withdraw(node, Fate.AGAIN)
+            node.setbacks *= not event["cleared"]
         own = self.nodes[event["node"]] if "node" in event else None
         for node in [own] if own else list(self.failed.values()):
+            verdict = node.failure.verdict if node.failure else None
+            is_asked_for = event["cleared"] or (event["failed"] and verdict == "retry")
             # A node whose own row was cleared in the same go has had its new retries.
-            has_new_budget = event["failed"] and (own or node.reset_at < event["since"])
-            if node.failure and (has_new_budget or node.failure.verdict == "stop"):
-                node.setbacks = 0 if has_new_budget else node.setbacks
+            has_new_budget = is_asked_for and (own or node.reset_at < event["since"])
+            if verdict and (has_new_budget or verdict == "stop"):
+                node.setbacks *= not has_new_budget
                 self._make_ready(node)
-        if event["running"]:
-            for node in self._claimed(event):
-                node.setbacks = 0
-        if own and event["failed"]:
+        if own and event["cleared"] and event["with_finish"]:
             own.reset_at = self.position
 
     def _claimed(self, event: Event) -> list[Node]:
@@ -237,7 +247,9 @@ class TreeState:
     def _add(self, work: Work, parent: Node | None) -> Node:
         request = self._shared_request
         if "resources" in work:
-            request = replace(request, resources=decode(Resources, work["resources"]).over(request.resources))
+            if (text := repr(work["resources"])) not in self._requests:  # thousands of children mostly ask alike
+                self._requests[text] = Request(decode(Resources, work["resources"]).over(request.resources))
+            request = self._requests[text]
         self.nodes.append(node := Node(len(self.nodes), work, request, parent))
         self.counts[node.stage] += 1
         return node

@@ -114,7 +114,10 @@ class JobTreeNodeOperator(BaseBatchOperator):
     def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
         from airflow_provider_batch._airflow.tree_legs import RowLeg
 
-        row = (self.node["journal"], self.node["id"], lambda: _modules_of(self.root))
+        def is_finish_to_come() -> bool:
+            return _state_of(f"{self.task_id.rpartition('.')[0]}.finish", context, map_index=-1) is None
+
+        row = (self.node["journal"], self.node["id"], lambda: _modules_of(self.root), is_finish_to_come)
         return RowLeg(site, context, event, self.deferrable, self.log, *row)
 
 
@@ -147,9 +150,10 @@ def _modules_of(root: Root | None) -> dict[str, str]:
     return modules_of(root) if root else {}
 
 
-def _state_of(task_id: str, context: Context) -> str | None:
+def _state_of(task_id: str, context: Context, map_index: int | None = None) -> str | None:
     ti = context["ti"]
-    states = ti.get_task_states(dag_id=ti.dag_id, run_ids=[ti.run_id], task_ids=[task_id], map_index=ti.map_index)
+    map_index = map_index or ti.map_index
+    states = ti.get_task_states(dag_id=ti.dag_id, run_ids=[ti.run_id], task_ids=[task_id], map_index=map_index)
     state: str | None = next(iter(states.get(ti.run_id, {}).values()), None)
     return state
 

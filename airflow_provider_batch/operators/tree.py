@@ -82,7 +82,7 @@ class JobTree(TaskGroup):
         seed |= {"root": root, "command": command, "root_args": args, "root_kwargs": kwargs, "limits": limits}
         # These concern the group as a whole, so they belong to its first or its last task.
         first = {name: arguments.pop(name) for name in ("trigger_rule", "inlets") if name in arguments}
-        last = {name: arguments.pop(name) for name in ("outlets",) if name in arguments}
+        last = {name: arguments.pop(name) for name in ("outlets", "multiple_outputs") if name in arguments}
         each = {**arguments, "dag": self.dag, "task_group": self}
         linked = {**each, "do_xcom_push": True}
 

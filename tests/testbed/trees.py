@@ -72,7 +72,9 @@ class Tree:
         return self.with_journal(drive)
 
     def clear(self):
-        self.with_journal(lambda journal: lifecycle.reset(journal, None, failed=True, running=True, since=0))
+        self.with_journal(
+            lambda journal: lifecycle.reset(journal, THIS, journal.state.definition, cleared=True, since=0)
+        )
 
     def stop(self):
         self.with_journal(lambda journal: lifecycle.stop(journal, THIS, None, "the test is over"))

@@ -115,13 +115,16 @@ def wrapped_launch(submission: Submission, index: int | None) -> Launch:
 
 def plan_command(submission: Submission, settings: Settings) -> Plan:
     resources, warnings = settle(submission.spec.resources, settings, Resources())
-    options = [f"option {name}" for name in {**settings.defaults.options, **submission.spec.options}]
+    given = {**settings.defaults.options, **submission.spec.options}
+    user_hold = str(given.pop("hold", False)).lower() == "true"
+    options = [f"option {name}" for name in given]
     indexes = [None] if submission.size is None else range(submission.size)
     return Plan(
         jobs=[PlannedJob(index or 0, wrapped_launch(submission, index), resources) for index in indexes],
         member_format=SINGLE if submission.size is None else ARRAY,
         env=login_environment(),
         max_running=submission.max_running,
+        user_hold=user_hold,
         warnings=(*warnings, *ignoring([*unenforced(resources), *options])),
     )
 

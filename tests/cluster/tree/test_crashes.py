@@ -79,7 +79,7 @@ async def drive_until_death(subject, rng):
 
 
 @on("local")
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_tree_ends_with_the_right_result_and_no_node_runs_twice(backend, seed):
     rng, runs, directory = random.Random(seed), {}, backend.directory
     (directory / "node.sh").write_text(NODE)

@@ -1,9 +1,10 @@
 import itertools
 import json
 import shlex
+import subprocess
 from pathlib import Path
 
-from airflow_provider_batch._tree import report
+from airflow_provider_batch._tree import lifecycle, report
 from airflow_provider_batch._tree.nodes import Stage
 from tests.cluster.tree import jobs
 from tests.testbed.backend import on
@@ -232,3 +233,29 @@ def test_empty_array_gives_an_empty_list_and_no_job(backend):
     journal = Tree(backend.conn_id, array("true", [])).drive()
     assert (journal.state.is_done, journal.state.result) == (True, [])
     assert not Path(journal.directory, "jobs").exists()
+
+
+@on("local")
+def test_items_that_wait_for_their_turn_do_not_meet_queue_timeout(backend):
+    seed = array("sleep 1.5", range(4), spec={"queue_timeout": 3}, max_running=1)
+    assert Tree(backend.conn_id, seed).drive().state.is_done
+
+
+@on("local")
+def test_node_that_is_started_again_after_its_success_does_nothing(backend):
+    gate = backend.gate()
+    gate.open()
+    [node] = Tree(backend.conn_id, tree(gate.command)).drive().state.nodes
+    subprocess.run(["bash", f"{node.directory}/.batch/run.sh"], check=True)
+    assert gate.starts == 1
+
+
+@on("local")
+def test_closing_a_tree_cancels_its_jobs_and_says_when_they_are_gone(backend):
+    gate = backend.gate()
+    subject = Tree(backend.conn_id, tree(gate.command))
+    subject.drive(until=lambda _: gate.starts == 1)
+    assert not subject.with_journal(lifecycle.close)
+    wait_for(lambda: subject.with_journal(lifecycle.close), what="the job to end")
+    assert "started afresh" in report.describe_failures(subject.drive())
+    assert gate.starts == 1

@@ -9,7 +9,7 @@ import pytest
 
 from airflow_provider_batch import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import new_key, owner_prefix
+from airflow_provider_batch._model.key import Owner, new_key, owner_prefix
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._tree import lifecycle
@@ -21,6 +21,7 @@ from airflow_provider_batch._tree.state import TreeState
 from tests.testbed.trees import THIS, array, tree
 
 WORK = {"command": "true"}
+FINISH = owner_prefix(None, THIS.owner)
 VERSION_1 = Path(__file__).with_name("journal_v1")
 
 
@@ -30,8 +31,8 @@ def begun(seed):
     return state
 
 
-def claim_events(state, *ids, try_number=1, **more):
-    key = new_key(None, THIS.owner, try_number)
+def claim_events(state, *ids, owner=THIS.owner, **more):
+    key = new_key(None, owner, 1)
     handle = JobHandle("slurm", "7", tuple(f"7_{index}" for index in range(len(ids))), key=key)
     attempts = [state.nodes[each].attempts + 1 for each in ids]
     claim = {"event": "claim", "handle": handle.to_json(), "nodes": list(ids), "attempts": attempts, **more}
@@ -52,7 +53,8 @@ def fail(state, node):
 
 
 def reset(node=None, **flags):
-    return {"event": "reset", "failed": True, "running": True, "since": 0, **flags} | ({"node": node} if node else {})
+    event = {"event": "reset", "owner": FINISH, "try": 2, "failed": False, "cleared": True, "since": 0}
+    return event | ({"node": node, "owner": "row", "with_finish": True} if node else {}) | flags
 
 
 def with_children(count, **limits):
@@ -116,11 +118,39 @@ def test_next_part_of_an_array_waits_until_it_can_have_most_of_max_running():
     assert (throttle, offers) == (4, [None] * 8 + [3, 4])
 
 
-def test_late_stop_of_an_old_try_spares_the_jobs_of_the_new_one():
+def test_late_stop_of_an_old_try_spares_the_jobs_that_the_new_one_adopted():
+    state = with_children(1)
+    state.apply([*claim_events(state, 1), reset(cleared=False), {"event": "stop", "owner": FINISH, "try": 1}])
+    assert state.nodes[1].fate is None
+    state.apply([{"event": "stop", "owner": FINISH, "try": 2}])
+    assert state.nodes[1].fate == "stop"
+
+
+def test_late_stop_of_finish_spares_the_job_of_a_row_that_was_cleared_with_it():
     state = with_children(2)
-    state.apply(claim_events(state, 1, try_number=1) + claim_events(state, 2, try_number=2))
-    state.apply([{"event": "stop", "owner": owner_prefix(None, THIS.owner), "try": 1}])
-    assert [node.fate for node in state.nodes[1:3]] == ["stop", None]
+    fail(state, 1)
+    state.apply([*claim_events(state, 2), reset(node=1)])
+    state.apply(claim_events(state, 1, owner=Owner("dag", "run", "tree.wave_2", 0)))
+    state.apply([{"event": "stop", "owner": FINISH, "try": 1}])
+    assert [node.fate for node in state.nodes[1:3]] == [None, "stop"]
+
+
+def test_retry_of_an_array_takes_up_new_rules_and_spares_items_that_must_not_be_retried():
+    state = begun(array("true", "ab"))
+    fail(state, 1)
+    run(state, 2, "setback", verdict="fail", message="for good")
+    state.apply([reset(cleared=False, failed=True, rules={"retries": 1})])
+    fail(state, 1)
+    assert [node.stage for node in state.nodes[1:]] == [Stage.READY, Stage.FAILED]
+
+
+def test_row_cleared_on_its_own_does_not_use_up_a_later_clear_of_finish():
+    state = with_children(1)
+    fail(state, 1)
+    state.apply([reset(node=1, with_finish=False)])
+    fail(state, 1)
+    state.apply([reset()])
+    assert state.nodes[1].stage is Stage.READY
 
 
 def test_clearing_a_row_with_finish_gives_its_node_one_new_budget_not_two():
