@@ -19,11 +19,14 @@ AIRFLOW_TESTS = Path(__file__).with_name("airflow")
 
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(items):
-    """The tests that need Airflow share one, so they go to one worker; they take longest, so they start first."""
+    """
+    The tests that need Airflow share one, so they go to one worker; they take longest, so they start first.
+    The others stay together by file, since many share the jobs of a module's fixture.
+    """
     items.sort(key=lambda item: AIRFLOW_TESTS not in item.path.parents)
     for item in items:
-        if AIRFLOW_TESTS in item.path.parents:
-            item.add_marker(pytest.mark.xdist_group("airflow"))
+        group = "airflow" if AIRFLOW_TESTS in item.path.parents else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")

@@ -84,7 +84,7 @@ async def expand(
         items=json.dumps({"version": 1, "items": answer["items"]}).encode(),
         lines=lines,
         warnings=[
-            f"{name}, line {line}: blank lines among the items are skipped; condor_submit alone may queue a job for each"
+            f"{name}, line {line}: blank lines among the items are skipped; condor_submit may queue a job for each"
             for line in answer["blank_items"]
         ],
     )

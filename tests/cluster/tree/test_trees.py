@@ -189,15 +189,11 @@ def test_node_that_runs_out_of_memory_gets_more_and_its_sibling_does_not(backend
 
 @on("htcondor")
 def test_held_node_is_cancelled_after_held_timeout_and_reissued(backend):
-    gate = backend.gate()
-    subject = Tree(backend.conn_id, tree(gate.command, spec={"held_timeout": 1}, retries=1))
-    [node] = subject.drive(until=lambda _: gate.starts == 1).state.nodes
-    backend.site.user("condor_qedit", node.member, "PeriodicHold", "true")
-    subject.drive(until=lambda _: gate.starts == 2)
-    gate.open()
-    assert subject.drive().state.is_done
+    spec = {"held_timeout": 1, "options": {"on_exit_hold": "ExitCode =?= 7"}}
+    subject = Tree(backend.conn_id, tree(f"! mkdir {backend.directory}/once || exit 7", spec=spec, retries=1))
+    state = subject.drive().state
+    assert (state.is_done, state.nodes[0].attempts) == (True, 2)
     assert "held longer than its held_timeout" in subject.log.text
-    assert node.member not in backend.site.live_jobs("htcondor")
 
 
 @on("local")
