@@ -64,6 +64,11 @@ class JobHandle:
         except (KeyError, TypeError, ValueError):
             raise InvalidInput("This job handle is damaged. Pass it on just as submit returned it.") from None
 
+    @classmethod
+    def from_site(cls, stored: Mapping[str, Any]) -> JobHandle:
+        """From a file that a job could have written, and which so must not say where we write on this machine."""
+        return replace(cls.from_json(stored), outputs={})
+
 
 def index_of(member: str) -> int:
     """3 for ``227_3`` and ``12.3``; 0 for a job that stands alone."""

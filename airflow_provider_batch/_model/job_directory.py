@@ -16,7 +16,7 @@ SUCCESSOR_RELEASED = ".batch/successor-released"
 WRAPPER = ".batch/run.sh"
 COMMAND = ".batch/command.sh"
 VARIABLES = ".batch/env.sh"
-SCRIPT = ".batch/script"
+SCRIPT = ".batch/script"  # the user's sbatch script, or an uploaded submit file
 NODE = ".batch/node.sh"  # the variables and the command of one item or node
 SHARED_INPUTS = ".batch/inputs"  # of an array or a tree; each job gets links to them
 

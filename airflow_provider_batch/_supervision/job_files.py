@@ -33,7 +33,7 @@ def job_files(rendered: Rendered, owner: Owner) -> dict[str, bytes | None]:
         cwd = rendered.cwd or (None if is_in_own_directory else submission.cwd)
         files |= payload_files(spec, cwd, submission.container_command)
         files[job_directory.WRAPPER] = runtime_file("run.sh")
-    if spec.kind is Kind.SCRIPT:
+    if spec.kind is Kind.SCRIPT or spec.local_submit_file:
         files[job_directory.SCRIPT] = to_bytes(submission.source or "")
     return {**files, **rendered.files}
 

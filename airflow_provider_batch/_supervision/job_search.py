@@ -78,14 +78,24 @@ async def live(site: Site, scope: Scope) -> list[JobHandle]:
         by_token = {re.split(r"[-/]", path)[-1]: path for path in listed}
         found = [replace(each, directory=by_token.get(key.token_of(each.key or ":"))) for each in found]
     notes = await site.read([files.Slice(f"{each.directory}/{job_directory.WATCH}", 0, MAX_BYTES) for each in found])
-    handles = []
+    handles: list[JobHandle] = []
+    unrecorded: list[JobHandle] = []
     for handle, content in zip(found, notes, strict=True):
         noted = _parse(content.data) if content else None
         if noted is None or noted.handle.key != handle.key:
+            is_single = str(handle.directory).split("/")[-5:-4] == ["jobs"]  # a tree's jobs have no notes
+            unrecorded += [handle] if content is None and is_single else []
             handles.append(handle)
         elif set(handle.members) & set(noted.handle.members):  # else a copy left by a lost reply, which must not run
             handles.append(noted.handle)
-    return handles
+    # Notes are written before the release. A held job without them is not yet recorded, so nobody may release it.
+    shown = (await site.scheduler.query(unrecorded)).statuses if unrecorded else []
+    held = {
+        handle
+        for handle, statuses in zip(unrecorded, shown, strict=True)
+        if any(status.state is State.HELD for status in statuses.values())
+    }
+    return [handle for handle in handles if handle not in held]
 
 
 async def failed(site: Site, scope: Scope) -> list[JobHandle]:
@@ -136,6 +146,6 @@ async def _search(site: Site, scope: Scope, wanted: str, unwanted: str = "\t") -
 def _parse(notes: bytes, has_successor: bool = False) -> _Noted | None:
     try:
         stored = json.loads(notes)
-        return _Noted(JobHandle.from_json(stored["handle"]), stored.get("verdict"), has_successor)
+        return _Noted(JobHandle.from_site(stored["handle"]), stored.get("verdict"), has_successor)
     except (KeyError, ValueError):  # caught half written
         return None

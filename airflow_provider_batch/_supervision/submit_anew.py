@@ -28,7 +28,6 @@ from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_once import Later, SubmitOnce
 from airflow_provider_batch._supervision.user_file import MAX_FILE_BYTES
-from airflow_provider_batch._supervision.watch_notes import WatchNotes
 from airflow_provider_batch._transport.files import Slice
 
 _ARRAY_SHAPE = re.compile(r"SLURM_ARRAY_TASK_(COUNT|MIN|MAX|STEP)")
@@ -52,10 +51,9 @@ class _SuccessorStore:
         elif handle := attempt.handle:
             standing = await successors.claim(self._site, self._old, handle)
             if standing is None or standing.handle is None or standing.handle.key != handle.key:
-                with contextlib.suppress(Outage):  # it never runs, and `reap` finds it
+                with contextlib.suppress(Outage):  # it is held, and never runs
                     await control.cancel_copies(self._site, attempt.key)
                 raise _Beaten
-            await WatchNotes().save(self._site, handle)
 
 
 async def submit_anew(
@@ -71,6 +69,7 @@ async def submit_anew(
         with contextlib.suppress(_Beaten):
             return await _submit(site, old, named, spec, log, resumption)
     if handle := await successors.next_after(site, old, log):
+        handle = replace(handle, outputs=named.outputs)
         return handle, f"it had been resubmitted already, as job {control.name_of(handle)}, which is left as it is"
     if await successors.read(site, old):
         raise InvalidInput("its task has gone on to a new attempt. Resubmit the job of that one")
@@ -88,10 +87,10 @@ async def _submit(
     spec, note = await _narrowed(site, old, named, spec, script, log)
     owner = decode(Owner, json.loads(description)["owner"])
     with tempfile.TemporaryDirectory(prefix="airflow-batch-") as scratch:
-        if spec.local_script:  # the DAG's folder need not be on this machine
-            copy = Path(scratch, os.path.basename(spec.local_script))
+        if spec.local_file:  # we use the copy that was uploaded, for the same reason
+            copy = Path(scratch, os.path.basename(spec.local_file))
             await asyncio.to_thread(copy.write_bytes, to_bytes(script))
-            spec = replace(spec, local_script=str(copy))
+            spec = replace(spec, **{f"local_{spec.kind}": str(copy)})  # type: ignore[arg-type]
         attempt = replace(succession.first_attempt(site.settings, spec, succession.Try(owner)), resumption=resumption)
         handle = await _without_waiting(SubmitOnce(site, spec, owner, attempt, _SuccessorStore(site, old), log))
     return replace(handle, outputs=named.outputs), f"submitted anew as job {control.name_of(handle)}{note}"
@@ -123,6 +122,8 @@ async def _narrowed(
         why_all = "a submit file can only be queued as a whole"
     elif shape := _ARRAY_SHAPE.search(script):
         why_all = f"the script reads {shape[0]}, which a smaller array would change"
+    elif control.name_of(named) != old.job_id and index_of(control.name_of(named)) not in failed:
+        raise InvalidInput(f"it succeeded, and others of its array did not. Resubmit {old.job_id} to run those again")
     else:
         throttle = _THROTTLE.search(f"{spec.options}\n{script}")
         array = ",".join(map(str, failed)) + (throttle[1] if throttle else "")

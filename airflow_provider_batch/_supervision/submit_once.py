@@ -27,6 +27,7 @@ from airflow_provider_batch._supervision.job_files import job_files
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.metrics import Metrics
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.watch_notes import WatchNotes
 from airflow_provider_batch._transport import files
 
 _MAX_REFUSAL_LENGTH = 1500
@@ -84,6 +85,7 @@ class SubmitOnce:
         is_fresh = self.attempt.handle is None
         handle = self.attempt.handle or await self._submit_and_record()
         if not self.attempt.released:
+            await WatchNotes().save(self._site, handle)  # tells others that this is the job, and no copy
             await self._release(handle, is_fresh=is_fresh)
             await self.save(released=True)
             await self.cancel_copies()

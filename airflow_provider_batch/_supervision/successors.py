@@ -39,7 +39,7 @@ class Successor:
     @classmethod
     def parse(cls, data: bytes, *, is_released: bool = False) -> Successor:
         check_version(stored := json.loads(data), job_directory.VERSION, "a job directory")
-        return cls(JobHandle.from_json(stored["handle"]) if stored["handle"] else None, is_released)
+        return cls(JobHandle.from_site(stored["handle"]) if stored["handle"] else None, is_released)
 
 
 async def read(site: Site, handle: JobHandle) -> Successor | None:

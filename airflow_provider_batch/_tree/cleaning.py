@@ -72,7 +72,7 @@ class _Judge:
             is_dagman = bool({"dag_file", "local_dag_file"} & set(record.get("spec", ())))
             if record["key"] in self._live_keys or await self._lives_on(replaced.get(place, {}).get("handle")):
                 leftover = replace(leftover, kept_because=_QUEUED)
-            elif why := self._why_airflow_needs(owner, task):
+            elif why := self._why_airflow_needs(owner, task, place):
                 leftover = replace(leftover, kept_because=why)
             elif is_dagman and task and task.state != "success":
                 leftover = replace(leftover, kept_because=_RESUMABLE)
@@ -105,9 +105,12 @@ class _Judge:
             return None  # it has made no job, so only its task could say that it is ours
         if keys & self._live_keys:
             return replace(leftover, kept_because=_QUEUED)
-        if why := self._why_airflow_needs(owner, task):
+        if why := self._why_airflow_needs(owner, task, leftover.directory):
             return replace(leftover, kept_because=why)
-        if task and not (state.is_done or state.closed):
+        # A tree that is done is still needed until its result, and its outputs, have reached a task.
+        finish = replace(owner, task_id=f"{owner.task_id.rpartition('.')[0]}.finish")
+        last = task if state.definition.is_array else self._records.task(finish)
+        if task and not state.closed and not (state.is_done and (last is None or last.state == "success")):
             return replace(leftover, kept_because=_RESUMABLE)
         return replace(leftover, unsure=tuple(batch.handle.only(batch.open) for batch in state.batches.values()))
 
@@ -124,13 +127,16 @@ class _Judge:
         """The job was submitted to the queue that we have just read."""
         return bool(entry) and (entry.get("conn_id"), entry.get("key")) == (self._site.settings.conn_id, key)
 
-    def _why_airflow_needs(self, owner: Owner, task: TaskRecord | None) -> str | None:
+    def _why_airflow_needs(self, owner: Owner, task: TaskRecord | None, place: str) -> str | None:
         if not owner.dag_id:
             return None
         if task and not task.is_finished:
             return "its task is unfinished"
         if self._records.is_run_unfinished(owner):
             return "its DAG run is unfinished"
-        if task is None and (self._site.settings.deployment is None or self._records.is_empty()):
-            return "its task is not in this database, and may be another Airflow's"
+        # Two Airflows can have the same DAG, run and task ids.
+        entry = (task and (task.job or task.tree)) or {}
+        is_named = place in (entry.get("directory"), *entry.get("earlier", ()))
+        if (self._site.settings.deployment is None and not is_named) or (task is None and self._records.is_empty()):
+            return "no task in this database names it, so it may be another Airflow's"
         return None

@@ -26,7 +26,6 @@ from airflow_provider_batch._supervision.batcher import all_or_none
 from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.succession import Try
-from airflow_provider_batch._supervision.watch_notes import WatchNotes
 from airflow_provider_batch._transport.time_limit import within
 
 Answer = TypeVar("Answer")
@@ -58,11 +57,8 @@ class BatchHook(BaseHook):
         with contextlib.suppress(RuntimeError):  # not inside a task
             owner = owner_of(get_current_context()["ti"])
 
-        async def submit(site: Site) -> JobHandle:
-            run = JobRun(site, spec, Try(owner), MemoryStore(), self.log, settings_of)
-            handle = await waiting.submit(run, self.log)
-            await WatchNotes().save(site, handle)  # so that it is found by its id, though nobody may wait for it
-            return handle
+        def submit(site: Site) -> Awaitable[JobHandle]:
+            return waiting.submit(JobRun(site, spec, Try(owner), MemoryStore(), self.log, settings_of), self.log)
 
         return self._run(submit).to_json()
 

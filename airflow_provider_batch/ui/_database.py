@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from typing import Any
@@ -19,6 +20,7 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._tree import entry
 from airflow_provider_batch._tree.entry import TreeEntry
+from airflow_provider_batch.ui._masking import written_forms
 
 _IN_A_TREE = re.compile(r"(.+)\.(?:plan_\d+|finish)")
 
@@ -52,9 +54,14 @@ def _stored(owner: Owner, task_id: str) -> dict[str, Any]:
 def teach_masker() -> None:
     """A worker masks the secrets that its task has fetched. The API server cannot know which, so it masks all."""
     with create_session(scoped=False) as session:
-        for connection in session.scalars(select(Connection)):
-            mask_secret(connection.password)
-            mask_secret(connection.extra_dejson)
-        sensitive = [key for key in session.scalars(select(Variable.key)) if should_hide_value_for_key(key)]
-        for variable in session.scalars(select(Variable).where(Variable.key.in_(sensitive))):
-            mask_secret(variable.val)
+        for number in session.scalars(select(Connection.id)).all():
+            with contextlib.suppress(Exception):  # under an old Fernet key; then no task can have used it either
+                connection = session.get_one(Connection, number)
+                mask_secret(sorted(written_forms(connection.password or "")))
+                mask_secret(connection.extra_dejson)
+        for variable in session.scalars(select(Variable)):
+            if should_hide_value_for_key(variable.key):
+                mask_secret(sorted(written_forms(variable.val or "")))
+            with contextlib.suppress(ValueError):
+                if isinstance(fields := json.loads(variable.val or ""), dict):
+                    mask_secret(fields)

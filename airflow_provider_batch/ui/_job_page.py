@@ -93,7 +93,9 @@ def _why(job: Job, has_failed: bool) -> str:
     if state_of(job) == "ended":
         return "It has left the queue, and how it ended is not recorded here. The task's log may tell."
     reason = job.notes.status.reason if job.notes.status else ""
-    return (headline(job.notes.message) if has_failed else "") or reason
+    # Without the job's files its env is unknown, so a line of stderr could not be masked.
+    message = job.notes.message if job.spec is not None else job.notes.message.partition(" stderr (")[0]
+    return (headline(message) if has_failed else "") or reason
 
 
 async def _texts(site: Site, job: Job, node: Node | None, mask: Mask) -> list[dict[str, Any]]:

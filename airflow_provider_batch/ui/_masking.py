@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -12,13 +13,19 @@ _SHORTEST_MASKED = 5
 _ENVIRONMENT_COMMAND = re.compile(r"^(\s*env(?:ironment)?\s*=).*$", re.IGNORECASE | re.MULTILINE)
 
 
+def written_forms(secret: str) -> set[str]:
+    """As it is, and as it reads inside a quoted shell word or a JSON string."""
+    return {secret, secret.replace("'", "'\"'\"'"), json.dumps(secret)[1:-1]}
+
+
 class Mask:
     """Hides the values of a job's ``env``, and whatever Airflow's masker knows."""
 
     def __init__(self, *envs: Mapping[str, str]) -> None:
         # By line, since the end of a file may hold only some lines of a value.
         lines = {line for env in envs for value in env.values() for line in value.splitlines()}
-        self._values = sorted((line for line in lines if len(line) >= _SHORTEST_MASKED), key=len, reverse=True)
+        lines = {line for line in lines if len(line) >= _SHORTEST_MASKED}
+        self._values = sorted({form for line in lines for form in written_forms(line)}, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
         text = str(redact(text))

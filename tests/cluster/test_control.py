@@ -126,6 +126,7 @@ def test_only_the_failed_elements_of_an_array_script_run_again(backend):
     handle = backend.submit(local_script=str(script))
     assert backend.hook.wait([handle], timeout=120)[0].exit_code == 3
     script.unlink()
+    assert "it succeeded" in backend.hook.resubmit([f"{handle['job_id']}_0"])[0].detail
     [result] = backend.hook.resubmit([handle["job_id"]])
     assert "the 1 of its 3 jobs" in result.detail
     assert backend.hook.wait([handle], timeout=120)[0].result == [0, 1, 2]
@@ -227,3 +228,28 @@ def test_finished_job_of_a_tree_is_sent_to_its_row(backend):
     backend.wait_state(handle := backend.submit("exit 3"), "failed")
     [result] = backend.hook.resubmit([{**handle, "directory": f"{backend.directory}/work/trees/ab/jobs/cd"}])
     assert (result.ok, "Clear its row" in result.detail) == (False, True)
+
+
+@on("local", "slurm")
+def test_held_job_that_no_task_has_recorded_is_not_offered_for_release(backend):
+    recorded, unrecorded = (backend.submit("true", options={"hold": True}) for _ in range(2))
+    Path(unrecorded["directory"], ".batch/watch.json").unlink()
+    found = ids(backend.hook.jobs())
+    assert (recorded["job_id"] in found, unrecorded["job_id"] in found) == (True, False)
+
+
+@on("local")
+def test_files_on_the_site_do_not_choose_what_is_read_or_written_on_this_machine(backend):
+    uploaded, private = backend.directory / "job.sub", backend.directory / "private.sub"
+    uploaded.write_text("executable = /bin/false\nqueue\n")
+    private.write_text("executable = /bin/true\nqueue\n")
+    own = Path(backend.run(local_submit_file=str(uploaded)).directory, ".batch")
+    (own / "job.json").write_text((own / "job.json").read_text().replace("job.sub", "private.sub"))
+    notes = json.loads((own / "watch.json").read_text())
+    notes["handle"]["outputs"] = {str(private): "stdout"}
+    (own / "watch.json").write_text(json.dumps(notes))
+
+    [found] = backend.hook.jobs(failed=True)
+    assert "outputs" not in found
+    [result] = backend.hook.resubmit([found])
+    assert backend.hook.wait([result.handle], timeout=120)[0].exit_code == 1

@@ -127,7 +127,7 @@ function texts(job, view) {
     h(
       shown.text ? "pre" : "pre.muted",
       { tabindex: 0, "data-key": `${job.job_id}-${shown.name}`, "data-scrolls": isOutput ? "end" : "start" },
-      shown.text || `Nothing is in ${shown.name}.`,
+      shown.text || (shown.is_cut ? "This line is too long to show." : `Nothing is in ${shown.name}.`),
     ),
   );
 }

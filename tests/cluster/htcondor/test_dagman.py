@@ -20,7 +20,6 @@ from tests.testbed.backend import Backend
 from tests.testbed.dagman import DIAMOND, QUICK, SUBMIT, Flow
 from tests.testbed.waiting import wait_for
 
-pytestmark = pytest.mark.xdist_group("dagman")
 PATIENCE = 240
 STORIES = {}
 

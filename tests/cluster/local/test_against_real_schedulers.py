@@ -7,8 +7,6 @@ import pytest
 
 from tests.cluster.local.oracle import FILES, REFUSED, Case, observe
 
-pytestmark = pytest.mark.xdist_group("oracle")
-
 CLEAN = {
     "slurm": ("job.sbatch", (FILES / "sbatch/long_options.sbatch").read_text()),
     "htcondor": ("job.sub", (FILES / "submit/queue_from_table.sub").read_text()),

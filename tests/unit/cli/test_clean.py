@@ -62,7 +62,9 @@ def test_without_a_deployment_an_unknown_task_may_be_another_airflows(backend, b
     conn_id = backend.connect(deployment=None)
     directory = finished(backend, conn_id=conn_id)
     assert cleaned(batch, conn_id=conn_id) == []
-    records.set(OWNER, "success")
+    records.set(OWNER, "success", job={"directory": "/elsewhere"})
+    assert cleaned(batch, conn_id=conn_id) == []
+    records.set(OWNER, "success", job={"directory": "/elsewhere", "earlier": [str(directory)]})
     assert cleaned(batch, conn_id=conn_id) == [directory]
 
 
@@ -104,5 +106,7 @@ def test_tree_goes_when_done_and_stays_while_a_clear_could_resume_it(backend, ba
     records.unfinished_runs = {THIS.owner.run_id}
     assert cleaned(batch) == []
     records.unfinished_runs = set()
+    assert cleaned(batch) == []  # the task may have failed in fetching the outputs
+    records.set(THIS.owner, "success")
     assert cleaned(batch) == [Path(done.directory)]
     assert [os.path.exists(tree.directory) for tree in (done, failed, foreign)] == [False, True, True]

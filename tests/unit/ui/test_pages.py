@@ -39,6 +39,12 @@ def test_env_values_and_airflows_secrets_are_masked_everywhere(view):
         assert secret not in response.text
 
 
+def test_secret_is_masked_in_the_quoted_forms_that_a_script_has_it_in(view):
+    secret = 'don\'t "tell"'
+    view.submit("task", ["echo", secret], env={"KEY": secret}, wait=True)
+    assert "tell" not in view.state().text
+
+
 def test_a_submit_files_environment_is_not_shown():
     assert (
         without_environment('executable = a\nEnvironment = "N=1"\nqueue') == "executable = a\nEnvironment = ***\nqueue"
