@@ -12,6 +12,11 @@ from tests.testbed.waiting import wait_for
 IDLE = "touch ready; for _ in $(seq 600); do sleep 0.05; done"
 
 
+def heed_interrupts():
+    """Tests that were started in the background inherit an ignored SIGINT, which no shell can undo."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture
 def run(tmp_path):
     """Run a command under the wrapper, and signal the wrapper once it is ready. Gives exit status and record."""
@@ -21,7 +26,9 @@ def run(tmp_path):
 
     def run(command, send=None):
         (own / "command.sh").write_text(command)
-        with subprocess.Popen(["bash", own / "run.sh"], stdin=subprocess.DEVNULL) as process:
+        with subprocess.Popen(
+            ["bash", own / "run.sh"], stdin=subprocess.DEVNULL, preexec_fn=heed_interrupts
+        ) as process:
             if send:
                 wait_for((own.parent / "ready").exists, interval=0.02)
                 process.send_signal(send)

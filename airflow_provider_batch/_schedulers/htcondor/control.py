@@ -58,7 +58,14 @@ class Control:
             queue = await self._look()
             found = [(member, queue.job(handle, member)) for handle, member in self._jobs]
             await self._act(Action.RELEASE, [member for member, ad in found if ad and judge(ad) == ""], "")
-        return await self._checked(said, judge, unmade=None, gone=_GONE)
+        results = await self._checked(said, judge, unmade=None, gone=_GONE)
+        # A factory's release takes several calls, and its first jobs may have run to their end before the last.
+        return [
+            ActionResult(member, True)
+            if handles.FACTORY in handle.native and each.detail in (_FINISHED, _GONE)
+            else each
+            for (handle, member), each in zip(self._jobs, results, strict=True)
+        ]
 
     async def edit(self, expressions: Mapping[str, str]) -> list[ActionResult]:
         def judge(ad: Ad) -> str | None:
