@@ -1,5 +1,6 @@
 """X.509 proxies on a real HTCondor pool."""
 
+import contextlib
 import os
 import shlex
 import stat
@@ -52,10 +53,15 @@ def attribute(backend, handle, name="x509UserProxyExpiration"):
     return backend.site.user("condor_q", handle["job_id"], "-af", name).stdout.strip()
 
 
-def until_it_reads(proxy, gate):
-    """A job that succeeds once its proxy is this one."""
-    line = shlex.quote(proxy.certificate.decode().splitlines()[-3])
-    return f'{gate.command}; until grep -qF -- {line} "$X509_USER_PROXY"; do sleep 0.5; done'
+def until_it_reads(expected, gate):
+    """A job that succeeds once its proxy has one of the lines in this file."""
+    return f'{gate.command}; until grep -qFf {expected} "$X509_USER_PROXY"; do sleep 0.5; done'
+
+
+def expect(proxy, expected):
+    with expected.open("a") as lines:
+        print(proxy.certificate.decode().splitlines()[-3], file=lines)
+    return proxy
 
 
 def held_for_its_proxy(proxy):
@@ -76,8 +82,8 @@ def test_renewal_on_demand_reaches_running_and_held_jobs_of_that_identity_alone(
     backend.monkeypatch.setenv("_CONDOR_DELEGATE_JOB_GSI_CREDENTIALS", "False")  # Debian's schedd takes only copies
     ours, theirs, gate = Identity(backend, "ours", **extra), Identity(backend, "theirs", **extra), backend.gate()
     gate.open()
-    new = ours.offer()
-    running = ours.submit(until_it_reads(new, gate))
+    new = expect(ours.offer(), expected := backend.directory / "expected")
+    running = ours.submit(until_it_reads(expected, gate))
     held, other = ours.submit("true", options=held_for_its_proxy(ours.first)), theirs.submit("true", options=IDLE)
     gate.wait_started()
     assert backend.wait_state(held, "held").hold == "credential"
@@ -92,8 +98,15 @@ def test_renewal_on_demand_reaches_running_and_held_jobs_of_that_identity_alone(
     subjects = [attribute(backend, each, "x509userproxysubject") for each in (held, other)]
     assert subjects == ["/O=Testbed/CN=ours", "/O=Testbed/CN=theirs"]
     assert ours.hook.status([held])[0].state == "queued"
-    assert ours.hook.wait([running], timeout=120)[0].state == "succeeded"
-    assert (gate.starts, ours.runs, theirs.runs) == (1, 1, 0)
+    assert (ours.runs, theirs.runs) == (1, 0)
+    # A shadow and a starter that call each other at once both time out, and HTCondor drops that update.
+    for hours in range(13, 18):
+        with contextlib.suppress(TimeoutError):
+            ours.hook.wait([running], timeout=70)
+            break
+        expect(ours.offer(hours * HOUR), expected)
+        ours.hook.renew_proxy([running])
+    assert (ours.hook.status([running])[0].state, gate.starts) == ("succeeded", 1)
     assert new.key_pem.decode().splitlines()[1] not in "".join(capfd.readouterr())
 
 
