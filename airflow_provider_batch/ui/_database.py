@@ -57,11 +57,11 @@ def teach_masker() -> None:
         for number in session.scalars(select(Connection.id)).all():
             with contextlib.suppress(Exception):  # under an old Fernet key; then no task can have used it either
                 connection = session.get_one(Connection, number)
-                mask_secret(sorted(written_forms(connection.password or "")))
+                mask_secret([*written_forms(connection.password or "")])
                 mask_secret(connection.extra_dejson)
         for variable in session.scalars(select(Variable)):
             if should_hide_value_for_key(variable.key):
-                mask_secret(sorted(written_forms(variable.val or "")))
+                mask_secret([*written_forms(variable.val or "")])
             with contextlib.suppress(ValueError):
                 if isinstance(fields := json.loads(variable.val or ""), dict):
                     mask_secret(fields)
