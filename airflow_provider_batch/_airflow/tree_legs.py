@@ -57,7 +57,7 @@ class _TreeLeg(Leg):
         return entry.max_tries != try_of(self.context).max_tries
 
     def _has_changed(self, entry: TreeEntry, seed: Seed) -> bool:
-        return (entry.conn_id, entry.fingerprint) != (self._conn_id, seed.fingerprint())
+        return (entry.conn_id, entry.fingerprint) != (self._conn_id, seed.fingerprint)
 
     async def _begin_afresh(self, seed: Seed, previous: TreeEntry | None, **details: Any) -> Journal:
         if previous and not previous.is_done:
@@ -66,7 +66,7 @@ class _TreeLeg(Leg):
             journal = await lifecycle.begin(self.site, try_of(self.context).owner, seed)
         except AccessDenied as denial:
             raise SubmitRefused(str(denial), permanent=False) from None
-        await self._save(self._entry(journal, fingerprint=seed.fingerprint(), **details))
+        await self._save(self._entry(journal, fingerprint=seed.fingerprint, **details))
         self.log.info("The journal is in %s", journal.directory)
         return journal
 
@@ -216,12 +216,12 @@ class FinishLeg(_DrivingLeg):
         if entry:
             await code.ship(journal, self.seed.modules)
             await self._reset(journal, self.seed, entry)
-        elif journal.state.definition.begun_from != self.seed.fingerprint():
+        elif journal.state.definition.begun_from != self.seed.fingerprint:
             # Beginning afresh here would run every tree twice whose arguments render differently in each task.
             self.log.warning(
                 "The tree began with other arguments than these, and keeps them. Clear `start` to change that."
             )
-        await self._save(self._entry(journal, fingerprint=self.seed.fingerprint(), offered=self.offered))
+        await self._save(self._entry(journal, fingerprint=self.seed.fingerprint, offered=self.offered))
         return journal
 
 

@@ -68,6 +68,10 @@ class _Noted:
     has_successor: bool
 
 
+def is_of_a_tree(handle: JobHandle) -> bool:
+    return bool(re.fullmatch(r".*/trees/[0-9a-f]+/jobs/[0-9a-f]+", handle.directory or ""))
+
+
 async def live(site: Site, scope: Scope) -> list[JobHandle]:
     """Submissions with unfinished jobs, oldest first."""
     found = await site.scheduler.find(scope.key_prefix(site.settings.deployment))
@@ -83,8 +87,8 @@ async def live(site: Site, scope: Scope) -> list[JobHandle]:
     for handle, content in zip(found, notes, strict=True):
         noted = _parse(content.data) if content else None
         if noted is None or noted.handle.key != handle.key:
-            is_single = str(handle.directory).split("/")[-5:-4] == ["jobs"]  # a tree's jobs have no notes
-            unrecorded += [handle] if content is None and is_single else []
+            if content is None and handle.directory and not is_of_a_tree(handle):  # a tree's jobs have no notes
+                unrecorded.append(handle)
             handles.append(handle)
         elif set(handle.members) & set(noted.handle.members):  # else a copy left by a lost reply, which must not run
             handles.append(noted.handle)

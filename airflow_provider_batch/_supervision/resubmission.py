@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -20,7 +19,6 @@ from airflow_provider_batch._supervision.submit_anew import submit_anew
 from airflow_provider_batch._supervision.waiting import stored_spec
 
 _SUBMITS_AT_ONCE = 4
-_OF_A_TREE = re.compile(r".*/trees/[0-9a-f]+/jobs/[0-9a-f]+")
 
 
 @dataclass
@@ -91,7 +89,7 @@ async def _settle_unless_waiting(
         raise InvalidInput(
             f"several jobs have had this id: {_some([str(each.directory) for each in job.ours])}. Give its handle"
         )
-    elif ours and _OF_A_TREE.fullmatch(ours.directory or ""):
+    elif ours and job_search.is_of_a_tree(ours):
         raise InvalidInput("it has finished, and belongs to a job tree or an array. Clear its row in Airflow instead")
     elif ours is None or spec is None:
         raise InvalidInput(

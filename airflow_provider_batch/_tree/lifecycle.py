@@ -6,6 +6,7 @@ import heapq
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.key import Owner, owner_prefix
@@ -44,6 +45,7 @@ class Seed:
             raise InvalidInput(f"items is past the limit of {definition.max_nodes} or {format_size(MAX_ITEMS_BYTES)}.")
         return cls(definition, {"event": "items", "items": texts})
 
+    @cached_property
     def fingerprint(self) -> str:
         return self.definition.fingerprint(self.first)
 
@@ -60,7 +62,7 @@ def _item_text(item: object, name: str) -> str:
 
 async def begin(site: Site, owner: Owner, seed: Seed) -> Journal:
     definition = replace(
-        seed.definition, default_cpus=site.settings.defaults.resources.cpus or 1, begun_from=seed.fingerprint()
+        seed.definition, default_cpus=site.settings.defaults.resources.cpus or 1, begun_from=seed.fingerprint
     )
     if definition.spec.outputs and not definition.is_array:
         raise InvalidInput(NO_TREE_OUTPUTS)
