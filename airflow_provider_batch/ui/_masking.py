@@ -5,8 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from airflow.sdk._shared.secrets_masker import redact
+
+from airflow_provider_batch._tree.nodes import Node
 
 # As for Airflow's masker: hiding every "1" would hide the output and no secret.
 _SHORTEST_MASKED = 5
@@ -32,6 +35,24 @@ class Mask:
         for value in self._values:
             text = text.replace(value, "***")
         return text.encode(errors="replace").decode()  # JSON takes no lone surrogate
+
+    def label(self, node: Node) -> str:
+        """A label shortens what the node runs, and no mask would find what is left of a secret. So that is masked."""
+        work = dict(node.work)
+        for name in ("name", "item", "command", "args", "kwargs"):
+            if isinstance(part := work.get(name), str):
+                work[name] = self(part)
+            elif isinstance(part, Mapping):
+                work[name] = {key: self._argument(each) for key, each in part.items()}
+            elif part:
+                work[name] = [self._argument(each) for each in part]
+        return self(replace(node, work=work).label)
+
+    def _argument(self, value: object) -> object:
+        if isinstance(value, list | dict):  # a label does not show what is in these
+            return value
+        masked = self(str(value))
+        return value if masked == str(value) else masked
 
 
 def without_environment(submitted: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -57,13 +58,12 @@ class TreePicture:
             if len(rows) == MAX_ROWS:
                 break
             rows.append(row if "more" in row else row | self._describe(self._nodes[row["id"]], owner, mask))
-        closed = self.state.closed and f"It was stopped, because {self.state.closed}."
         return {
             "title": "Array" if definition.is_array else "Job tree",
             "counts": counts,
             "rows": rows,
             "is_cut": len(rows) == MAX_ROWS,
-            "problem": mask(closed or self._problem),
+            "problem": mask(self._why_stopped(mask) or self._problem),
             "actions": ["hold", "release", "cancel"] if self.state.batches else [],
         }
 
@@ -83,10 +83,10 @@ class TreePicture:
             pending += [{"id": each, "depth": depth} for each in reversed(below[: min(shown, MAX_ROWS)])]
 
     def _describe(self, node: Node, owner: Owner, mask: Mask) -> dict[str, Any]:
-        mask = Mask(self.state.definition.spec.env, node.work["env"]) if "env" in node.work else mask
+        mask = self._mask_for(node, mask)
         wave, index = self._rows.get(node.id, (None, None))
         return {
-            "label": mask(node.label),
+            "label": mask.label(node),
             "state": self._states[node.id],
             "note": mask(headline(self._notes[node.id]))[:300],
             "is_follow_on": node.head is not None,
@@ -94,6 +94,18 @@ class TreePicture:
             "counts": self._counts.get(node.id, {}),
             "row": wave and task_instance_path(owner.dag_id, owner.run_id, f"{group_of(owner)}.wave_{wave}", index),
         }
+
+    def _mask_for(self, node: Node, mask: Mask) -> Mask:
+        return Mask(self.state.definition.spec.env, node.work["env"]) if "env" in node.work else mask
+
+    def _why_stopped(self, mask: Mask) -> str:
+        if not (reason := self.state.closed):
+            return ""
+        if quoted := re.search(r"#(\d+) ", reason):  # a label; that of an item is numbered one below its id
+            number = int(quoted[1])
+            for node in self._nodes[number : number + 2]:
+                reason = reason.replace(node.label, self._mask_for(node, mask).label(node))
+        return f"It was stopped, because {reason}."
 
     def _with_own(self, node_id: int) -> dict[str, int]:
         counts, own = dict(self._counts.get(node_id, ())), self._states[node_id]

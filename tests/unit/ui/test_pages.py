@@ -1,8 +1,11 @@
 import asyncio
+import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -14,14 +17,17 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._supervision.control import name_of
+from airflow_provider_batch._tree.driver import Driver
+from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch.links.batch import site_page, task_instance_path
 from airflow_provider_batch.ui._job_page import SHOWN_BYTES
 from airflow_provider_batch.ui._masking import without_environment
 from airflow_provider_batch.ui._recent import Recent
 from airflow_provider_batch.ui._usage import gauges, suggest
-from tests.testbed.trees import array
+from tests.testbed.trees import THIS, Transcript, array, tree
 
 HOUR = timedelta(hours=1)
+LONG_SECRET = "hunter2" * 10
 
 
 def texts(page):
@@ -43,6 +49,43 @@ def test_secret_is_masked_in_the_quoted_forms_that_a_script_has_it_in(view):
     secret = 'don\'t "tell"'
     view.submit("task", ["echo", secret], env={"KEY": secret}, wait=True)
     assert "tell" not in view.state().text
+
+
+@pytest.mark.parametrize(
+    ("secret", "work", "label"),
+    [
+        (LONG_SECRET, {"command": f"login {LONG_SECRET} now"}, "login *** now"),
+        (LONG_SECRET, {"command": ["login", LONG_SECRET]}, "login ***"),
+        (LONG_SECRET, {"command": "true", "name": f"as {LONG_SECRET}"}, "as ***"),
+        (
+            LONG_SECRET,
+            {"function": "m:f", "args": [LONG_SECRET, 2], "kwargs": {"k": LONG_SECRET}},
+            "f('***', 2, k='***')",
+        ),
+        (LONG_SECRET, {"item": LONG_SECRET}, "***"),
+        ("1234567890" * 5, {"function": "m:f", "args": [int("1234567890" * 5)]}, "f('***')"),
+        ("/base64/hunter2", {"command": "login /base64/hunter2"}, "login ***"),
+        ("two  spaces", {"command": "login 'two  spaces'"}, "login '***'"),
+    ],
+)
+def test_a_secret_is_masked_before_a_nodes_label_is_shortened(view, secret, work, label):
+    view.begin("task", replace(tree("true", spec={"env": {"KEY": secret}}), first={"event": "root", "work": work}))
+    [row] = view.state().json()["tree"]["rows"]
+    assert row["label"].partition(" ")[2] == label
+
+
+def test_a_label_is_masked_in_the_reason_why_a_tree_was_stopped(view):
+    child = shlex.quote(json.dumps({"child": {"command": "true"}}))
+    seed = tree(f': {LONG_SECRET}; echo {child} >> "$BATCH_SPAWN"', spec={"env": {"KEY": LONG_SECRET}}, max_nodes=1)
+    directory = view.begin("task", seed).directory
+
+    async def drive(site):
+        await asyncio.wait_for(Driver(await Journal.open(site, directory), THIS, None, Transcript()).run(), 120)
+
+    view.on_site(drive)
+    response = view.state()
+    assert "because node #0 : ***; echo" in response.json()["tree"]["problem"]
+    assert "hunter2" not in response.text
 
 
 def test_a_submit_files_environment_is_not_shown():
