@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from airflow_provider_batch._model.attempt import Attempt
@@ -81,12 +82,22 @@ async def retire(site: Site, previous: Attempt, log: Log) -> None:
 
 async def _see_gone(site: Site, handle: JobHandle, log: Log) -> None:
     name = f"{site.scheduler.title} job {control.name_of(handle)}"
-    deadline = time.monotonic() + _RETIRE_SECONDS
     log.info("Making sure that %s, from an earlier try, is gone", name)
     [result] = await control.cancel(site, [handle], "its Airflow task was started anew")
-    while not all(status.state.is_final for status in (await control.statuses(site, [handle]))[0]):
+
+    async def is_gone() -> bool:
+        [statuses] = await control.statuses(site, [handle])
+        return all(status.state.is_final for status in statuses)
+
+    await wait_until_gone(site, is_gone, f"{name} has not ended yet. {result.detail}".strip())
+
+
+async def wait_until_gone(site: Site, is_gone: Callable[[], Awaitable[bool]], why_later: str) -> None:
+    """Give cancelled jobs a short while to end, and raise ``Later`` if they need more."""
+    deadline = time.monotonic() + _RETIRE_SECONDS
+    while not await is_gone():
         if time.monotonic() > deadline:
-            raise Later(_RETIRE_SECONDS, f"{name} has not ended yet. {result.detail}".strip())
+            raise Later(_RETIRE_SECONDS, why_later)
         await asyncio.sleep(min(2, site.settings.poll_interval))
 
 
