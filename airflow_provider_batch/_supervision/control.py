@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 from airflow_provider_batch._model.errors import InvalidInput
@@ -74,6 +75,14 @@ def _cancellations(site: Site) -> Batcher[tuple[JobHandle, str], ActionResult]:
     return Batcher(serve)
 
 
+async def hold(site: Site, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
+    return await act_on_each(site, handles, lambda live: site.scheduler.hold(live, reason))
+
+
+async def release(site: Site, handles: Sequence[JobHandle]) -> list[ActionResult]:
+    return await act_on_each(site, handles, site.scheduler.release)
+
+
 async def act_on_each(site: Site, handles: Sequence[JobHandle], act: Act) -> list[ActionResult]:
     """One result per handle, for an action that needs a job in the queue."""
     return [
@@ -84,8 +93,8 @@ async def act_on_each(site: Site, handles: Sequence[JobHandle], act: Act) -> lis
 
 async def release_recorded(site: Site, handle: JobHandle, log: Log, *, is_fresh: bool) -> None:
     """Lift the hold of submission. An id that was not made just now may be someone else's, so we look first."""
-    release = site.scheduler.release
-    results = await release([handle]) if is_fresh else (await act_on_unfinished(site, [handle], release))[0]
+    lift = site.scheduler.release
+    results = await lift([handle]) if is_fresh else (await act_on_unfinished(site, [handle], lift))[0]
     if results and not (summary := summarise(handle, results)).ok:
         log.warning("Could not release job %s: %s", summary.job_id, summary.detail)
 
@@ -107,3 +116,8 @@ def summarise(handle: JobHandle, results: Sequence[ActionResult]) -> ActionResul
 def name_of(handle: JobHandle) -> str:
     """The id that people would type for a submission."""
     return handle.members[0] if len(handle.members) == 1 else handle.job_id
+
+
+def submission_id(job_id: str) -> str:
+    """``227`` for ``227_3``, and ``12`` for ``12.0``."""
+    return re.split(r"[._]", job_id)[0]

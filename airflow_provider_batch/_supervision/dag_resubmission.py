@@ -11,18 +11,14 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources, check_names
 from airflow_provider_batch._schedulers.htcondor import dag_file, dag_state
-from airflow_provider_batch._supervision import control, successors, user_file, waiting
+from airflow_provider_batch._supervision import control, inventory, successors, user_file
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_anew import submit_anew
 
 
 async def resubmit(
-    site: Site,
-    handle: JobHandle,
-    dag_nodes: Sequence[str] | None,
-    resources: Resources,
-    log: Log,
+    site: Site, handle: JobHandle, dag_nodes: Sequence[str] | None, resources: Resources, log: Log
 ) -> JobHandle:
     """
     Start a new DAGMan job that reruns ``dag_nodes`` and their descendants with ``resources``, and return its handle.
@@ -32,7 +28,7 @@ async def resubmit(
     name = f"Job {control.name_of(handle)}"
     await site.check_reaches(handle)
     record = await dag_state.read_record(site.transport, handle.directory) if handle.directory else None
-    spec = await waiting.stored_spec(site, handle)
+    spec = await inventory.stored_spec(site, handle)
     if not (record and spec and handle.directory):
         raise InvalidInput(f"{name} is not a DAG that Airflow submitted, or its directory is gone.")
     if successor := await successors.next_after(site, handle, log):
@@ -50,7 +46,7 @@ async def resubmit(
         again = outline.with_descendants(_outermost(node, outline) for node in progress.failed)
         done = progress.done
     else:
-        if isinstance(dag_nodes, str) or not dag_nodes:
+        if not dag_nodes:
             raise InvalidInput("dag_nodes must be a list of one or more node names.")
         check_names(dag_nodes, {*outline.nodes, *outline.nested}, "DAG node")
         again = outline.with_descendants(dag_nodes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Awaitable, Callable
 from pathlib import PurePosixPath
 
@@ -12,6 +11,7 @@ from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered
+from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._supervision import control, submitting, waiting
 from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
 from airflow_provider_batch._supervision.log import Log
@@ -53,6 +53,6 @@ async def rehearse(settings: Settings, spec: JobSpec) -> Rendered:
 class _UntouchedSite(Site):
     async def paths(self) -> Paths:
         if self._paths is None:
-            home = os.fsdecode((await files.shell(self.transport, 'printf %s "$HOME"')).stdout)
+            home = to_text((await files.shell(self.transport, 'printf %s "$HOME"')).stdout)
             self._paths = Paths(home, str(PurePosixPath(Paths(home, "", "").resolve(self.settings.work_dir))), "")
         return self._paths

@@ -25,9 +25,8 @@ def source_of(function: Callable[..., Any]) -> dict[str, str]:
         raise InvalidInput(f"The source of {code.co_name} cannot be read, so it cannot be sent.") from None
     # Indented code needs a block around it. Removing the indentation would alter multi-line strings.
     opening = "if True:\n" if lines[0][0].isspace() else "\n"
-    [definition] = [
-        node for node in ast.walk(ast.parse(opening + "".join(lines))) if isinstance(node, ast.FunctionDef)
-    ][:1]
+    nodes = ast.walk(ast.parse(opening + "".join(lines)))
+    definition = next(node for node in nodes if isinstance(node, ast.FunctionDef))
     body = lines[definition.lineno - 2 :]
     above = first + len(lines) - len(body) - 1
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
+import posixpath
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.codec import decode
+from airflow_provider_batch._model.codec import check_version, decode
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, token_of
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.text import to_bytes, to_text
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.watch_notes import MAX_BYTES
 from airflow_provider_batch._transport import files
@@ -65,7 +67,7 @@ async def directories(site: Site, *patterns: str) -> list[str]:
     answer = await files.shell(site.transport, _LIST, work_dir, *patterns, timeout=WALK_SECONDS)
     if answer.returncode:
         raise Outage(f"Could not list {work_dir} on {site.transport.host}: {answer.err}")
-    return [f"{work_dir}/{path}" for path in os.fsdecode(answer.stdout).split("\0") if path]
+    return [f"{work_dir}/{path}" for path in to_text(answer.stdout).split("\0") if path]
 
 
 async def read_records(site: Site, places: Sequence[str], name: str, *fields: str) -> dict[str, dict[str, Any]]:
@@ -84,16 +86,32 @@ async def read_records(site: Site, places: Sequence[str], name: str, *fields: st
     return records
 
 
+async def stored_spec(site: Site, handle: JobHandle) -> JobSpec | None:
+    if handle.directory is None:
+        return None
+    [content] = await site.read([files.Slice(f"{handle.directory}/{job_directory.DESCRIPTION}", 0, MAX_BYTES)])
+    if content is None:
+        return None
+    description = json.loads(content.data)
+    check_version(description, job_directory.VERSION, "a job directory")
+    return JobSpec(**description["spec"])
+
+
 def owner_in(record: dict[str, Any]) -> Owner:
     return decode(Owner, record.get("owner", {}))
 
 
+def token_in(place: str) -> str:
+    """A job directory's name ends in its key's token."""
+    return posixpath.basename(place).rpartition("-")[2]
+
+
 async def owners_of(site: Site, handles: Sequence[JobHandle]) -> dict[str, Owner]:
-    """By key. Not every queue tells a job's directory, but that directory's name ends in the key's token."""
+    """By key. Not every queue tells a job's directory, so some are looked for."""
     places = [handle.directory for handle in handles if handle.directory]
     if tokens := {token_of(handle.key) for handle in handles if handle.key and not handle.directory}:
         listed = await directories(site, JOBS, TREE_JOBS)
-        places += [each for each in listed if os.path.basename(each).rpartition("-")[2] in tokens]
+        places += [each for each in listed if token_in(each) in tokens]
     records = await read_records(site, places, job_directory.DESCRIPTION, "key", "owner")
     return {str(record.get("key")): owner_in(record) for record in records.values()}
 
@@ -118,9 +136,9 @@ async def _for_each(site: Site, script: str, places: Sequence[str]) -> dict[str,
     said: dict[str, str] = {}
     for start in range(0, len(places), _PER_CALL):
         part = places[start : start + _PER_CALL]
-        names = b"".join(os.fsencode(place.removeprefix(f"{work_dir}/")) + b"\0" for place in part)
+        names = to_bytes("".join(place.removeprefix(f"{work_dir}/") + "\0" for place in part))
         answer = await files.shell(site.transport, script + _EACH, work_dir, stdin=names, timeout=WALK_SECONDS)
         if answer.returncode:
             raise Outage(f"Could not work in {work_dir} on {site.transport.host}: {answer.err}")
-        said |= dict(zip(part, (each.strip() for each in os.fsdecode(answer.stdout).split("\0")), strict=False))
+        said |= dict(zip(part, (each.strip() for each in to_text(answer.stdout).split("\0")), strict=False))
     return said

@@ -79,7 +79,7 @@ async def live(site: Site, scope: Scope) -> list[JobHandle]:
         return []
     if any(handle.directory is None for handle in found):
         listed = await inventory.directories(site, scope.glob, inventory.TREE_JOBS)
-        by_token = {re.split(r"[-/]", path)[-1]: path for path in listed}
+        by_token = {inventory.token_in(path): path for path in listed}
         found = [replace(each, directory=by_token.get(key.token_of(each.key or ":"))) for each in found]
     notes = await site.read([files.Slice(f"{each.directory}/{job_directory.WATCH}", 0, MAX_BYTES) for each in found])
     handles: list[JobHandle] = []
@@ -120,19 +120,16 @@ async def by_id(site: Site, bare: Sequence[JobHandle]) -> list[list[JobHandle]]:
     """For each bare id, the submissions of this deployment that have had it. Ids get reused."""
     if not bare:
         return []
-    bases = {_base_id(handle) for handle in bare}
+    ids = [control.submission_id(handle.job_id) for handle in bare]
     prefix = key.deployment_prefix(site.settings.deployment)
     known = defaultdict(list)
-    for each in await _search(site, Scope(), f'"job_id": "({"|".join(bases)})"'):
+    for each in await _search(site, Scope(), f'"job_id": "({"|".join(set(ids))})"'):
         if (each.handle.key or "").startswith(prefix):
             known[each.handle.job_id].append(each.handle)
     return [
-        [each for each in known[_base_id(handle)] if handle.job_id in (each.job_id, *each.members)] for handle in bare
+        [each for each in known[job_id] if handle.job_id in (each.job_id, *each.members)]
+        for handle, job_id in zip(bare, ids, strict=True)
     ]
-
-
-def _base_id(handle: JobHandle) -> str:
-    return re.split(r"[._]", handle.job_id)[0]
 
 
 async def _search(site: Site, scope: Scope, wanted: str, unwanted: str = "\t") -> list[_Noted]:

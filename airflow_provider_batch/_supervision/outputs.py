@@ -17,7 +17,7 @@ from airflow_provider_batch._model.errors import BatchError, InvalidInput, Outag
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.staged_paths import name_of_match, outermost
 from airflow_provider_batch._model.status import JobStatus
-from airflow_provider_batch._model.text import local_path, to_bytes
+from airflow_provider_batch._model.text import local_path, to_bytes, to_text
 from airflow_provider_batch._supervision import successors
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
@@ -66,14 +66,16 @@ async def fetch_from(site: Site, outputs: Mapping[str, str], root: str, jobs: Ma
     if not outputs or not jobs:
         return
     names = {to: await _find(site, root, jobs, pattern, to) for to, pattern in outputs.items()}
-    scratch: dict[Path, Path] = {}
+    scratch: list[Path] = []
     try:
         arrived = []
         for to, wanted in names.items():
             destination, directory = await asyncio.to_thread(_make_room, local_path(to))
-            scratch[directory] = destination
+            scratch.append(directory)
             await _download(site, root, wanted, directory)
-            arrived += [(directory / path, destination, name) for path, name in wanted.items()]
+            arrived += [
+                (directory / local_path(str(path)), destination, local_path(name)) for path, name in wanted.items()
+            ]
         await asyncio.to_thread(_publish_all, arrived)
     except (OSError, tarfile.TarError) as error:
         raise NotFetched(f"The outputs in {root} could not be saved on the worker: {error}") from None
@@ -89,15 +91,15 @@ async def _find(site: Site, root: str, jobs: Mapping[str, str], pattern: str, to
     answer = await files.shell(site.transport, _LIST, root, pattern, stdin=directories, timeout=60 + len(jobs) / 50)
     if answer.returncode:
         raise Outage(f"Could not look for the output {pattern!r} in {root}: {answer.err}")
-    listed = iter(os.fsdecode(answer.stdout).split("\0"))
-    own_pattern, names, missing = local_path(pattern), {}, []
+    listed = iter(to_text(answer.stdout).split("\0"))
+    names, missing = {}, []
     for index, directory in jobs.items():
         matches = outermost(iter(lambda: next(listed, ""), ""))
         if not matches:
             missing.append(posixpath.join(root, directory).rstrip("/") + (f" (index {index})" if index else ""))
         for match in matches:
-            is_renamed = match == own_pattern and not index and not to.endswith("/")
-            name = "" if is_renamed else posixpath.join(index, name_of_match(own_pattern, str(checked_name(match))))
+            is_renamed = match == pattern and not index and not to.endswith("/")
+            name = "" if is_renamed else posixpath.join(index, name_of_match(pattern, str(checked_name(match))))
             names[checked_name(posixpath.join(directory, match))] = name
     if missing:
         more = f" and {len(missing) - _MAX_MISSING_LISTED} more" if len(missing) > _MAX_MISSING_LISTED else ""
@@ -119,7 +121,7 @@ def _make_room(to: str) -> tuple[Path, Path]:
 
 
 async def _download(site: Site, root: str, wanted: Collection[PurePosixPath], directory: Path) -> None:
-    listing = iter([b"".join(os.fsencode(f"./{path}\0") for path in wanted)])
+    listing = iter([to_bytes("".join(f"./{path}\0" for path in wanted))])
     read_end, write_end = os.pipe()
 
     def unpack_all() -> None:

@@ -11,12 +11,11 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.status import ActionResult, JobStatus, ResubmitResult, State
-from airflow_provider_batch._supervision import control, dag_resubmission, job_search
+from airflow_provider_batch._supervision import control, dag_resubmission, inventory, job_search
 from airflow_provider_batch._supervision.batcher import all_or_none
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_anew import submit_anew
-from airflow_provider_batch._supervision.waiting import stored_spec
 
 _SUBMITS_AT_ONCE = 4
 
@@ -74,7 +73,7 @@ async def _settle_unless_waiting(
     site: Site, job: _Job, dag_nodes: Sequence[str] | None, resources: Resources, turns: asyncio.Semaphore, log: Log
 ) -> None:
     ours = job.ours[0] if len(job.ours) == 1 else None
-    spec = await stored_spec(site, ours) if ours else None
+    spec = await inventory.stored_spec(site, ours) if ours else None
     if ours and spec and spec.kind is Kind.DAG_FILE:
         async with turns:
             handle = await dag_resubmission.resubmit(site, ours, dag_nodes, resources, log)

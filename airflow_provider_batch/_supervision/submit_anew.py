@@ -21,7 +21,7 @@ from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.policy import verdict_of
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.spec import JobSpec, Kind
-from airflow_provider_batch._model.text import to_bytes, to_text
+from airflow_provider_batch._model.text import local_path, to_bytes, to_text
 from airflow_provider_batch._supervision import control, succession, successors
 from airflow_provider_batch._supervision.evidence import confirm
 from airflow_provider_batch._supervision.log import Log
@@ -88,9 +88,9 @@ async def _submit(
     owner = decode(Owner, json.loads(description)["owner"])
     with tempfile.TemporaryDirectory(prefix="airflow-batch-") as scratch:
         if spec.local_file:  # we use the copy that was uploaded, for the same reason
-            copy = Path(scratch, os.path.basename(spec.local_file))
-            await asyncio.to_thread(copy.write_bytes, to_bytes(script))
-            spec = replace(spec, **{f"local_{spec.kind}": str(copy)})  # type: ignore[arg-type]
+            copy = os.path.join(scratch, os.path.basename(spec.local_file))
+            await asyncio.to_thread(Path(local_path(copy)).write_bytes, to_bytes(script))
+            spec = replace(spec, **{f"local_{spec.kind}": copy})  # type: ignore[arg-type]
         attempt = replace(succession.first_attempt(site.settings, spec, succession.Try(owner)), resumption=resumption)
         handle = await _without_waiting(SubmitOnce(site, spec, owner, attempt, _SuccessorStore(site, old), log))
     return replace(handle, outputs=named.outputs), f"submitted anew as job {control.name_of(handle)}{note}"

@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.text import local_path
 from airflow_provider_batch._transport.streaming import CHUNK_BYTES
 
 
@@ -27,19 +28,19 @@ def checked_name(name: str) -> PurePosixPath:
 
 def unpack(stream: IO[bytes], directory: Path, wanted: Collection[PurePosixPath]) -> None:
     """``directory`` is empty. The archive may hold the ``wanted`` names, and what lies below them."""
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=64 * 1024) as archive:
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=64 * 1024, encoding="utf-8") as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # it would grow with the number of files
             name = checked_name(member.name)
             if not any(each in wanted for each in (name, *name.parents)):
                 raise InvalidInput(f"The output {member.name!r} was refused: it was not asked for.")
-            path = directory / name
+            path = directory / local_path(str(name))
             path.parent.mkdir(parents=True, exist_ok=True)
             if member.isdir():
                 path.mkdir(exist_ok=True)
             elif member.isreg() and (content := archive.extractfile(member)):
                 _write(path, content, member.mode)
-            elif member.islnk() and (original := directory / checked_name(member.linkname)).is_file():
+            elif member.islnk() and (original := directory / checked_name(local_path(member.linkname))).is_file():
                 with original.open("rb") as content:
                     _write(path, content, member.mode)
             else:

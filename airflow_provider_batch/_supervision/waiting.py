@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from dataclasses import replace
 
-from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.codec import check_version
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules, Verdict
-from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import JobStatus
-from airflow_provider_batch._supervision import successors
+from airflow_provider_batch._supervision import inventory, successors
 from airflow_provider_batch._supervision.control import name_of
 from airflow_provider_batch._supervision.job_run import JobRun, spoilt
 from airflow_provider_batch._supervision.log import Log
@@ -21,9 +17,7 @@ from airflow_provider_batch._supervision.outputs import NotFetched, fetch_output
 from airflow_provider_batch._supervision.results import read_result
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_once import Later
-from airflow_provider_batch._supervision.user_file import MAX_FILE_BYTES
 from airflow_provider_batch._supervision.watch import watch
-from airflow_provider_batch._transport.files import Slice
 
 
 async def submit(run: JobRun, log: Log) -> JobHandle:
@@ -41,7 +35,7 @@ async def submit(run: JobRun, log: Log) -> JobHandle:
 
 async def wait(site: Site, handle: JobHandle, log: Log) -> JobStatus:
     """Apply the rules that the job was submitted with. A job that is not ours is only watched."""
-    spec = await site.patiently(lambda: stored_spec(site, handle), log)
+    spec = await site.patiently(lambda: inventory.stored_spec(site, handle), log)
     outcome = await watch(site, handle, spec.rules if spec else Rules(watch_only=True), log)
     result = None
     if outcome.verdict is Verdict.SUCCESS:
@@ -60,14 +54,3 @@ def standing_for(handle: JobHandle, status: JobStatus) -> JobStatus:
     if not successors.is_of(handle, status):
         return status
     return replace(status, job_id=name_of(handle), directory=handle.directory or status.directory)
-
-
-async def stored_spec(site: Site, handle: JobHandle) -> JobSpec | None:
-    if handle.directory is None:
-        return None
-    [content] = await site.read([Slice(f"{handle.directory}/{job_directory.DESCRIPTION}", 0, MAX_FILE_BYTES)])
-    if content is None:
-        return None
-    description = json.loads(content.data)
-    check_version(description, job_directory.VERSION, "a job directory")
-    return JobSpec(**description["spec"])

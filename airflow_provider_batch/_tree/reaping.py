@@ -17,7 +17,7 @@ from airflow_provider_batch._model.attempt import Attempt
 from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import KEY_PATTERN, Owner, attempt_of, deployment_prefix
-from airflow_provider_batch._supervision import inventory
+from airflow_provider_batch._supervision import control, inventory
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._tree.entry import TreeEntry
@@ -113,6 +113,6 @@ def _unwanted_by_attempt(handle: JobHandle, task: TaskRecord, attempt: Attempt) 
     recorded = set(attempt.handle.members) if attempt.handle else set()
     if recorded and (copies := [member for member in handle.members if member not in recorded]):
         # One handle may hold both the recorded jobs and their copies, and then bears the id of the first.
-        stray = replace(handle.only(copies), job_id=re.split(r"[._]", copies[0])[0])
+        stray = replace(handle.only(copies), job_id=control.submission_id(copies[0]))
         return stray, "it is a copy left by an interrupted submission"
     return None

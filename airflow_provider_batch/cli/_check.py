@@ -163,11 +163,11 @@ async def _login(site: Site) -> str:
     answer = await site.transport.run(["id", "-un"])
     if answer.returncode:
         raise Outage(f"A command on {site.transport.host} failed: {answer.err}")
-    return f"{answer.stdout.decode(errors='replace').strip()} on {site.transport.host}"
+    return f"{answer.out.strip()} on {site.transport.host}"
 
 
 async def _programs(site: Site) -> str:
-    if missing := (await files.shell(site.transport, _MISSING, *_PROGRAMS)).stdout.decode().split():
+    if missing := (await files.shell(site.transport, _MISSING, *_PROGRAMS)).out.split():
         raise InvalidInput(f"Missing on {site.transport.host}: {', '.join(missing)}.")
     return "bash, coreutils and tar"
 

@@ -16,6 +16,7 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.htcondor.submit_file import statements
 from airflow_provider_batch._supervision import foreground, submitting, user_file
 from airflow_provider_batch.cli._terminal import Commentary, command, note
@@ -31,7 +32,7 @@ def run(args: Namespace) -> bool:
         rendered = asyncio.run(foreground.rehearse(settings, spec))
         for warning in rendered.warnings:
             note(warning)
-        sys.stdout.buffer.write(os.fsencode(rendered.text))
+        sys.stdout.buffer.write(to_bytes(rendered.text))
         sys.stdout.buffer.flush()
         return True
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)

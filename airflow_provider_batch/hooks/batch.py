@@ -109,19 +109,11 @@ class BatchHook(BaseHook):
 
     def hold(self, jobs: Iterable[Job], *, reason: str = "held through Airflow") -> list[ActionResult]:
         """On a cluster a running job is stopped, and starts from the beginning when it is released."""
-
-        def hold(site: Site, handles: list[JobHandle]) -> Awaitable[list[ActionResult]]:
-            return control.act_on_each(site, handles, lambda live: site.scheduler.hold(live, reason))
-
-        return self._for_each(jobs, hold, _refused)
+        return self._for_each(jobs, lambda site, handles: control.hold(site, handles, reason), _refused)
 
     def release(self, jobs: Iterable[Job]) -> list[ActionResult]:
         """Releasing a job that is queued or running succeeds."""
-
-        def release(site: Site, handles: list[JobHandle]) -> Awaitable[list[ActionResult]]:
-            return control.act_on_each(site, handles, site.scheduler.release)
-
-        return self._for_each(jobs, release, _refused)
+        return self._for_each(jobs, control.release, _refused)
 
     def resubmit(
         self, jobs: Iterable[Job], *, dag_nodes: Sequence[str] | None = None, **resources: Any

@@ -23,8 +23,7 @@ async def act(
     if action == "cancel":
         return await control.cancel(site, handles, f"cancelled by {user} in Airflow")
     if action == "hold":
-        reason = f"held by {user} in Airflow"
-        return await control.act_on_each(site, handles, lambda live: site.scheduler.hold(live, reason))
+        return await control.hold(site, handles, f"held by {user} in Airflow")
     if action == "release":
-        return await control.act_on_each(site, handles, site.scheduler.release)
+        return await control.release(site, handles)
     return await resubmission.resubmit(site, handles, None, resources, log)

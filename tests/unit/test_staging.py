@@ -161,3 +161,28 @@ asyncio.run(main({"größe"!a}))
     env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0"}
     subprocess.run([sys.executable, "-c", program], env=env, cwd=tmp_path, check=True)
     assert (tmp_path / "größe3").read_text() == "größe größe ☃\n"
+
+
+def test_a_script_with_any_name_is_resubmitted_on_a_worker_with_an_ascii_locale(tmp_path):
+    (tmp_path / "größe").write_text("#!/bin/bash\nexit 1\n")
+    program = f"""
+import asyncio, logging
+from airflow_provider_batch import JobSpec
+from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._supervision import job_run, resubmission, site, succession, waiting
+
+async def main(path):
+    extra = {{"work_dir": "{tmp_path}/work", "poll_interval": 0.2}}
+    async with site.Site(Settings.parse(extra, conn_id="here", conn_type="batch_local")) as here:
+        spec = JobSpec(local_script=path)
+        run = job_run.JobRun(here, spec, succession.Try(Owner()), job_run.MemoryStore(), logging, None)
+        await waiting.wait(here, handle := await waiting.submit(run, logging), logging)
+        [result] = await resubmission.resubmit(here, [handle], None, Resources(), logging)
+        assert result.ok, result
+        await waiting.wait(here, handle, logging)
+
+asyncio.run(main({f"{tmp_path}/größe"!a}))
+"""
+    subprocess.run([sys.executable, "-c", program], env={**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0"}, check=True)
