@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import re
 from collections.abc import Mapping
@@ -23,6 +24,10 @@ IDENTITY = ("ClusterId", "ProcId", tags.KEY, "JobStatus", "LastJobStatus", "DAGM
 # A factory is a cluster whose jobs the schedd makes a few at a time, in order.
 FACTORY = ("JobMaterializeNextProcId", "TotalSubmitProcs")
 SPOOL = ("SUBMIT_Iwd", "StageInFinish", "StageOutFinish")
+_REQUEST = (
+    *(amount.attribute for amount in requests.AMOUNTS),
+    *("MemoryUsage", "MemoryProvisioned", "AcctGroup", tags.SITES, tags.EXCLUDED_SITES),
+)
 STATUS = (
     *IDENTITY,
     *SPOOL,
@@ -32,11 +37,12 @@ STATUS = (
     *("ServerTime", "QDate", "EnteredCurrentStatus", "JobStartDate", "JobCurrentStartDate", "NumJobStarts"),
     *("RemoteUserCpu", "RemoteSysCpu", "RemoteWallClockTime", "LastRemoteWallClockTime"),
     *("ResidentSetSize", "ResidentSetSize_RAW", "RemoteHost", "LastRemoteHost"),
-    *("Iwd", "Out", "Err", "SUBMIT_TransferOutputRemaps", "MemoryUsage", "MemoryProvisioned"),
+    *("Iwd", "Out", "Err", "SUBMIT_TransferOutputRemaps"),
     *("DAGNodeName", "DAG_NodesTotal", "DAG_NodesDone", "DAG_NodesFailed", "DAG_NodesQueued"),
-    *("AcctGroup", tags.SITES, tags.EXCLUDED_SITES, tags.RELEASED),
-    *(amount.attribute for amount in requests.AMOUNTS),
+    *_REQUEST,
+    tags.RELEASED,
 )
+_NO_USAGE = Usage()
 
 
 def job_id(ad: Ad) -> str:
@@ -78,7 +84,7 @@ def status_of(ad: Ad, now: float, directory: str | None) -> JobStatus:
         submitted_at=ad.get("QDate"),
         since=ad.get("EnteredCurrentStatus"),
         usage=_usage(ad, now, is_running=code in _ON_A_MACHINE),
-        requested=requested(ad),
+        requested=_requested(*map(ad.get, _REQUEST)),
         stdout=_path(ad, "Out"),
         stderr=_path(ad, "Err"),
         directory=directory,
@@ -130,7 +136,7 @@ def _outcome(ad: Ad) -> dict[str, Any]:
 
 def _usage(ad: Ad, now: float, *, is_running: bool) -> Usage:
     if "JobStartDate" not in ad:
-        return Usage()
+        return _NO_USAGE
     if is_running:
         wall_time = now - ad.get("JobCurrentStartDate", now)
     else:
@@ -146,7 +152,9 @@ def _usage(ad: Ad, now: float, *, is_running: bool) -> Usage:
     )
 
 
-def requested(ad: Ad) -> Resources:
+@functools.lru_cache(maxsize=256, typed=True)  # thousands of jobs ask for the same, and can share one record
+def _requested(*request: object) -> Resources:
+    ad: Ad = {name: value for name, value in zip(_REQUEST, request, strict=True) if value is not None}
     values: dict[str, Any] = {"account": ad.get("AcctGroup")}
     for amount in requests.AMOUNTS:
         number = ad.get(amount.attribute)
@@ -166,6 +174,8 @@ def _path(ad: Ad, attribute: str) -> str | None:
     if not path or path == "/dev/null":
         return None
     # A spooled job writes to a plain name, which is mapped to the real path when its output is fetched.
-    remap = re.search(rf"(?:^|;)\s*{re.escape(path)}\s*=\s*((?:\\.|[^;])+)", ad.get("SUBMIT_TransferOutputRemaps", ""))
-    path = re.sub(r"\\([;=])", r"\1", remap[1]) if remap else path
+    remaps = ad.get("SUBMIT_TransferOutputRemaps", "")
+    # The plain test comes first, since compiling a pattern costs ten times all else that is done for a job.
+    if path in remaps and (remap := re.search(rf"(?:^|;)\s*{re.escape(path)}\s*=\s*((?:\\.|[^;])+)", remaps)):
+        path = re.sub(r"\\([;=])", r"\1", remap[1])
     return posixpath.join(ad.get("SUBMIT_Iwd") or ad.get("Iwd", "/"), path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,8 @@ from airflow_provider_batch._schedulers.htcondor.ads import Ad
 
 # -json leaves expressions such as RequestMemory unevaluated, and -af separates values by what a reason may contain.
 _START, _SEPARATOR, _END = "\x02", "\x1f", "\x03"
-_CONSTANTS = {"true": True, "false": False}
+_RECORD = re.compile(f"{_START}([^{_START}{_END}]*)({_END}?)")
+_CONSTANTS = {"true": True, "false": False, "undefined": None}
 _RANGE = re.compile(r"^(\d+)\.(\d+) - \1\.(\d+)\s*$", re.MULTILINE)
 _SENTENCE = re.compile(r"^(\d+) job\(s\) submitted to cluster (\d+)\.\s*$", re.MULTILINE)
 _DONE = "1"
@@ -27,16 +29,17 @@ def format_arguments(attributes: Sequence[str]) -> list[str]:
 def parse_ads(output: str, attributes: Sequence[str]) -> list[Ad]:
     """Whatever a site's wrapper prints between the ads is skipped."""
     ads: list[Ad] = []
-    for record in output.split(_START)[1:]:
-        row, is_whole, _ = record.partition(_END)
+    for record in _RECORD.finditer(output):  # one at a time: a split would copy it all, holding the GIL
+        row, is_whole = record.groups()
         fields = row.split(_SEPARATOR)
         if not is_whole or len(fields) != len(attributes):
-            raise Outage(f"HTCondor's answer is cut off or garbled: {record[:200]!r}")
-        values = ((name, _value(field)) for name, field in zip(attributes, fields, strict=True) if field != "undefined")
+            raise Outage(f"HTCondor's answer is cut off or garbled: {row[:200]!r}")
+        values = zip(attributes, map(_value, fields), strict=True)
         ads.append({name: value for name, value in values if value is not None})
     return ads
 
 
+@functools.lru_cache(maxsize=256)  # most fields repeat from job to job
 def _value(field: str) -> Any:
     if field.startswith('"'):
         return field[1:-1].replace('\\"', '"')

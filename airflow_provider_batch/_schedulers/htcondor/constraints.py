@@ -11,8 +11,9 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._schedulers.htcondor import quoting, tags
 
 _MOST_ALTERNATIVES = 100
-# Linux takes at most 128 KiB in one argument.
+# Linux takes at most 128 KiB in one argument, and a constraint for history lists the clusters twice.
 _MOST_LISTED = 5000
+_MOST_IN_ONE_LIST = 64
 
 
 def cluster_of(job_id: str) -> int:
@@ -30,15 +31,25 @@ def key_starts_with(prefix: str) -> str:
 def in_clusters(clusters: Collection[int]) -> str:
     """Beyond the limit, the clusters between them are selected too."""
     between = f"ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)}"
-    listed = f" && member(ClusterId, {{{','.join(map(str, sorted(clusters)))}}})"
-    return f"({between}{listed if len(clusters) <= _MOST_LISTED else ''})"
+    return f"({between} && {_search(sorted(clusters))})" if len(clusters) <= _MOST_LISTED else f"({between})"
+
+
+def _search(clusters: Sequence[int]) -> str:
+    """A binary search, since the schedd would read one long list from its start for each job in the queue."""
+    if len(clusters) <= _MOST_IN_ONE_LIST:
+        return f"member(ClusterId, {{{','.join(map(str, clusters))}}})"
+    middle = len(clusters) // 2
+    return f"(ClusterId < {clusters[middle]} ? {_search(clusters[:middle])} : {_search(clusters[middle:])})"
 
 
 def for_handles(handles: Sequence[JobHandle]) -> str:
-    """At least their jobs: ours by tag, and others' by cluster."""
+    """At least their jobs: ours by cluster and tag, and others' by cluster."""
     clauses = []
     if keys := [handle.key for handle in handles if handle.key]:
-        clauses.append(key_starts_with(os.path.commonprefix(keys)))  # noqa: RUF071 (keys, not paths)
+        # The keys of two DAG runs share only what those of the whole deployment do.
+        prefix = os.path.commonprefix(keys)  # noqa: RUF071 (keys, not paths)
+        ours = clusters_of(handle for handle in handles if handle.key)
+        clauses.append(f"{in_clusters(ours)} && {key_starts_with(prefix)}")
     if others := clusters_of(handle for handle in handles if not handle.key):
         clauses.append(in_clusters(others))
     if dagmen := {int(handle.job_id) for handle in handles if is_dag(handle)}:

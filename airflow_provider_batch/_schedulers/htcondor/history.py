@@ -70,7 +70,7 @@ async def _add_never_made(
 ) -> None:
     """The jobs that a removed factory had yet to make leave no record, but each record says how far it had got."""
     asked = [handle for handle, _ in stopped]
-    constraint = f"{constraints.in_clusters(constraints.clusters_of(asked))} && {constraints.for_handles(asked)}"
+    constraint = constraints.for_handles(asked)
     attributes = (*ads.IDENTITY, *ads.FACTORY, "RemoveReason", "QDate", "EnteredCurrentStatus")
     alive = {ad["ClusterId"] for ad in (await client.query(schedd, constraint, attributes, factories=True)).ads}
     limit = 1 if len(constraints.clusters_of(asked)) == 1 else MAX_JOBS_PER_SUBMISSION

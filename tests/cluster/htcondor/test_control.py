@@ -6,7 +6,7 @@ import pytest
 
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import Cause, Hold, State
-from airflow_provider_batch._schedulers.htcondor import requests
+from airflow_provider_batch._schedulers.htcondor import ads, constraints, requests
 from tests.cluster.htcondor.pool import NEVER_MATCHES
 from tests.testbed.waiting import wait_for
 
@@ -113,3 +113,21 @@ def test_one_query_answers_for_more_clusters_than_a_chain_of_ids_could(pool):
     asked = [*others, pool.scheduler.handle_for(handle.members[0])]
     assert [job for statuses in pool.query(asked).statuses for job in statuses] == [*handle.members]
     assert not any(pool.history(asked))
+
+
+def test_longest_list_of_our_clusters_fits_a_command_line(pool):
+    handle = pool.submit("true")
+    asked = [*(handle.only([f"{cluster}.0"]) for cluster in range(100_000_000, 100_009_998, 2)), handle]
+    assert [job for statuses in pool.query(asked).statuses for job in statuses] == [*handle.members]
+    assert not any(pool.history(asked))
+
+
+def test_schedd_sends_only_the_clusters_that_were_asked_for(pool):
+    first, _, last = (pool.submit("true") for _ in range(3))
+    # With each count, ours stand at another place of the search: at the end of one list, or the start of the next.
+    for absent in (0, 125, 126, 127, 128):
+        below = [first.only([f"{-number}.0"]) for number in range(1, absent + 1)]
+        above = [first.only([f"{500_000 + number}.0"]) for number in range(126)]
+        constraint = constraints.for_handles([*below, first, last, *above])
+        answer = pool.run(pool.scheduler.client.query(None, constraint, ads.IDENTITY, factories=False))
+        assert set(map(ads.job_id, answer.ads)) == {*first.members, *last.members}
