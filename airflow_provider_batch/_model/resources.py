@@ -87,7 +87,7 @@ def parse_line(value: object, name: str) -> str:
     return text
 
 
-def _parse_names(value: object, name: str) -> tuple[str, ...] | None:
+def _parse_names(value: object, name: str) -> tuple[str, ...]:
     # A comma inside brackets belongs to a Slurm host list: c[1,3].
     names = value if isinstance(value, list | tuple) else re.split(r",(?![^\[]*\])", str(value))
     return tuple(parse_line(each, name).strip() for each in names)

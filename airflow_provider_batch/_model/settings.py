@@ -39,8 +39,9 @@ def _dict(value: Any) -> dict[str, Any]:
 
 
 def _limits(value: Any) -> Resources:
-    check_names(_dict(value), AMOUNTS, "limit")
-    return Resources.parse(_dict(value))
+    limits = _dict(value)
+    check_names(limits, AMOUNTS, "limit")
+    return Resources.parse(limits)
 
 
 def _defaults(value: Any) -> dict[str, Any]:
@@ -123,10 +124,8 @@ class Settings(BaseModel):
 
     pool: str | None = None
     schedd: str | None = None
-    file_transfer: bool = Field(
-        default=False, description="The pool's machines cannot see work_dir, so jobs take it along"
-    )
-    spool: bool = Field(default=False, description="The schedd cannot see work_dir; needs client=bindings")
+    file_transfer: bool = False
+    spool: bool = False
     x509_proxy: str | None = Field(default=None, pattern=r"^~?/[^\x00-\x1f]*[^/\x00-\x20]$")
     proxy_command: str | None = None
     site_attribute: str = Field(default="Machine", pattern=r"^[A-Za-z_]\w*$")

@@ -12,7 +12,14 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.htcondor import refusals
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
-from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client, submit_timeout
+from airflow_provider_batch._schedulers.htcondor.client import (
+    ANY_SCHEDD,
+    Action,
+    Answer,
+    Client,
+    submit_cwd,
+    submit_timeout,
+)
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.helper_process import CallFailed, HelperProcess
@@ -39,13 +46,12 @@ class BindingsClient(Client):
         return bool(await self._call("has_machine", None, constraint=constraint))
 
     async def submit(self, rendered: Rendered) -> list[str]:
-        submission = rendered.submission
-        cwd = submission.directory if submission.spec.kind.is_wrapped else submission.cwd
+        cwd = submit_cwd(rendered)
         cluster, first, count = await self._call(
             "submit", None, timeout=submit_timeout(rendered), text=rendered.text, cwd=cwd, spool=self._settings.spool
         )
         if not count:
-            raise SubmitRefused(f"{submission.source_name} queues no job.")
+            raise SubmitRefused(f"{rendered.submission.source_name} queues no job.")
         return [f"{cluster}.{index}" for index in range(first, first + count)]
 
     async def query(

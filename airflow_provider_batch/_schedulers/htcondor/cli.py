@@ -12,7 +12,14 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered
 from airflow_provider_batch._schedulers.htcondor import cli_output, refusals
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
-from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client, submit_timeout
+from airflow_provider_batch._schedulers.htcondor.client import (
+    ANY_SCHEDD,
+    Action,
+    Answer,
+    Client,
+    submit_cwd,
+    submit_timeout,
+)
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
@@ -38,6 +45,7 @@ class CommandLineClient(Client):
         self._settings = settings
         self._transport = transport
         self._token = Token(settings, transport)
+        self._pool = ["-pool", settings.pool] if settings.pool else []
 
     async def version(self) -> str:
         answer = await self._checked(["condor_version"])
@@ -49,17 +57,15 @@ class CommandLineClient(Client):
         return None if answer.returncode else answer.out.strip().rpartition("\n")[2]
 
     async def has_machine(self, constraint: str) -> bool:
-        pool = ["-pool", self._settings.pool] if self._settings.pool else []
-        formats = cli_output.format_arguments(["Machine"])
-        answer = await self._checked(["condor_status", *pool, "-limit", "1", "-constraint", constraint, *formats])
+        argv = ["condor_status", *self._pool, "-limit", "1", "-constraint", constraint]
+        answer = await self._checked([*argv, *cli_output.format_arguments(["Machine"])])
         return bool(cli_output.parse_ads(answer.out, ["Machine"]))
 
     async def submit(self, rendered: Rendered) -> list[str]:
         submission = rendered.submission
         argv = ["condor_submit", *self._address(None), "-terse", "-maxjobs", str(MAX_JOBS_PER_SUBMISSION)]
         argv.append(f"{submission.directory}/{job_directory.SUBMITTED}")
-        cwd = submission.directory if submission.spec.kind.is_wrapped else submission.cwd
-        answer = await self._run(argv, cwd=cwd, timeout=submit_timeout(rendered))
+        answer = await self._run(argv, cwd=submit_cwd(rendered), timeout=submit_timeout(rendered))
         clusters = cli_output.parse_submitted(answer.out)
         if answer.returncode and clusters:
             raise Outage(f"condor_submit named cluster {clusters[0][0]}, and then failed: {answer.err[-500:]}")
@@ -119,13 +125,12 @@ class CommandLineClient(Client):
         return f"{answer.out} {answer.err}".strip() if answer.returncode else None
 
     def _address(self, schedd: str | None) -> list[str]:
-        pool = ["-pool", self._settings.pool] if self._settings.pool else []
         if schedd == ANY_SCHEDD:
-            return [*pool, "-global"]
+            return [*self._pool, "-global"]
         if self._is_unnamable(schedd):
             return []
         name = schedd or self._settings.schedd
-        return [*pool, "-name", name] if name else []
+        return [*self._pool, "-name", name] if name else []
 
     def _is_unnamable(self, schedd: str | None) -> bool:
         """The tools reject ``-name`` for a host with no domain. Such a schedd can only be the submit host's own."""

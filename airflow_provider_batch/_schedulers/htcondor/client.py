@@ -34,6 +34,12 @@ def submit_timeout(rendered: Rendered) -> float:
     return 60 + (submission.size or 1) / 100 if submission.spec.kind.is_wrapped else 300
 
 
+def submit_cwd(rendered: Rendered) -> str:
+    """What relative paths in the submit file start from."""
+    submission = rendered.submission
+    return submission.directory if submission.spec.kind.is_wrapped else submission.cwd
+
+
 class Client(ABC):
     """Every call has a time limit, and raises ``Outage`` rather than answer with less than the schedd has."""
 

@@ -24,6 +24,7 @@ from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes, to_text
 from airflow_provider_batch._schedulers.htcondor import dag_file, dag_state, quoting, refusals, tags
+from airflow_provider_batch._schedulers.htcondor.commands import as_lines
 from airflow_provider_batch._schedulers.htcondor.dag_state import Record
 from airflow_provider_batch._schedulers.htcondor.dag_variables import NodeVariables
 from airflow_provider_batch._schedulers.htcondor.submit_file import statements
@@ -88,7 +89,7 @@ async def render(submission: Submission, settings: Settings, transport: Transpor
         f"MY.{tags.DAG}": quoting.string(f"{cwd}/{copy}", "The DAG's directory"),
         "hold": "true",
     }
-    lines = "".join(f"{command} = {value}\n" for command, value in ours.items())
+    lines = as_lines(ours)
     return Rendered(
         replace(submission, cwd=cwd),
         "".join(each.text if each.queue_arguments is None else lines + each.text for each in statements(generated)),

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
-from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
-from airflow_provider_batch._schedulers.htcondor import quoting, requests, tags
+from airflow_provider_batch._schedulers.htcondor import requests
+from airflow_provider_batch._schedulers.htcondor.commands import from_macros, from_options
 from airflow_provider_batch._schedulers.htcondor.dag_file import Outline
-from airflow_provider_batch._schedulers.htcondor.render import checked_name
 from airflow_provider_batch._schedulers.htcondor.submit_file import canonical
 
 
@@ -26,7 +24,7 @@ class NodeVariables:
         self.warnings: list[str] = []
         self.defaults = _native(settings.defaults.options) | self._requests(settings.defaults.resources)
         self.commands = {
-            **{checked_name(name, "The macro"): quoting.text(text, name) for name, text in spec.macros.items()},
+            **from_macros(spec.macros),
             **_native({name: value for name, value in spec.options.items() if not name.startswith("-")}),
             **self._requests(spec.resources),
         }
@@ -60,24 +58,17 @@ class NodeVariables:
         return requests.as_commands(resources)
 
     def _placement(self, resources: Resources) -> dict[str, str]:
-        if not (given := requests.site_lists(resources)):
+        if resources.sites is None and resources.exclude_sites is None:
             return {}
-        lists = {tags.SITES: "", tags.EXCLUDED_SITES: ""} | given
         theirs = self.commands.get("requirements", "$(requirements:true)")
         return {
-            **{f"MY.{attribute}": quoting.string(names, "A site's name") for attribute, names in lists.items()},
+            **requests.site_commands(resources),
             "requirements": " && ".join([f"({theirs})", *requests.placement(self._settings.site_attribute, ())]),
         }
 
 
-def _native(options: Mapping[str, Any]) -> dict[str, str]:
-    commands = {}
-    for name, value in options.items():
-        if not isinstance(value, str | int | float):
-            raise InvalidInput(f"The option {name!r} must be text, a number or a boolean, not {type(value).__name__}.")
-        word = str(value).lower() if isinstance(value, bool) else str(value)
-        commands[checked_name(name, "The option").replace("+", "MY.")] = quoting.native(word, f"The option {name!r}")
-    return commands
+def _native(options: Mapping[str, object]) -> dict[str, str]:
+    return {name.replace("+", "MY."): value for name, value in from_options(options, "The option").items()}
 
 
 def _vars(node: str, place: str, commands: Mapping[str, str]) -> str:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
@@ -18,6 +17,7 @@ from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.htcondor import quoting, requests, slips, tags, wrapped
+from airflow_provider_batch._schedulers.htcondor.commands import as_lines, from_macros, from_options
 from airflow_provider_batch._schedulers.htcondor.submit_file import (
     Definitions,
     Statement,
@@ -26,9 +26,6 @@ from airflow_provider_batch._schedulers.htcondor.submit_file import (
     statements,
 )
 
-_NAME = re.compile(r"\+?[A-Za-z_][\w.]*", re.ASCII)
-_KEYWORDS = {"queue", "if", "elif", "else", "endif", "include", "use", "iterate"}
-_RESERVED = ("my.airflowbatch", "my.jobstatus")
 _PAYLOAD = {"executable", "arguments", "args", "shell", "transfer_executable", "my.cmd", "my.arguments", "my.args"}
 _INITIAL_DIRECTORY = ("initialdir", "initial_dir", "iwd")
 _OUTPUTS = {job_directory.STDOUT: ("output", "stdout"), job_directory.STDERR: ("error", "stderr")}
@@ -53,10 +50,7 @@ class Renderer:
         self._resources = spec.resources.over(settings.defaults.resources)
         self._defaults = self._commands(settings.defaults.options, "The connection's default option")
         self._options = self._commands(spec.options, "The option")
-        self._macros = {
-            checked_name(name, "The macro"): quoting.text(value, f"macros[{name!r}]")
-            for name, value in spec.macros.items()
-        }
+        self._macros = from_macros(spec.macros)
         self._warnings = requests.inexpressible(self._resources)
         self._cwd: str | None = None
         self._is_user_hold = False
@@ -76,13 +70,13 @@ class Renderer:
         own_path = {"SUBMIT_FILE": submission.source_name} if "SUBMIT_FILE" in source.upper() else {}
         head = {name: quoting.text(path, "The file's path") for name, path in own_path.items() if path}
         head |= self._defaults | self._macros
-        text = [_lines(head | self._tag() | self._hold("true"))]
+        text = [as_lines(head | self._tag() | self._hold("true"))]
         defined, written = Definitions(), Definitions()
         for name, value in head.items():
             defined.define(name, value)
         for statement in parts:
             if statement.queue_arguments is not None:
-                text.append(_lines(self._before_queue(statement, defined, written, is_single)))
+                text.append(as_lines(self._before_queue(statement, defined, written, is_single)))
             text.append(self._with_clean_items(statement, defined))
             for each in self._with_includes(statement, defined):
                 defined.read(each)
@@ -90,7 +84,7 @@ class Renderer:
                     written.values[each.name] = defined.values[each.name]
                 for name, value in self._macros.items():
                     if canonical(name) == each.name:
-                        text.append(_lines({name: value}))
+                        text.append(as_lines({name: value}))
                         defined.define(name, value)
         indexes = None if submission.size is None else tuple(range(submission.size))
         warnings = tuple(dict.fromkeys(self._warnings))
@@ -100,26 +94,18 @@ class Renderer:
         """The statement's text, reading from our copy of its file of items if that has blank lines."""
         if statement.queue_arguments is None or not (found := slips.item_file(statement)):
             return statement.text
-        path = posixpath.join(self._submission.cwd, defined.expand(found[1]))
-        if path not in self._includes:
-            self.unread_includes.add(path)
-        items = self._includes.get(path, "")
+        items = self._read(found[1], defined)
         if len(to_bytes(items)) >= LONGEST_INCLUDE or (cleaned := slips.without_blank_lines(items)) is None:
             return statement.text
         name = f".batch/items.{len(self._files)}"
         self._files[name] = to_bytes(cleaned)
         return found[0] + quoting.text(f"{self._submission.directory}/{name}", "The job's directory") + "\n"
 
-    def _commands(self, options: Mapping[str, Any], what: str) -> dict[str, str]:
-        commands = {}
-        for name, value in options.items():
+    def _commands(self, options: Mapping[str, object], what: str) -> dict[str, str]:
+        for name in options:
             if self._is_wrapped and canonical(name) in _PAYLOAD:
                 raise InvalidInput(f"{what} {name!r} cannot be used with command, which says what to run.")
-            if not isinstance(value, str | int | float | None):
-                raise InvalidInput(f"{what} {name!r} must be text, a number or a boolean, not {type(value).__name__}.")
-            word = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-            commands[checked_name(name, what)] = quoting.native(word, f"{what} {name!r}")
-        return commands
+        return from_options({name: "" if value is None else value for name, value in options.items()}, what)
 
     def _check_queues(self, queues: list[Statement]) -> None:
         where = self._submission.source_name or "The submission"
@@ -134,11 +120,14 @@ class Renderer:
     def _with_includes(self, statement: Statement, defined: Definitions, depth: int = 0) -> Iterator[Statement]:
         yield statement
         if statement.included_path and defined.is_active and depth < _DEEPEST_INCLUDE:
-            path = posixpath.join(self._submission.cwd, defined.expand(statement.included_path))
-            if path not in self._includes:
-                self.unread_includes.add(path)
-            for each in statements(self._includes.get(path, "")):
+            for each in statements(self._read(statement.included_path, defined)):
                 yield from self._with_includes(each, defined, depth + 1)
+
+    def _read(self, name: str, defined: Definitions) -> str:
+        path = posixpath.join(self._submission.cwd, defined.expand(name))
+        if path not in self._includes:
+            self.unread_includes.add(path)
+        return self._includes.get(path, "")
 
     def _before_queue(
         self, queue: Statement, so_far: Definitions, written: Definitions, is_single: bool
@@ -242,17 +231,7 @@ class Renderer:
         name = defined.spelling("my.requirements") or "requirements"
         # An option on this line is replaced by it, so its value is repeated. The file's is taken as HTCondor read it.
         theirs = defined.values[name] if name in map(canonical, self._options) else f"$({name}:true)"
-        lists = {tags.SITES: "", tags.EXCLUDED_SITES: ""} | requests.site_lists(self._resources)
-        return {
-            **{f"MY.{attribute}": quoting.string(names, "A site's name") for attribute, names in lists.items()},
-            name: " && ".join([f"({theirs or 'true'})", *clauses]),
-        }
-
-
-def checked_name(name: str, what: str) -> str:
-    if not _NAME.fullmatch(name) or name.lower() in _KEYWORDS or canonical(name).startswith(_RESERVED):
-        raise InvalidInput(f"{what} {name!r} is not a name that can be set in a submit file.")
-    return name
+        return requests.site_commands(self._resources) | {name: " && ".join([f"({theirs or 'true'})", *clauses])}
 
 
 def _environment(defined: Definitions, weaker: Mapping[str, str], stronger: Mapping[str, str]) -> dict[str, str]:
@@ -270,7 +249,3 @@ def _environment(defined: Definitions, weaker: Mapping[str, str], stronger: Mapp
     before, after = (quoting.words(map("=".join, each.items()), "A value in env") for each in (weaker, stronger))
     merged = {"environment": '"' + " ".join(filter(None, (before, own, after))) + '"'}
     return merged | ({"env": ""} if defined.spelling("env") else {})
-
-
-def _lines(commands: Mapping[str, str]) -> str:
-    return "".join(f"{name} = {value}\n" for name, value in commands.items())

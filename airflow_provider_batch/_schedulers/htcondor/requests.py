@@ -149,13 +149,19 @@ def _strongest(layers: Sequence[Mapping[str, str]], names: Sequence[str]) -> Map
     return next((layer for layer in layers if any(layer.get(name) for name in names)), None)
 
 
-def site_lists(resources: Resources) -> dict[str, str]:
+def _site_lists(resources: Resources) -> dict[str, str]:
     """By attribute, for each of the two lists that is given."""
     lists = {tags.SITES: resources.sites, tags.EXCLUDED_SITES: resources.exclude_sites}
     for name in (*(resources.sites or ()), *(resources.exclude_sites or ())):
         if "," in name:
             raise InvalidInput(f"The site name {name!r} holds a comma. Give each site as an item of its own.")
     return {attribute: ",".join(names) for attribute, names in lists.items() if names is not None}
+
+
+def site_commands(resources: Resources) -> dict[str, str]:
+    """Both lists, since the clauses of ``placement`` need them even when they are empty."""
+    lists = {tags.SITES: "", tags.EXCLUDED_SITES: ""} | _site_lists(resources)
+    return {f"MY.{attribute}": quoting.string(names, "A site's name") for attribute, names in lists.items()}
 
 
 def placement(site_attribute: str, avoid_nodes: Sequence[str]) -> list[str]:
@@ -178,4 +184,4 @@ def as_edits(resources: Resources) -> dict[str, str]:
     if fixed := sorted(given.keys() & {"partition", "account"}):
         raise InvalidInput(f"{' and '.join(fixed)} of a queued HTCondor job cannot be changed.")
     edits = {each.attribute: str(each.to_native(given[each.field])) for each in AMOUNTS if each.field in given}
-    return edits | {attribute: quoting.literal(names) for attribute, names in site_lists(resources).items()}
+    return edits | {attribute: quoting.literal(names) for attribute, names in _site_lists(resources).items()}

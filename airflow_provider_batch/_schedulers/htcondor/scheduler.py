@@ -55,8 +55,12 @@ class HTCondorScheduler(Scheduler):
         self._spool = spool
 
     async def version(self) -> str:
-        await self.client.query(None, "ClusterId == 0", ads.IDENTITY, factories=False)
+        await self._ask_for_nothing()
         return f"HTCondor {await self.client.version()}"
+
+    async def _ask_for_nothing(self) -> Answer:
+        """Shows that the schedd answers, and the time. ``condor_q`` would read ``false`` as every job."""
+        return await self.client.query(None, "ClusterId == 0", ads.IDENTITY, factories=False)
 
     def handle_for(self, job_id: str) -> JobHandle:
         if not (match := re.fullmatch(r"0*([1-9]\d{0,9})(?:\.0*(\d{1,10}))?", job_id.strip(), re.ASCII)):
@@ -138,7 +142,7 @@ class HTCondorScheduler(Scheduler):
 
         statuses = await _per_schedd(handles, ask)
         if not clocks:
-            clocks.append((await self.client.query(None, "ClusterId == 0", ads.IDENTITY, factories=False)).now)
+            clocks.append((await self._ask_for_nothing()).now)
         return Snapshot(max(clocks), statuses)
 
     async def _query(self, schedd: str | None, asked: Sequence[JobHandle]) -> tuple[float, list[dict[str, JobStatus]]]:
