@@ -6,14 +6,13 @@ import asyncio
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage, QueueFull
+from airflow_provider_batch._model.errors import InvalidInput, Outage, QueueFull
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.slurm import cli_output, directives, hosts, refusals, rest_output
 from airflow_provider_batch._schedulers.slurm.cli_output import Table
+from airflow_provider_batch._schedulers.slurm.cli_shell import Shell
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,
     Action,
@@ -22,6 +21,7 @@ from airflow_provider_batch._schedulers.slurm.client import (
     Listing,
     Receipt,
     SiteConfig,
+    timeout_for,
 )
 from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory, unfold
 from airflow_provider_batch._schedulers.slurm.options import as_flag
@@ -31,37 +31,6 @@ from airflow_provider_batch._transport.process import Completed
 
 _LONGEST_LIST = 100_000  # bytes of job ids in one argument; Linux takes 128 KiB
 
-# Variables can hide jobs, make sbatch wait, or carry another job's allocation into ours. What stays finds the site,
-# says who we are, or is a default that sites tell their users to export. The first line printed is the clock.
-_PRELUDE = r"""
-for name in ${!SLURM_@} ${!SBATCH_@} ${!SQUEUE_@} ${!SACCT_@} ${!SCANCEL_@} ${!SCONTROL_@} ${!SRUN_@}; do
-    case $name in
-    SLURM_CONF | SLURM_CONF_SERVER | SLURM_JWT | SLURM_SACK_SOCKET | SBATCH_ACCOUNT | SBATCH_PARTITION | SBATCH_QOS) ;;
-    *) unset "$name" ;;
-    esac
-done
-echo "${EPOCHSECONDS:-$(date +%s)}"
-"""
-_RUN = _PRELUDE + 'SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 exec "$@"'
-_RUN_PER_JOB = _PRELUDE + 'code=0; while read -r job; do "$@" "JobId=$job" </dev/null || code=$?; done; exit $code'
-# The job's cwd may exist only on the nodes; the wrapper fails the job if it is missing there too.
-# When the queue is full, sbatch says so and retries for two minutes. We stop it at the first complaint.
-_SUBMIT = (
-    _PRELUDE
-    + rf"""
-cd -- "$1" 2>/dev/null || cd -- "$2"
-shift 2
-exec 3>&1
-{{ echo $BASHPID >&2; exec timeout {DEFAULT_TIMEOUT:g} "$@"; }} 2>&1 >&3 | {{
-    read -r pid
-    while IFS= read -r line || [ -n "$line" ]; do
-        case $line in *"accept job, sleeping and retrying"* | *"queue full, sleeping and retrying"*) kill "$pid" ;; esac
-        printf '%s\n' "$line" >&2
-    done
-}}
-exit "${{PIPESTATUS[0]}}"
-"""
-)
 _UPDATE_FIELDS = {
     "cpus-per-task": "CPUsPerTask",
     "mem": "MinMemoryNode",
@@ -82,6 +51,7 @@ _VERBS = {Action.HOLD: ["uhold"], Action.RELEASE: ["release"], Action.REQUEUE_HE
 class CliClient(Client):
     def __init__(self, settings: Settings, transport: Transport) -> None:
         super().__init__(settings, transport)
+        self._shell = Shell(transport, self.token, settings.conn_id)
         self._accounting_fields: Sequence[str] = cli_output.ACCOUNTING_FIELDS
 
     async def version(self) -> str:
@@ -146,30 +116,29 @@ class CliClient(Client):
         argv = ["scontrol", *_on(cluster), "update"]
         if options.keys() & {"nodelist", "nodes"}:  # for these, scontrol takes no list of jobs
             jobs = [job for target in targets for job in unfold(target)]
-            return await self._control(
-                [*argv, *fields], jobs, script=(_RUN_PER_JOB,), stdin="\n".join([*jobs, ""]).encode()
-            )
+            answer = await self._shell.run_per_job([*argv, *fields], jobs, timeout=timeout_for(jobs))
+            return _complaints(argv[0], answer, jobs)
         found: Complaints = {}
         for ids in _lists(targets):
             found |= await self._control([*argv, f"JobId={ids}", *fields], hosts.split(ids))
         return found
 
     async def _config_text(self) -> str:
-        return _checked("scontrol", (await self._run(["scontrol", "show", "config"]))[1]).out
+        return _checked("scontrol", (await self._shell.run(["scontrol", "show", "config"]))[1]).out
 
     async def _sbatch(self, rendered: Rendered, *flags: str) -> tuple[float, Completed]:
         stub = directives.parse(rendered.text)
         # Flags beat SBATCH_* variables and #PBS lines, which beat #SBATCH. Accounting keeps them, and so the key.
         repeated = stub.options.keys() - {"export"} if stub.foreign else {"comment", "account", "partition", "qos"}
         argv = ["sbatch", *flags, *(as_flag(name, value) for name, value in stub.options.items() if name in repeated)]
-        script = (_SUBMIT, rendered.submission.cwd, rendered.submission.directory)
-        return await self._run(argv, script=script, stdin=to_bytes(rendered.text))
+        submission = rendered.submission
+        return await self._shell.submit(argv, rendered.text, cwd=submission.cwd, fallback=submission.directory)
 
     async def _squeue(self, cluster: str | None, selection: list[str], wanted: Collection[str] | None) -> Listing:
         table = Table(cli_output.QUEUE_FIELDS)
         columns = ",".join(f"{name}:{table.separator}" for name in table.fields)
         argv = ["squeue", *_on(cluster), "--noheader", "--all", "--array", *selection, f"--Format={columns}"]
-        now, answer = await self._run(argv)
+        now, answer = await self._shell.run(argv)
         if answer.returncode and selection[0].startswith("--jobs") and "Invalid job id specified" in answer.err:
             return Listing(now, [])
         _checked("squeue", answer)
@@ -184,7 +153,7 @@ class CliClient(Client):
         argv = ["sacct", *_on(cluster), "--noheader", "--parsable", "--noconvert", "--duplicates", f"--jobs={ids}"]
         argv += [f"--delimiter={table.separator}", f"--format={','.join(table.fields)}"]
         try:
-            answer = (await self._run(argv, timeout=timeout))[1]
+            answer = (await self._shell.run(argv, timeout=timeout))[1]
         except InvalidInput:  # sacct is not installed
             return []
         if "accounting storage is disabled" in answer.err:
@@ -200,7 +169,7 @@ class CliClient(Client):
         """sacct's table prints exit code 137 as 9, at least up to 24.11. Its JSON has the whole number."""
         codes: dict[tuple[str, float | None], int] = {}
         for ids in _lists({record.raw_id for record in records if record.may_lack_top_bit}):
-            answer = (await self._run(["sacct", *_on(cluster), "--json", "--duplicates", f"--jobs={ids}"]))[1]
+            answer = (await self._shell.run(["sacct", *_on(cluster), "--json", "--duplicates", f"--jobs={ids}"]))[1]
             if error := refusals.outage("sacct", answer.err):
                 raise error
             codes |= await asyncio.to_thread(rest_output.exit_codes, answer.out)
@@ -214,47 +183,17 @@ class CliClient(Client):
 
         return await asyncio.to_thread(lambda: [*map(corrected, records)])
 
-    async def _control(self, argv: Sequence[str], targets: Sequence[str], **how: Any) -> Complaints:
-        # Each target is a request of its own.
-        answer = (await self._run(argv, timeout=DEFAULT_TIMEOUT + len(targets) / 20, **how))[1]
-        if answer.returncode and (error := refusals.outage(argv[0], answer.err[-1000:])):
-            raise error
-        found = cli_output.complaints(f"{answer.err}\n{answer.out}")
-        if answer.returncode and not found:
-            return {base_id(target): answer.err or f"exit code {answer.returncode}" for target in targets}
-        return found
+    async def _control(self, argv: Sequence[str], targets: Sequence[str]) -> Complaints:
+        return _complaints(argv[0], (await self._shell.run(argv, timeout=timeout_for(targets)))[1], targets)
 
-    async def _run(
-        self,
-        argv: Sequence[str],
-        *,
-        script: Sequence[str] = (_RUN,),
-        stdin: bytes = b"",
-        timeout: float = DEFAULT_TIMEOUT,
-    ) -> tuple[float, Completed]:
-        """The submit host's clock just before the command, and its answer."""
-        command = ["bash", "--norc", "-c", script[0], argv[0], *script[1:], *argv]
 
-        async def call(token: str | None) -> Completed:
-            env = {"SLURM_JWT": token} if token else {}
-            try:
-                answer = await self.transport.run(command, stdin=stdin, env=env, timeout=timeout)
-            except Outage as error:
-                raise type(error)(re.sub(r"\bbash(?= on | had )", argv[0], str(error))) from error
-            if answer.returncode and isinstance(denied := refusals.outage(argv[0], answer.err[-1000:]), AccessDenied):
-                raise denied
-            return answer
-
-        answer = await self.token.use(call)
-        if answer.returncode == 127:
-            raise InvalidInput(
-                f"{argv[0]} was not found on {self.transport.host}. If Slurm comes from a module, "
-                f"load it in the login_setup of connection {self.settings.conn_id!r}. ({answer.err[-200:]})"
-            )
-        clock = re.search(rb"^(\d+)\n", answer.stdout, re.MULTILINE)
-        if not clock:
-            raise Outage(f"Could not run {argv[0]} on {self.transport.host}: {answer.err[-500:]}")
-        return float(clock[1]), replace(answer, stdout=answer.stdout[clock.end() :])
+def _complaints(program: str, answer: Completed, targets: Sequence[str]) -> Complaints:
+    if answer.returncode and (error := refusals.outage(program, answer.err[-1000:])):
+        raise error
+    found = cli_output.complaints(f"{answer.err}\n{answer.out}")
+    if answer.returncode and not found:
+        return {base_id(target): answer.err or f"exit code {answer.returncode}" for target in targets}
+    return found
 
 
 def _checked(program: str, answer: Completed) -> Completed:

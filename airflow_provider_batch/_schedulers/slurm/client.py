@@ -11,12 +11,17 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.slurm.record import Record
 from airflow_provider_batch._schedulers.token import Token
-from airflow_provider_batch._transport.base import Transport
+from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 
 BRIEF_TIMEOUT = 5.0
 
 # Slurm's words on each job that an action failed for. An array's base id stands for all its elements.
 Complaints = dict[str, str]
+
+
+def timeout_for(targets: Collection[str]) -> float:
+    """Seconds to allow an action. Each target is a request of its own."""
+    return DEFAULT_TIMEOUT + len(targets) / 20
 
 
 class Action(Enum):

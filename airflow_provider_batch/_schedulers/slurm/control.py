@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import ActionResult, Hold, JobStatus, State
-from airflow_provider_batch._schedulers.slurm import request, states
+from airflow_provider_batch._schedulers.slurm import identity, request, states
 from airflow_provider_batch._schedulers.slurm.client import Action, Client, Complaints
 from airflow_provider_batch._schedulers.slurm.notation import base_id, format_indexes, unfold
 
@@ -33,7 +33,7 @@ class Control:
         self._client = client
         self._cluster = cluster
         self._members = [member for handle in handles for member in members_of(handle)]
-        self._foreign = {base_id(handle.job_id) for handle in handles if handle.key is None}
+        self._foreign = identity.foreign_ids(handles)
         self._sizes = {handle.job_id: int(handle.native.get(ARRAY_SIZE, 0)) for handle in handles}
 
     async def cancel(self) -> Results:

@@ -25,6 +25,11 @@ def index(records: Iterable[Record]) -> Index:
     return by_id
 
 
+def foreign_ids(handles: Iterable[JobHandle]) -> set[str]:
+    """The base ids that came with no key, and so may be another user's."""
+    return {base_id(handle.job_id) for handle in handles if handle.key is None}
+
+
 def key_of(record: Record) -> str | None:
     keys = KEY_PATTERN.findall(record.comment) or KEY_PATTERN.findall(record.submit_line)
     return str(keys[-1]) if keys else None

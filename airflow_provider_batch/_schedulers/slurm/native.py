@@ -18,6 +18,11 @@ from airflow_provider_batch._schedulers.slurm.record import Record
 Fields = Mapping[str, tuple[str, Callable[[str], Any]]]
 
 
+def refuse_named_cluster(cluster: str | None) -> None:
+    if cluster:
+        raise InvalidInput(f"Jobs on a named cluster, here {cluster!r}, need client=cli.")
+
+
 def job_options(rendered: Rendered, client: str) -> Options:
     """The stub's options, less those that each client expresses in its own way."""
     if rendered.submission.spec.kind is Kind.SCRIPT:

@@ -9,11 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_batch._model.codec import decode
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.slurm import directives, hosts, native
-from airflow_provider_batch._schedulers.slurm.client import Action, Client, Complaints, Listing, Receipt, SiteConfig
+from airflow_provider_batch._schedulers.slurm.client import (
+    Action,
+    Client,
+    Complaints,
+    Listing,
+    Receipt,
+    SiteConfig,
+    timeout_for,
+)
 from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory
 from airflow_provider_batch._schedulers.slurm.record import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
@@ -114,9 +122,8 @@ class PyslurmClient(Client):
         await self._database.close()
 
     async def _call(self, function: str, cluster: str | None = None, **arguments: Any) -> Any:
-        if cluster:
-            raise InvalidInput(f"Jobs on a named cluster, here {cluster!r}, need client=cli.")
-        timeout = DEFAULT_TIMEOUT + len(arguments.get("targets", ())) / 20
+        native.refuse_named_cluster(cluster)
+        timeout = timeout_for(arguments.get("targets", ()))
         return await self.token.use(lambda token: self._controller.call(function, token, arguments, timeout))
 
 

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
-from datetime import timedelta
+from dataclasses import asdict
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from airflow_provider_batch._model.codec import encode
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
-from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.slurm import hosts, native, refusals, states
 from airflow_provider_batch._schedulers.slurm.notation import base_id, unfold
-from airflow_provider_batch._schedulers.slurm.record import Record, Step
+from airflow_provider_batch._schedulers.slurm.pyslurm_output import accounting_record, queue_record
+from airflow_provider_batch._schedulers.slurm.record import Record
 
 Json = dict[str, Any]
 
@@ -28,10 +27,12 @@ _RELEASED = 0xFFFFFFFF  # the priority that asks Slurm to work out a new one
 def call(function: str, token: str | None, **arguments: Any) -> Any:
     pyslurm = _load(token)
     try:
-        site = _site(pyslurm, is_submitting=function == "submit")
-        answer = _CALLS[function](pyslurm, site, **arguments)
+        _site(pyslurm)
+        answer = _CALLS[function](pyslurm, **arguments)
         return iter(list(answer)) if isinstance(answer, Iterator) else answer
     except pyslurm.RPCError as error:
+        if function == "submit" and error.errno == refusals.NOT_REACHED:
+            raise SubmitRefused(str(error), permanent=False) from None
         raise refusals.numbered_outage(error.errno, str(error)) or Outage(f"Slurm failed: {error}") from None
 
 
@@ -53,87 +54,78 @@ def _load(token: str | None) -> Any:
         ) from None
 
 
-_checked_sites: list[Any] = []
-
-
-def _site(pyslurm: Any, *, is_submitting: bool) -> Any:
+@cache
+def _site(pyslurm: Any) -> Any:
     """The controller's settings, read once, when we also check that pyslurm was made for its release."""
-    if not _checked_sites:
-        if not hasattr(pyslurm, "slurmctld"):
-            raise InvalidInput(f"pyslurm {pyslurm.__version__} is too old: client=pyslurm needs 24.11 or later.")
-        try:
-            site = pyslurm.slurmctld.Config.load()
-        except pyslurm.RPCError as error:
-            if is_submitting and error.errno == refusals.NOT_REACHED:
-                raise SubmitRefused(str(error), permanent=False) from None
-            raise
-        if _release(site.version) != _release(pyslurm.__version__):
-            raise InvalidInput(
-                f"pyslurm {pyslurm.__version__} does not match the site's Slurm {site.version}. "
-                "Install the release that has the same first two numbers, or use client=cli."
-            )
-        _checked_sites.append(site)
-    return _checked_sites[0]
+    if not hasattr(pyslurm, "slurmctld"):
+        raise InvalidInput(f"pyslurm {pyslurm.__version__} is too old: client=pyslurm needs 24.11 or later.")
+    site = pyslurm.slurmctld.Config.load()
+    if _release(site.version) != _release(pyslurm.__version__):
+        raise InvalidInput(
+            f"pyslurm {pyslurm.__version__} does not match the site's Slurm {site.version}. "
+            "Install the release that has the same first two numbers, or use client=cli."
+        )
+    return site
 
 
 def _release(version: str) -> list[int]:
     return [int(number) for number in version.split(".")[:2]]
 
 
-def _config(pyslurm: Any, _: Any) -> Json:
+def _config(pyslurm: Any) -> Json:
     site = pyslurm.slurmctld.Config.load()
     largest = min(site.max_array_size, int(site.scheduler_parameters.get("max_array_tasks", site.max_array_size)))
     limits = {"max_array_size": largest, "min_job_age": site.min_job_age or 0}
     return {"slurm": site.version, "pyslurm": pyslurm.__version__, "limits": limits}
 
 
-def _nodes(pyslurm: Any, _: Any) -> Iterator[Json]:
+def _nodes(pyslurm: Any) -> Iterator[Json]:
     for node in pyslurm.Nodes.load().values():
         sizes = node.total_cpus, node.real_memory, str(node.configured_gres)
         yield asdict(hosts.Node(node.name, node.state, node.partitions, node.available_features, *sizes))
 
 
-def _submit(pyslurm: Any, site: Any, description: Json) -> int:
+def _submit(pyslurm: Any, description: Json) -> int:
     # pyslurm first tries the script as a path, which fails for any long text.
     with tempfile.NamedTemporaryFile() as script:
-        script.write(description["script"].encode("utf-8", "surrogateescape"))
+        script.write(to_bytes(description["script"]))
         script.flush()
         try:
             return int(pyslurm.JobSubmitDescription(**{**description, "script": script.name}).submit())
         except (TypeError, ValueError) as error:
             raise InvalidInput(f"pyslurm does not take this job: {error}") from None
         except pyslurm.RPCError as error:
-            has_jobs = error.errno == refusals.OVER_A_LIMIT and any(_own_jobs(pyslurm, site, "", None))
+            has_jobs = error.errno == refusals.OVER_A_LIMIT and any(_own_jobs(pyslurm, "", None))
             raise refusals.numbered_refusal(error.errno, str(error), has_jobs=has_jobs) from None
 
 
-def _own_jobs(pyslurm: Any, _: Any, key_prefix: str, user: str | None) -> Iterator[Json]:
+def _own_jobs(pyslurm: Any, key_prefix: str, user: str | None) -> Iterator[Json]:
     for job in pyslurm.Jobs.load().values():
         if key_prefix in (job.comment or "") and (job.user_name == user if user else job.user_id == os.getuid()):
-            record = _queue_record(job)
+            record = queue_record(job)
             if not states.is_final(record):
                 yield encode(record)
 
 
-def _queue(pyslurm: Any, _: Any, ids: Sequence[str]) -> Iterator[Json]:
+def _queue(pyslurm: Any, ids: Sequence[str]) -> Iterator[Json]:
     def whole_codes(_: Sequence[Record]) -> Mapping[int, int]:
         return {number: int(job["exit_code"].partition(":")[0]) for number, job in pyslurm.job().get().items()}
 
     return map(encode, _with_whole_exit_codes(_queued(pyslurm, ids), whole_codes))
 
 
-def _accounting(pyslurm: Any, site: Any, ids: Sequence[str], brief: bool) -> Iterator[Json]:
+def _accounting(pyslurm: Any, ids: Sequence[str], brief: bool) -> Iterator[Json]:
     def whole_codes(doubted: Sequence[Record]) -> Mapping[int, int]:
         jobs = pyslurm.slurmdb_jobs().get(jobids=[record.raw_id for record in doubted])
         return {number: job["exitcode"] >> 8 & 0xFF for number, job in jobs.items()}
 
-    if "slurmdbd" not in (site.accounting_storage_type or ""):
+    if "slurmdbd" not in (_site(pyslurm).accounting_storage_type or ""):
         return iter(())
-    records = [*map(_accounting_record, pyslurm.db.Jobs.load(pyslurm.db.JobFilter(ids=[*map(int, ids)])).values())]
+    records = [*map(accounting_record, pyslurm.db.Jobs.load(pyslurm.db.JobFilter(ids=[*map(int, ids)])).values())]
     return map(encode, records if brief else _with_whole_exit_codes(records, whole_codes))
 
 
-def _act(pyslurm: Any, _: Any, action: str, targets: Sequence[str], changes: Json | None = None) -> dict[str, str]:
+def _act(pyslurm: Any, action: str, targets: Sequence[str], changes: Json | None = None) -> dict[str, str]:
     """pyslurm names a job by its own number. An array's waiting elements share one."""
     changes = {"hold": {"priority": 0}, "release": {"priority": _RELEASED}}.get(action, changes or {})
     whole, partial = {target for target in targets if target.isdecimal()}, native.elements(targets)
@@ -164,7 +156,7 @@ def _act(pyslurm: Any, _: Any, action: str, targets: Sequence[str], changes: Jso
 
 def _queued(pyslurm: Any, ids: Iterable[str]) -> list[Record]:
     numbers = set(map(int, ids))
-    return [_queue_record(job) for job in pyslurm.Jobs.load().values() if job.id in numbers or job.array_id in numbers]
+    return [queue_record(job) for job in pyslurm.Jobs.load().values() if job.id in numbers or job.array_id in numbers]
 
 
 def _with_whole_exit_codes(
@@ -177,68 +169,6 @@ def _with_whole_exit_codes(
     except (AttributeError, KeyError, ValueError):
         codes = {}
     return (each.with_exit_code(codes.get(int(each.raw_id))) if each.may_lack_top_bit else each for each in records)
-
-
-def _queue_record(job: Any) -> Record:
-    record = _record(job, job.allocated_nodes)
-    requested = Resources(
-        cpus=job.cpus_per_task,
-        disk=job.temporary_disk_per_node,
-        priority=-(job.nice or 0),
-        sites=hosts.split(job.required_nodes or "") or None,
-        exclude_sites=hosts.split(job.excluded_nodes or "") or None,
-    )
-    return replace(
-        record,
-        reason=job.state_reason or "",
-        restarts=job.requeue_count,
-        elapsed=job.run_time,
-        batch_host=job.batch_host or "",
-        requested=requested.over(record.requested),
-        stdout=native.as_pattern(job.standard_output, record.job_id),
-        stderr=native.as_pattern(job.standard_error, record.job_id),
-    )
-
-
-def _accounting_record(job: Any) -> Record:
-    record = _record(job, None if job.nodelist == "None assigned" else job.nodelist)
-    return replace(
-        record,
-        state=f"CANCELLED by {job.cancelled_by}" if job.state == "CANCELLED" and job.cancelled_by else job.state,
-        elapsed=job.elapsed_time or 0,
-        cpu_time=job.stats.total_cpu_time,
-        submit_line=job.submit_command or "",
-        steps=[Step(step.state, step.stats.max_resident_memory) for step in job.steps.values()],
-    )
-
-
-def _record(job: Any, nodes: str | None) -> Record:
-    """What the controller's and the database's jobs have under the same names."""
-    derived = job.derived_exit_code, job.derived_exit_code_signal
-    return Record(
-        job_id=native.array_job_id(job.id, job.array_id, job.array_task_id or 0, job.array_tasks_waiting),
-        raw_id=str(job.id),
-        state=job.state,
-        exit_code=job.exit_code,
-        signal=job.exit_code_signal,
-        derived_exit=f"{derived[0]}:{derived[1]}" if any(derived) else "",
-        submitted=job.submit_time,
-        started=job.start_time,
-        ended=job.end_time,
-        nodes=nodes or "",
-        requested=Resources(
-            cpus=job.cpus,
-            memory=math.ceil(job.memory / (job.num_nodes or 1)) if job.memory else None,
-            nodes=job.num_nodes,
-            walltime=timedelta(minutes=job.time_limit) if isinstance(job.time_limit, int) else None,
-            partition=job.partition,
-            account=job.account,
-        ),
-        name=job.name or "",
-        user=job.user_name or "",
-        comment=job.comment or "",
-        cwd=job.working_directory or "",
-    )
 
 
 _CALLS: dict[str, Callable[..., Any]] = {

@@ -38,15 +38,11 @@ def from_resources(resources: Resources) -> Options:
         "time": resources.walltime and format_time(resources.walltime),
         "partition": resources.partition,
         "account": resources.account,
-        "nice": None if resources.priority is None else nice_for(resources.priority),
+        "nice": None if resources.priority is None else max(0, -resources.priority),
         "nodelist": None if resources.sites is None else ",".join(resources.sites),
         "exclude": None if resources.exclude_sites is None else ",".join(resources.exclude_sites),
     }
     return {name: str(value) for name, value in values.items() if value is not None}
-
-
-def nice_for(priority: int) -> int:
-    return max(0, -priority)
 
 
 def overrule(weaker: Options, stronger: Options, switched_off: Collection[str] = ()) -> Options:
@@ -86,7 +82,7 @@ def clamp(options: Options, limits: Resources) -> tuple[Options, list[str]]:
             warn("walltime", format_amount("walltime", asked) if asked else "unlimited")
         cut["time"] = format_time(limits.walltime)
     sizes = [("disk", "tmp", 1), ("memory", "mem", 1)]
-    sizes += [("memory", "mem-per-cpu", cpus_per_node(cut)), ("memory", "mem-per-gpu", _gpus(cut))]
+    sizes += [("memory", "mem-per-cpu", _cpus_per_node(cut)), ("memory", "mem-per-gpu", _gpus(cut))]
     for amount, name, units in sizes:
         limit, text = getattr(limits, amount), cut.get(name)
         if limit and text:
@@ -100,10 +96,10 @@ def clamp(options: Options, limits: Resources) -> tuple[Options, list[str]]:
 def with_memory_per_cpu(options: Options) -> Options:
     if not (size := parse_memory(options.get("mem") or "0")):
         return options
-    return overrule(options, {"mem-per-cpu": f"{math.ceil(size / cpus_per_node(options))}M"})
+    return overrule(options, {"mem-per-cpu": f"{math.ceil(size / _cpus_per_node(options))}M"})
 
 
-def cpus_per_node(options: Options) -> int:
+def _cpus_per_node(options: Options) -> int:
     spread = math.ceil(_count(options, "ntasks") / _count(options, "nodes"))
     return _count(options, "cpus-per-task") * _count(options, "ntasks-per-node", spread)
 

@@ -136,8 +136,7 @@ class SlurmScheduler(Scheduler):
 
     async def _query(self, cluster: str | None, handles: Sequence[JobHandle]) -> tuple[float, Sequence[Statuses]]:
         wanted = {member for handle in handles for member in members_of(handle)}
-        foreign = {base_id(handle.job_id) for handle in handles if handle.key is None}
-        listing = await self._client.queue(cluster, wanted, foreign)
+        listing = await self._client.queue(cluster, wanted, identity.foreign_ids(handles))
         answers = await asyncio.to_thread(_present_statuses, handles, listing)
         await self._add_usage(cluster, handles, answers)
         for position, (handle, statuses) in enumerate(zip(handles, answers, strict=True)):
