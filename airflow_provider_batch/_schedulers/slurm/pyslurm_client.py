@@ -138,7 +138,7 @@ class _Library:
     async def call(self, function: str, token: str | None, arguments: Mapping[str, Any], timeout: float) -> Any:
         if token != self._token:
             self._token = token
-            await self.close()
+            await self._helper.restart()
         try:
             answer = await self._helper.call(
                 "call", {"function": function, "token": token, **arguments}, timeout=timeout
