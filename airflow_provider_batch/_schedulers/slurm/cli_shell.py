@@ -28,6 +28,7 @@ _RUN = _PRELUDE + 'SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 exec "$@"'
 _RUN_PER_JOB = _PRELUDE + 'code=0; while read -r job; do "$@" "JobId=$job" </dev/null || code=$?; done; exit $code'
 # The job's cwd may exist only on the nodes; the wrapper fails the job if it is missing there too.
 # When the queue is full, sbatch says so and retries for two minutes. We stop it at the first complaint.
+# The signal goes to timeout's process group: just after its fork, timeout would exit without passing it on.
 _SUBMIT = (
     _PRELUDE
     + rf"""
@@ -37,7 +38,9 @@ exec 3>&1
 {{ echo $BASHPID >&2; exec timeout {DEFAULT_TIMEOUT:g} "$@"; }} 2>&1 >&3 | {{
     read -r pid
     while IFS= read -r line || [ -n "$line" ]; do
-        case $line in *"accept job, sleeping and retrying"* | *"queue full, sleeping and retrying"*) kill "$pid" ;; esac
+        case $line in
+        *"accept job, sleeping and retrying"* | *"queue full, sleeping and retrying"*) kill -- "-$pid" ;;
+        esac
         printf '%s\n' "$line" >&2
     done
 }}
