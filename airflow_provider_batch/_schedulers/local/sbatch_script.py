@@ -47,16 +47,14 @@ def plan_script(submission: Submission, settings: Settings, number: int) -> Plan
     indexes, throttle = parse_array(options["array"] or "") if "array" in options else ((), None)
     if indexes:
         env |= _array_variables(indexes, number)
+    patterns, cwd = _file_patterns(options), rendered.cwd or submission.cwd
 
     def launch(index: int | None, own_number: int) -> Launch:
         job_id = str(number) if index is None else ARRAY.format(number, index)
         names = {"name": env["SLURM_JOB_NAME"], "user": env.get("USER", ""), "node": env["SLURMD_NODENAME"]}
         paths = {
-            name: expand_path(
-                pattern, cwd=rendered.cwd or submission.cwd, job_id=job_id, raw_id=str(own_number), **names
-            )
-            for name in ("input", "output", "error")
-            if (pattern := options.get(name))
+            name: expand_path(pattern, cwd=cwd, job_id=job_id, raw_id=str(own_number), **names)
+            for name, pattern in patterns.items()
         }
         variables = {"SLURM_JOB_ID": str(own_number), "SLURM_JOBID": str(own_number)}
         return wrapped_launch(submission, index)._replace(
@@ -102,6 +100,14 @@ def _request(options: Options) -> tuple[Resources, dict[str, str]]:
         variables |= {"NTASKS": tasks, "NPROCS": tasks}
     resources = Resources(cpus, memory or per_cpu * cpus or None, walltime=parse_time(options.get("time") or "0"))
     return resources, {f"SLURM_{name}": str(value) for name, value in variables.items() if value}
+
+
+def _file_patterns(options: Options) -> dict[str, str]:
+    """As on Slurm, ``none`` is no file, and an empty name is the directory, which no job can write to."""
+    given: dict[str, str] = {name: options[name] or "" for name in ("output", "error") if name in options}
+    if stdin := options.get("input"):
+        given["input"] = stdin
+    return {name: os.devnull if pattern.lower() == "none" else pattern for name, pattern in given.items()}
 
 
 def _exported(options: Options) -> dict[str, str]:

@@ -134,6 +134,17 @@ def test_macros_and_env_beat_the_file_and_stay_text(backend, save, monkeypatch):
     assert output_of(status) == "$(argument) $(Process) none\n"
 
 
+def test_none_as_a_scripts_file_is_no_file(backend, save, project):
+    script = save("#!/bin/sh\n#SBATCH -i none -o none -e NONE\ncat; echo out; echo err >&2\n", "job.sh")
+    assert backend.run(script=script).state == "succeeded"
+    assert [path.name for path in project.iterdir()] == ["job.sh"]
+
+
+@pytest.mark.parametrize("option", ["output", "error"])
+def test_script_with_an_empty_file_name_fails_to_launch(backend, save, option):
+    assert backend.run(script=save(f"#!/bin/sh\n#SBATCH --{option}=\n", "job.sh")).cause is Cause.LAUNCH
+
+
 def test_hold_in_a_file_is_the_users(backend, save):
     assert backend.held(submit_file=save(f"{SHELL}hold = True\nqueue\n")).user_hold
     assert backend.held(script=save("#!/bin/sh\n#SBATCH -H\n", "job.sh")).user_hold
