@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import signal
@@ -14,6 +15,7 @@ import psutil
 
 MARKER = "BATCH_LOCAL_SUPERVISOR"  # in each job's environment
 CAN_ADOPT = sys.platform == "linux"
+_C_LIBRARY = ctypes.CDLL(None)
 _PR_SET_CHILD_SUBREAPER = 36
 _KILL_PATIENCE = 5.0  # a process that is stuck in the kernel dies only when it comes out
 
@@ -21,9 +23,7 @@ _KILL_PATIENCE = 5.0  # a process that is stuck in the kernel dies only when it 
 def adopt_orphans(adopt: bool) -> None:
     """On Linux, become the parent of descendants whose own parent ends, so that none can leave our tree."""
     if CAN_ADOPT:
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (adopt, 0, 0, 0)))
+        _C_LIBRARY.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (adopt, 0, 0, 0)))
 
 
 class ProcessTree:
