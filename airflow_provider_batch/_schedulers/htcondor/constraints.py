@@ -11,8 +11,8 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._schedulers.htcondor import quoting, tags
 
 _MOST_ALTERNATIVES = 100
-# Linux takes at most 128 KiB in one argument, and a constraint for history lists the clusters twice.
-_MOST_LISTED = 5000
+# HTCondor 25 takes at most 100,000 characters in a query of remote history, and ours can list the clusters twice.
+_MOST_LISTED = 4000
 _MOST_IN_ONE_LIST = 64
 
 
@@ -74,7 +74,7 @@ def exactly(job_ids: Iterable[str]) -> str | None:
         return None
     clauses = [f"ClusterId == {cluster} && {_among(each)}" for cluster, each in indexes.items()]
     expression = " || ".join(clauses)
-    return expression if len(expression) < _MOST_LISTED * 4 else None
+    return expression if len(expression) < _MOST_LISTED * 5 else None
 
 
 def _among(indexes: Collection[int]) -> str:

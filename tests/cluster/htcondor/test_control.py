@@ -115,9 +115,10 @@ def test_one_query_answers_for_more_clusters_than_a_chain_of_ids_could(pool):
     assert not any(pool.history(asked))
 
 
-def test_longest_list_of_our_clusters_fits_a_command_line(pool):
+def test_longest_list_of_our_clusters_is_accepted(pool):
     handle = pool.submit("true")
-    asked = [*(handle.only([f"{cluster}.0"]) for cluster in range(100_000_000, 100_009_998, 2)), handle]
+    clusters = range(100_000_000, 100_000_000 + constraints._MOST_LISTED - 1)
+    asked = [*(handle.only([f"{cluster}.0"]) for cluster in clusters), handle]
     assert [job for statuses in pool.query(asked).statuses for job in statuses] == [*handle.members]
     assert not any(pool.history(asked))
 
