@@ -6,7 +6,7 @@ WORKERS ?= 3
 LATEST_PORT ?= 23000
 BIN := .venv/bin
 
-.PHONY: chaos demo test test-latest lint
+.PHONY: bench chaos demo test test-latest lint
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
@@ -20,6 +20,9 @@ test-latest: .venv/.installed-dev
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
+
+bench: .venv/.installed-dev
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -109,9 +109,9 @@ class Site:
         directory.chmod(0o755)
         return directory
 
-    def user(self, *argv, input=None, check=True, cwd=None):
+    def user(self, *argv, input=None, check=True, cwd=None, timeout=120):
         """Run a command on the site as the user who owns the jobs."""
-        return self._testbed("user", *argv, input=input, check=check, cwd=cwd)
+        return self._testbed("user", *argv, input=input, check=check, cwd=cwd, timeout=timeout)
 
     def root(self, *argv, input=None, check=True, cwd=None):
         return self._testbed("root", *argv, input=input, check=check, cwd=cwd)

@@ -1,0 +1,63 @@
+"""Tasks on the real triggerer that never pass through a worker, whose cost would drown the triggerer's."""
+
+import json
+from contextlib import contextmanager
+from datetime import datetime
+
+from benchmarks.bench import run_program
+from tests.testbed.waiting import wait_for
+
+_DEFER = """
+    WITH added AS (INSERT INTO trigger (classpath, kwargs, created_date) VALUES (%s, %s, now()) RETURNING id)
+    UPDATE task_instance SET state = 'deferred', try_number = 1, start_date = now(), trigger_id = (SELECT id FROM added)
+    WHERE run_id = %s AND map_index = %s;
+"""
+
+
+@contextmanager
+def parked_run(airflow):
+    """A run of 1,001 mapped tasks that the scheduler leaves alone, and a triggerer that has seen nothing yet."""
+    airflow.triggerer.stop()
+    airflow.sql(
+        "INSERT INTO slot_pool (pool, slots, include_deferred) VALUES ('none', 0, false) ON CONFLICT DO NOTHING"
+    )
+    airflow.sql("UPDATE dag SET is_paused = false WHERE dag_id = 'parked'")
+    run = airflow.trigger("parked")
+    wait_for(lambda: {state for state, _ in run.states().values()} == {"scheduled"}, 300, "the tasks")
+    airflow.sql("UPDATE dag SET is_paused = true WHERE dag_id = 'parked'")
+    airflow.start_triggerer()
+    try:
+        yield run
+    finally:
+        airflow.triggerer.kill()  # or it would cancel the jobs
+        airflow.sql("DELETE FROM dag_run WHERE run_id = %s; DELETE FROM trigger", run.run_id)
+        airflow.start_triggerer()
+
+
+def defer(airflow, run, triggers, first=0):
+    """Write what a worker's deferral would. Each trigger is a class path and its arguments."""
+    rows = [(path, json.dumps(kwargs), run.run_id, index) for index, (path, kwargs) in enumerate(triggers, first)]
+    airflow.sql(_DEFER * len(rows), *(value for row in rows for value in row))
+
+
+def trigger_logs(airflow, run):
+    return list(airflow.home.glob(f"logs/dag_id={run.dag_id}/run_id={run.run_id}/*/map_index=*/*.trigger.*.log"))
+
+
+def fired_at(airflow, run):
+    """By map index, when the task's last trigger fired."""
+    times = {}
+    for path in trigger_logs(airflow, run):
+        for line in path.read_bytes().split(b"\n")[:-1]:
+            if b"Trigger fired event" in line:
+                timestamp = json.loads(line)["timestamp"].replace("Z", "+00:00")
+                times[int(path.parent.name.partition("=")[2])] = datetime.fromisoformat(timestamp).timestamp()
+    return times
+
+
+def submit(bench, directory, jobs):
+    """Submit jobs, given as `JobSpec` arguments, to Slurm. Returns a trigger for each."""
+    (directory / "jobs.json").write_text(json.dumps(jobs))
+    return run_program(
+        "submitting", directory / "jobs.json", connection=bench.connection("slurm", directory, ssh=False)
+    )

@@ -1,0 +1,1 @@
+"""Each module has `trials(bench)`, which gives a function for each contestant, and `TARGETS`."""
