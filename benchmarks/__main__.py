@@ -14,7 +14,8 @@ from contextlib import ExitStack
 from benchmarks import report
 from benchmarks.bench import PROJECT, Bench
 
-WORKLOADS = ("importing", "array", "tree", "waiting", "mapped", "printing", "closed", "local")
+# In this order, since `waiting` and `printing` leave a cold triggerer behind.
+WORKLOADS = ("importing", "local", "closed", "array", "tree", "mapped", "waiting", "printing")
 RESULTS = PROJECT / ".bench"
 
 
@@ -49,7 +50,7 @@ def main():
     print(report.machine())
     with ExitStack() as undo:
         bench = Bench(undo)
-        for name in arguments.workloads:
+        for name in [name for name in WORKLOADS if name in arguments.workloads]:
             workload = importlib.import_module(f"benchmarks.workloads.{name}")
             results = run(workload, bench, arguments)
             (RESULTS / f"{name}.json").write_text(json.dumps(results, indent=1))

@@ -37,6 +37,9 @@ class Bench:
         path = os.pathsep.join(map(str, (PROJECT, HERE / "triggers", peers.beside_airflow(self.site, "ssh"))))
         airflow = self._undo.enter_context(Airflow(self.site, {**AIRFLOW_SETTINGS, "PYTHONPATH": path}))
         airflow.add_dags(HERE / "dags")
+        # The first task, and a triggerer's first look at a connection, each cost Airflow several seconds.
+        airflow.add_connection("bench", **self.connection("slurm", self.site.directory()))
+        expect(airflow.trigger("ours_array", {"indexes": [0], "script": "/dev/null"}).wait(), "success")
         return airflow
 
     def connection(self, kind, directory, *, ssh=True):

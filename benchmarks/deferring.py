@@ -1,5 +1,6 @@
 """Tasks on the real triggerer that never pass through a worker, whose cost would drown the triggerer's."""
 
+import itertools
 import json
 from contextlib import contextmanager
 from datetime import datetime
@@ -7,6 +8,7 @@ from datetime import datetime
 from benchmarks.bench import run_program
 from tests.testbed.waiting import wait_for
 
+_PROBE_INDEX = 1000
 _DEFER = """
     WITH added AS (INSERT INTO trigger (classpath, kwargs, created_date) VALUES (%s, %s, now()) RETURNING id)
     UPDATE task_instance SET state = 'deferred', try_number = 1, start_date = now(), trigger_id = (SELECT id FROM added)
@@ -15,8 +17,8 @@ _DEFER = """
 
 
 @contextmanager
-def parked_run(airflow):
-    """A run of 1,001 mapped tasks that the scheduler leaves alone, and a triggerer that has seen nothing yet."""
+def parked_run(airflow, ticks):
+    """A run of 1,000 tasks that the scheduler leaves alone, and a new triggerer with a probe that writes to `ticks`."""
     airflow.triggerer.stop()
     airflow.sql(
         "INSERT INTO slot_pool (pool, slots, include_deferred) VALUES ('none', 0, false) ON CONFLICT DO NOTHING"
@@ -25,13 +27,19 @@ def parked_run(airflow):
     run = airflow.trigger("parked")
     wait_for(lambda: {state for state, _ in run.states().values()} == {"scheduled"}, 300, "the tasks")
     airflow.sql("UPDATE dag SET is_paused = true WHERE dag_id = 'parked'")
+    defer(airflow, run, [("bench_triggers.Probe", {"path": str(ticks)})], first=_PROBE_INDEX)
     airflow.start_triggerer()
     try:
+        wait_for(ticks.exists, what="the probe")
         yield run
     finally:
         airflow.triggerer.kill()  # or it would cancel the jobs
         airflow.sql("DELETE FROM dag_run WHERE run_id = %s; DELETE FROM trigger", run.run_id)
-        airflow.start_triggerer()
+
+
+def longest_stall_ms(ticks, start, end):
+    pairs = itertools.pairwise(map(float, ticks.read_text().split("\n")[:-1]))
+    return 1000 * max(later - earlier for earlier, later in pairs if start <= later <= end)
 
 
 def defer(airflow, run, triggers, first=0):

@@ -16,20 +16,22 @@ _COMPARISONS = {"≤": operator.le, "<": operator.lt, "=": operator.eq}
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on one contestant's median, or with `over` on its ratio to another's."""
+    """A bound on one contestant's median, on its ratio `over` another's, or on how far it is `beyond` another's."""
 
     contestant: str
     figure: str
     comparison: str
     bound: float
     over: str | None = None
+    beyond: str | None = None
 
     def measure(self, results):
         """None if a contestant did not run."""
-        if self.contestant not in results or (self.over and self.over not in results):
+        names = list(filter(None, (self.contestant, self.over or self.beyond)))
+        if not all(name in results for name in names):
             return None
-        value = median(results[self.contestant], self.figure)
-        return value / median(results[self.over], self.figure) if self.over else value
+        value, *other = (median(results[name], self.figure) for name in names)
+        return value / other[0] if self.over else value - sum(other)
 
     def is_met_by(self, value):
         return _COMPARISONS[self.comparison](value, self.bound)
@@ -68,7 +70,8 @@ def _cell(repeats, figure):
 
 
 def _verdict(target, value):
-    name = f"{target.contestant}: {target.figure}" + (f", over {target.over}" if target.over else "")
+    other = f", over {target.over}" if target.over else f", beyond {target.beyond}" if target.beyond else ""
+    name = f"{target.contestant}: {target.figure}{other}"
     outcome = ["", "not run"] if value is None else [number(value), "met" if target.is_met_by(value) else "MISSED"]
     return [name, f"{target.comparison} {target.bound:g}", *outcome]
 

@@ -19,6 +19,12 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(list[kind], config=ConfigDict(ser_json_timedelta="float"))
 
 
+def prepare(*kinds: Any) -> None:
+    """Spend now the milliseconds that the first use of each kind would."""
+    for kind in kinds:
+        _adapter(kind)
+
+
 def encode(record: object, *, complete: bool = False) -> dict[str, Any]:
     """Durations become seconds. Fields at their default are left out, unless ``complete``."""
     kind: Any = type(record)

@@ -48,7 +48,8 @@ class JobHandle:
     native: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def only(self, members: Iterable[str]) -> JobHandle:
-        return replace(self, members=tuple(members))
+        chosen = tuple(members)
+        return self if chosen == self.members else replace(self, members=chosen)
 
     def directory_of(self, member: str) -> str | None:
         return f"{self.directory}/{index_of(member)}" if self.array else self.directory

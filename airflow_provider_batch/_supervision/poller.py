@@ -25,8 +25,13 @@ log = logging.getLogger(__name__)
 
 # Pauses grow with the time since the last news, so that a delay stays small beside the wait that came before it.
 _PAUSE_PER_QUIET_SECOND = 0.2
+# Among thousands of jobs there is always news. Unless someone hurries it, a larger query is made more rarely.
+_JOBS_PER_SECOND = 400
 _SHORTEST_READ_PAUSE = 1.0
 _LONGEST_READ_PAUSE = 15.0
+_EAGER_READ_PAUSE = 0.25
+_EAGER_SECONDS = 3.0
+_FILES_PER_SECOND = 250  # each costs the site's file server a look-up
 _BYTES_PER_READ = 4 * 1024**2
 
 
@@ -36,6 +41,7 @@ class Subscription:
 
     :ivar now: the scheduler's clock at the last query
     :ivar due: when, on that clock, the subscriber wants fresh statuses even if nothing changes
+    :ivar not_before: when, on our monotonic clock, it first becomes a reason to query
     :ivar expected: pieces of files, by path. When one has something in it, or the file has shrunk to before it,
         it moves to ``arrived``.
     :ivar credential_until: the expiry of the proxy that the jobs are known to have
@@ -46,6 +52,7 @@ class Subscription:
         self.news = news
         self.now = 0.0
         self.due = math.inf
+        self.not_before = -math.inf
         self.refusal: InvalidInput | None = None
         self.expected: dict[str, Slice] = {}
         self.arrived: dict[str, Content] = {}
@@ -67,17 +74,25 @@ class Poller:
         self._tasks: list[asyncio.Task[None]] = []
         self._reschedule = asyncio.Event()
         self._queried_at = self._read_at = self._retry_at = -math.inf
-        self._status_news_at = self._file_news_at = -math.inf
-        self._clock_offset = 0.0
+        self._status_news_at = self._file_news_at = self._eager_until = -math.inf
+        self._clock_offset = self._routine_pause = 0.0
         self._failures = 0
-        self._read_failures = 0
+        self._read_failures = self._files_read = 0
         self._keeper = Keeper(site)
 
     @contextlib.contextmanager
-    def subscribe(self, handle: JobHandle, news: asyncio.Event | None = None) -> Iterator[Subscription]:
+    def subscribe(
+        self, handle: JobHandle, news: asyncio.Event | None = None, *, records_suffice: bool = False
+    ) -> Iterator[Subscription]:
+        """``records_suffice`` is for new jobs that may well end, by their exit records, before any query is needed."""
         subscription = Subscription(handle, news or asyncio.Event())
         self._subscriptions[subscription] = None
-        self.hurry()
+        if records_suffice:
+            now = self._status_news_at = self._file_news_at = time.monotonic()
+            subscription.not_before, self._eager_until = now + self._site.settings.poll_interval, now + _EAGER_SECONDS
+            self.reschedule()
+        else:
+            self.hurry()
         if not self._tasks:
             self._keeper.next_check = -math.inf
             self._tasks = [
@@ -96,6 +111,7 @@ class Poller:
     def hurry(self) -> None:
         """Something has happened: query as soon as ``poll_interval`` allows."""
         self._status_news_at = self._file_news_at = time.monotonic()
+        self._routine_pause = 0.0
         self.reschedule()
 
     def check_proxy_soon(self) -> None:
@@ -123,15 +139,18 @@ class Poller:
         return self._keeper.next_check
 
     def _next_query(self) -> float:
-        earliest = self._queried_at + self._site.settings.poll_interval
+        first_wanted = min((each.not_before for each in self._subscriptions), default=-math.inf)
+        earliest = max(self._queried_at + self._site.settings.poll_interval, first_wanted)
         if self._failures:
             return max(earliest, self._retry_at)
-        relaxed = min(LONGEST_SECONDS, (self._queried_at - self._status_news_at) * _PAUSE_PER_QUIET_SECOND)
+        quiet = self._queried_at - self._status_news_at
+        relaxed = min(LONGEST_SECONDS, max(self._routine_pause, quiet * _PAUSE_PER_QUIET_SECOND))
         due = min((each.due for each in self._subscriptions), default=math.inf) - self._clock_offset
         return max(earliest, min(self._queried_at + relaxed, due))
 
     def _next_read(self) -> float:
-        shortest = min(_SHORTEST_READ_PAUSE, self._site.settings.poll_interval)
+        usual = _EAGER_READ_PAUSE if self._read_at < self._eager_until else _SHORTEST_READ_PAUSE
+        shortest = min(max(usual, self._files_read / _FILES_PER_SECOND), self._site.settings.poll_interval)
         relaxed = min(_LONGEST_READ_PAUSE, (self._read_at - self._file_news_at) * _PAUSE_PER_QUIET_SECOND)
         after_failures = min(LONGEST_SECONDS, 2 * self._read_failures)
         return self._read_at + max(shortest, relaxed, after_failures)
@@ -140,6 +159,7 @@ class Poller:
         asked = [each for each in self._subscriptions if each.tracker.open and not each.refusal]
         outages = [type(each.tracker.outage) for each in asked]
         self._queried_at = time.monotonic()
+        self._routine_pause = sum(len(each.tracker.open) for each in asked) / _JOBS_PER_SECOND
         try:
             await self._look(asked)
             self._failures = 0
@@ -182,7 +202,7 @@ class Poller:
     async def _read(self) -> None:
         wanted = [(each, piece) for each in self._subscriptions for piece in each.expected.values()]
         share = max(4096, _BYTES_PER_READ // max(1, len(wanted)))
-        self._read_at = time.monotonic()
+        self._read_at, self._files_read = time.monotonic(), len(wanted)
         try:
             found = await self._site.read([p if p.length <= share else replace(p, length=share) for _, p in wanted])
         except Exception:  # the status query reports the outage

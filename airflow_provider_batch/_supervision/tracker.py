@@ -9,6 +9,7 @@ from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._supervision.batcher import let_others_run
 from airflow_provider_batch._supervision.site import Site
@@ -58,7 +59,7 @@ class Tracker:
             status = self._filled_in(status, before)
             if before is None or _headline(before) != _headline(status):
                 self.changed[member] = None
-        elif status.requested != before.requested and status.requested.over(before.requested) != before.requested:
+        elif _merged(status.requested, before.requested) != before.requested:
             self.changed[member] = None
             status = self._filled_in(status, before)
         else:
@@ -94,8 +95,12 @@ class Tracker:
             stdout=status.stdout or before.stdout or (ours and f"{ours}/{job_directory.STDOUT}"),
             stderr=status.stderr or before.stderr or (ours and f"{ours}/{job_directory.STDERR}"),
             usage=status.usage.over(before.usage) if status.state.is_final else status.usage,
-            requested=status.requested.over(before.requested),
+            requested=_merged(status.requested, before.requested),
         )
+
+
+def _merged(newer: Resources, older: Resources) -> Resources:
+    return older if newer == older else newer.over(older)  # so that the jobs of an array can share one
 
 
 def _headline(status: JobStatus) -> tuple[object, ...]:

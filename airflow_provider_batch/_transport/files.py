@@ -15,6 +15,8 @@ from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
 
+_FILES_PER_ARCHIVE = 2500  # an archive is built in memory, at 1 KiB or more a file
+
 # One `wc` sizes hundreds of files, and only those with something new cost a process. `wc` opens each file,
 # which makes an NFS client drop its cached size.
 _READ = r"""
@@ -101,18 +103,21 @@ async def write(transport: Transport, directory: str, files: Mapping[str, bytes 
 
     Files are readable by their owner alone, since they may hold a job's secrets. A reader may see one half written.
     """
-    archive = await asyncio.to_thread(_pack, files)
     # Not `tar -C`, which reads a backslash in the name as an escape.
     script = 'mkdir -p -- "$1" && cd -- "$1" && exec tar -x -m --no-same-owner --no-same-permissions -f -'
-    answer = await shell(transport, script, directory, stdin=archive, timeout=DEFAULT_TIMEOUT + len(files) / 50)
-    if answer.returncode:
-        raise Outage(f"Could not write to {directory} on {transport.host}: {answer.err[-500:]}")
+    entries = list(files.items())
+    for start in range(0, len(entries) or 1, _FILES_PER_ARCHIVE):
+        part = entries[start : start + _FILES_PER_ARCHIVE]
+        archive = await asyncio.to_thread(_pack, part)
+        answer = await shell(transport, script, directory, stdin=archive, timeout=DEFAULT_TIMEOUT + len(part) / 50)
+        if answer.returncode:
+            raise Outage(f"Could not write to {directory} on {transport.host}: {answer.err[-500:]}")
 
 
-def _pack(files: Mapping[str, bytes | None]) -> bytes:
+def _pack(entries: Sequence[tuple[str, bytes | None]]) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
-        for path, data in files.items():
+        for path, data in entries:
             entry = tarfile.TarInfo(path)
             entry.mtime = int(time.time())
             if data is None:

@@ -32,6 +32,7 @@ from airflow_provider_batch._tree.state import TreeState
 
 MAX_NODES_PER_SUBMISSION = 10_000
 _MAX_SUBMISSIONS_TOLD = 50
+_PAUSE_PER_JOB_IN_FLIGHT = 0.25
 
 
 def choose(state: TreeState, most: int) -> tuple[list[Node], int | None]:
@@ -49,12 +50,19 @@ def choose(state: TreeState, most: int) -> tuple[list[Node], int | None]:
     return [], None
 
 
+def pause_between_rounds(ready: int, in_flight: int, longest: float) -> float:
+    """A few nodes behind many jobs would wait in the queue anyway. Here, others can join them in one submission."""
+    return 0 if ready >= in_flight else min(longest, in_flight * _PAUSE_PER_JOB_IN_FLIGHT)
+
+
 class Dispatcher:
-    """Submits one node, or with ``node`` None any. ``not_before`` is when to call again after a refusal."""
+    """Submits one node, or with ``node`` None any."""
 
     def __init__(self, journal: Journal, this: Try, node: Node | None, log: Log) -> None:
         self._journal, self._site, self._this, self._node, self._log = journal, journal.site, this, node, log
-        self.not_before = 0.0
+        self._not_before = 0.0  # after a refusal
+        self._gathering_until = math.inf
+        self._round_ended_at: float | None = -math.inf  # None while all that is ready is being submitted
         self._site_most: int | None = None
         self._most = MAX_NODES_PER_SUBMISSION
         self._refusals: tuple[str, ...] = ()
@@ -65,6 +73,11 @@ class Dispatcher:
         self._unsettled_key: str | None = None
         self._fresh_key: str | None = None
 
+    @property
+    def alarm(self) -> float:
+        """When to call ``submit_next`` again, even with no news."""
+        return self._not_before or self._gathering_until
+
     def take_if_fresh(self, key: str | None) -> bool:
         """Whether this key's submission has only just been made. True once."""
         is_fresh = key == self._fresh_key
@@ -73,19 +86,9 @@ class Dispatcher:
 
     async def submit_next(self) -> bool:
         """Make at most one submission. Return whether there may be more to do at once."""
-        state = self._journal.state
         await self.void_unsettled()
-        if time.monotonic() >= self.not_before:
-            self.not_before = 0
-        if state.closed or self.not_before or not state.ready:
-            return False
-        if self._node:
-            nodes, throttle = [self._node] if self._node.stage is Stage.READY else [], None
-        else:
-            if self._site_most is None and state.counts[Stage.READY] > 1:
-                self._site_most = max(1, await self._site.scheduler.max_array_size())
-            nodes, throttle = choose(state, min(self._most, self._site_most or 1))
-        if not nodes:
+        nodes, throttle = await self._choose()
+        if self._should_gather(len(nodes)) or not nodes:
             return False
         try:
             await self._submit(nodes, throttle)
@@ -99,6 +102,31 @@ class Dispatcher:
             self._refusals, self._full_since, self._full_waits = (), None, 0
             self._most = min(MAX_NODES_PER_SUBMISSION, self._most * 2)
         return True
+
+    async def _choose(self) -> tuple[list[Node], int | None]:
+        state = self._journal.state
+        if time.monotonic() >= self._not_before:
+            self._not_before = 0
+        if state.closed or self._not_before:
+            return [], None
+        if self._node:
+            return [self._node] if self._node.stage is Stage.READY else [], None
+        if self._site_most is None and state.counts[Stage.READY] > 1:
+            self._site_most = max(1, await self._site.scheduler.max_array_size())
+        return choose(state, min(self._most, self._site_most or 1))
+
+    def _should_gather(self, ready: int) -> bool:
+        """Nodes go in rounds. A round, once begun, takes all that is ready."""
+        now, self._gathering_until = time.monotonic(), math.inf
+        if self._round_ended_at is None:
+            self._round_ended_at = None if ready else now
+        elif ready and not self._node:
+            in_flight, longest = self._journal.state.counts[Stage.CLAIMED], self._site.settings.poll_interval
+            if now < (until := self._round_ended_at + pause_between_rounds(ready, in_flight, longest)):
+                self._gathering_until = until
+                return True
+            self._round_ended_at = None
+        return False
 
     async def _submit(self, nodes: Sequence[Node], throttle: int | None) -> None:
         journal, site = self._journal, self._site
@@ -167,14 +195,14 @@ class Dispatcher:
             return
         self._full_waits += 1
         self._most = 16
-        self.not_before = time.monotonic() + full_queue_delay(self._full_waits)
+        self._not_before = time.monotonic() + full_queue_delay(self._full_waits)
 
     async def _wait_or_refuse(self, nodes: Sequence[Node], refusal: SubmitRefused) -> None:
         self._refusals += (str(refusal),)
         try:
             if refusal.permanent:
                 raise refused(self._site, self._refusals, permanent=True)
-            self.not_before = time.monotonic() + give_up_or_wait(self._site, self._refusals)
+            self._not_before = time.monotonic() + give_up_or_wait(self._site, self._refusals)
             self._log.warning("Submit attempt %d failed: %s", len(self._refusals), refusal)
         except SubmitRefused as final:
             self._refusals = ()

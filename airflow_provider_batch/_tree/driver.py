@@ -89,7 +89,7 @@ class Driver:
         return is_busy or self._state.position != position
 
     async def _wait(self) -> None:
-        alarm = min(self._dispatcher.not_before or math.inf, self._late_files_at)
+        alarm = min(self._dispatcher.alarm, self._late_files_at)
         try:
             await within(min(_IDLE_SECONDS, max(0, alarm - time.monotonic())), self._news.wait())
         except TimeoutError:
@@ -104,16 +104,18 @@ class Driver:
         node = self._node
         claimed = self._state.batches.values() if node is None else [node.batch] * (node.stage is Stage.CLAIMED)
         for batch in [batch for batch in claimed if batch and batch not in self._flights]:
-            await self._release(batch)
+            is_fresh = self._dispatcher.take_if_fresh(batch.handle.key)
+            await self._release(batch, is_fresh=is_fresh)
             if nodes := {member: each for member, each in batch.open.items() if node in (None, each)}:
                 logs = LogFollower(self._site, self._log) if node else None
-                self._flights[batch] = Flight(self._site, batch, nodes, self._rules, self._news, self._log, logs)
+                self._flights[batch] = Flight(
+                    self._site, batch, nodes, self._rules, self._news, self._log, logs, is_fresh=is_fresh
+                )
 
-    async def _release(self, batch: Batch) -> None:
+    async def _release(self, batch: Batch, *, is_fresh: bool) -> None:
         if batch.released or batch.handle.user_hold:
             return
         if members := [member for member, node in batch.open.items() if node.fate is None]:
-            is_fresh = self._dispatcher.take_if_fresh(batch.handle.key)
             await release_recorded(self._site, batch.handle.only(members), self._log, is_fresh=is_fresh)
         await self._journal.append({"event": "released", "key": batch.handle.key})
 

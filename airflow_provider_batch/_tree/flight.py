@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
+import math
 
 from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.exit_record import ExitRecord
@@ -35,14 +37,17 @@ class Flight:
         news: asyncio.Event,
         log: Log,
         logs: LogFollower | None,
+        *,
+        is_fresh: bool,
     ) -> None:
         self._site, self._batch, self._nodes, self.logs = site, batch, nodes, logs
         self._attempts = {member: node.attempts for member, node in nodes.items()}
         self._exit_stack = contextlib.ExitStack()
         self.subscription = self._exit_stack.enter_context(
-            site.shared(Poller).subscribe(batch.handle.only(nodes), news)
+            site.shared(Poller).subscribe(batch.handle.only(nodes), news, records_suffice=is_fresh and not logs)
         )
         self._enforcer = Enforcer(site, self.subscription, rules, log)
+        self._running: set[str] = set()
         self._record_paths: dict[str, str] = {}
         self._open_count = len(batch.open)
         self._withdrawals_seen = 0
@@ -57,14 +62,15 @@ class Flight:
 
     @property
     def running(self) -> int:
-        return sum(status.state is State.RUNNING for status in self.subscription.tracker.statuses.values())
+        return len(self._running)
 
     def drop_settled(self) -> None:
         """Let go of the nodes that the journal has settled, whoever wrote it."""
         if self._open_count != len(self._batch.open):
             self._open_count = len(self._batch.open)
-            for member in [member for member in self._nodes if member not in self._batch.open]:
+            for member in self._nodes.keys() - self._batch.open.keys():
                 del self._nodes[member]
+                self._running.discard(member)
                 self.ended.pop(member, None)
                 self._enforcer.forget(member)
 
@@ -82,6 +88,10 @@ class Flight:
         for status in await self._enforcer.act():
             self._ended(status.job_id).status = status
         for status in news:
+            if status.state is State.RUNNING:
+                self._running.add(status.job_id)
+            else:
+                self._running.discard(status.job_id)
             if self.logs and (status.state is State.RUNNING or status.state.is_final):
                 self.logs.follow(status, name_job=False)
             if not status.state.is_final and status.starts > 1:  # the record of an earlier start says nothing now
@@ -107,6 +117,7 @@ class Flight:
             elif member in self._nodes and (record := ExitRecord.parse(content.data)):
                 self._ended(member).record = record
                 if record.exit_code != 0 or record.stopped:  # a failure waits for the scheduler's word
+                    self.subscription.not_before = -math.inf
                     self._site.shared(Poller).hurry()
 
     def expect_files(self, queued: int) -> int:
@@ -115,16 +126,16 @@ class Flight:
         starts and ends between two queries. Return how many of those there were.
         """
         self.take_files()
-        statuses, handle = self.subscription.tracker.statuses, self._batch.handle
-        self._record_paths, taken = {}, 0
-        for member in self._nodes:
-            is_running = member in statuses and statuses[member].state is State.RUNNING
-            if member not in self.ended and (is_running or taken < queued):
-                taken += not is_running
-                self._record_paths[f"{handle.directory_of(member)}/{job_directory.EXIT_RECORD}"] = member
+        waiting = (member for member in self._nodes if member not in self._running and member not in self.ended)
+        next_in_line = list(itertools.islice(waiting, queued))
+        self._record_paths = {
+            f"{self._batch.handle.directory_of(member)}/{job_directory.EXIT_RECORD}": member
+            for member in (*self._running, *next_in_line)
+            if member not in self.ended
+        }
         wanted = [Slice(path, 0, exit_record.MAX_BYTES) for path in self._record_paths]
         self.subscription.expected = {piece.path: piece for piece in wanted + (self.logs.wanted() if self.logs else [])}
-        return taken
+        return len(next_in_line)
 
     def _ended(self, member: str) -> Ended:
         if member not in self.ended:

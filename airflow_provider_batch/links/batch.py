@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from airflow.sdk import BaseOperatorLink
 
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from airflow_provider_batch._model.settings import Settings
 
 VIEW_NAME = "Batch job"
 VIEW_ROUTE = "batch-job"
@@ -47,10 +50,8 @@ class SiteJobLink(BaseOperatorLink):
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         from airflow.sdk.execution_time.xcom import XCom
 
-        from airflow_provider_batch._airflow.connections import load_settings
-
         try:
-            template = None if operator.conn_id == LOCAL_CONN_ID else load_settings(operator.conn_id).job_url
+            template = None if operator.conn_id == LOCAL_CONN_ID else _settings(operator).job_url
         except InvalidInput:  # the task has said so already
             return ""
         if not template:
@@ -58,3 +59,10 @@ class SiteJobLink(BaseOperatorLink):
         names = {name: getattr(ti_key, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
         job = XCom.get_one(key="job", **names)
         return site_page(template, job["job_id"]) if job and job["job_id"] else ""
+
+
+def _settings(operator: Any) -> Settings:
+    from airflow_provider_batch._airflow.connections import load_settings
+
+    # A task that has just run has them, which saves a call to Airflow's API.
+    return getattr(operator, "_settings", None) or load_settings(operator.conn_id)

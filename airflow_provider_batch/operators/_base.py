@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from airflow_provider_batch._airflow.background import Background
     from airflow_provider_batch._airflow.leg import Leg
+    from airflow_provider_batch._model.settings import Settings
     from airflow_provider_batch._supervision.site import Site
     from airflow_provider_batch.hooks.batch import BatchHook
 
@@ -44,6 +45,7 @@ class BaseBatchOperator(BaseOperator):
         self.deferrable = deferrable
         self._background: Background[Any] | None = None
         self._is_killed = False
+        self._settings: Settings | None = None
 
     @property
     def hook(self) -> BatchHook:
@@ -122,7 +124,7 @@ class BaseBatchOperator(BaseOperator):
                 return await step(self._leg(site, context, event))
 
         with without_futile_retries():
-            settings = load_settings(self.conn_id)
+            settings = self._settings = load_settings(self.conn_id)
             if self.conn_types and settings.conn_type not in self.conn_types:
                 raise InvalidInput(
                     f"{type(self).__name__} needs a connection of type {' or '.join(self.conn_types)}, "

@@ -1,11 +1,13 @@
-"""The Airflow plugin. Every Airflow process loads it, and only the API server needs more than this file."""
+"""The Airflow plugin. Every Airflow process loads it, so it imports only what that process will use."""
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
+from airflow_provider_batch._airflow.preloading import preload_for
 from airflow_provider_batch.links.batch import VIEW_NAME, VIEW_ROUTE
 
 if TYPE_CHECKING:
@@ -28,3 +30,6 @@ class BatchPlugin(AirflowPlugin):
     external_views = [  # noqa: RUF012
         {"name": VIEW_NAME, "href": _VIEW, "destination": "task_instance", "url_route": VIEW_ROUTE}
     ]
+
+
+preload_for(sys.argv)

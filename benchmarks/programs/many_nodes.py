@@ -6,7 +6,7 @@ With `resume` and a journal's directory, it only opens that journal.
 
 import asyncio
 import json
-import resource
+import re
 import sys
 import time
 from contextlib import contextmanager
@@ -65,7 +65,7 @@ class Meter:
         site.settings, site.scheduler.query = settings, query
 
     def close(self):
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
         return self.figures | {"MB": (peak - self._memory) / 1e6}
 
 

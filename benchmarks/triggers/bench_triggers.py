@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from airflow.sdk import BaseHook
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 TICK = 0.02
@@ -32,6 +33,8 @@ class Probe(BaseTrigger):
         return "bench_triggers.Probe", {"path": self.path}
 
     async def run(self):
+        # The first look at a connection starts an API server within the triggerer, whichever trigger asks.
+        await asyncio.to_thread(BaseHook.get_connection, "bench")
         with open(self.path, "w", buffering=1) as ticks:  # noqa: ASYNC230 (a thread would add to what is measured)
             while not ticks.closed:
                 print(time.time(), file=ticks)

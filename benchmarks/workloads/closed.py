@@ -6,6 +6,7 @@ from functools import partial
 from benchmarks.bench import expect, run_program
 from benchmarks.report import Target
 from benchmarks.site_load import counting
+from tests.testbed.waiting import wait_for
 
 SHAPES = ("array", "tree")
 TARGETS = [
@@ -20,7 +21,8 @@ TARGETS = [
 
 @contextmanager
 def trials(bench):
-    with bench.site.slurm_conf(MaxJobCount=100_000):
+    # Slurm soon forgets the jobs of one trial, so that they do not weigh on the next.
+    with bench.site.slurm_conf(MaxJobCount=20_000, MinJobAge=2):
         yield {
             f"{shape} of {size:,}": partial(trial, bench, shape, size) for shape in SHAPES for size in (1000, 10_000)
         }
@@ -33,4 +35,5 @@ def trial(bench, shape, size):
             "many_nodes", "closed", shape, size, directory, connection=bench.connection("slurm", directory)
         )
     expect(bench.site.live_jobs("slurm"), [])
+    wait_for(lambda: not bench.site.user("squeue", "--noheader", "--states=all").stdout, 120, "the purge", interval=1)
     return figures | counts

@@ -27,17 +27,16 @@ def trial(bench, size):
     # No trigger fires in its first 10 s.
     others = [f"sleep {12 + job}; touch {directory}/{job}" for job in range(OTHERS)]
     airflow.add_connection("bench", **bench.connection("slurm", directory))
-    memory = []
-    with deferring.parked_run(airflow) as run:
+    memory, ticks = [], directory / "ticks"
+    with deferring.parked_run(airflow, ticks) as run:
         triggers = deferring.submit(bench, directory, [{"command": command} for command in (*others, printer)])
         deferring.defer(airflow, run, triggers)
 
         def all_fired():
             memory.append(processes.triggerer_bytes(airflow.triggerer))
-            return not airflow.sql("SELECT 1 FROM task_instance WHERE state = 'deferred'")
+            return len(times := deferring.fired_at(airflow, run)) > OTHERS and times
 
-        wait_for(all_fired, 300, "all triggers to fire")
-        fired = wait_for(lambda: len(times := deferring.fired_at(airflow, run)) > OTHERS and times)
+        fired = wait_for(all_fired, 300, "all triggers to fire")
     output = max(directory.glob("work/**/stdout"), key=lambda path: path.stat().st_size)
     expect(output.stat().st_size, size)
     output.unlink()

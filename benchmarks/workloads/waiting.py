@@ -1,6 +1,5 @@
 """1,000 single jobs waiting on one triggerer, on Slurm over SSH"""
 
-import itertools
 import time
 from contextlib import contextmanager
 from functools import partial
@@ -19,7 +18,9 @@ TARGETS = [
     Target("ours", "queries a minute", "≤", 12),
     Target("ours", "logins", "=", 1),
     Target("ours", "% of a core", "<", 5),
+    Target("ours", "% of a core", "<", 5, beyond="triggers that sleep"),
     Target("ours", "kB a job", "<", 50),
+    Target("ours", "kB a job", "<", 50, beyond="triggers that sleep"),
     Target("ours", "longest stall ms", "<", 100),
     Target("ours", "longest stall at pick-up ms", "<", 100),
 ]
@@ -52,9 +53,7 @@ def trials(bench):
 def trial(bench, triggers, start_one):
     airflow, site = bench.airflow, bench.site
     ticks = site.directory() / "ticks"
-    with deferring.parked_run(airflow) as run:
-        deferring.defer(airflow, run, [("bench_triggers.Probe", {"path": str(ticks)})], first=JOBS)
-        wait_for(ticks.exists, what="the probe")
+    with deferring.parked_run(airflow, ticks) as run:
         began, logins, memory = time.time(), site.ssh_logins(), processes.triggerer_bytes(airflow.triggerer)
         deferring.defer(airflow, run, triggers)
         wait_for(lambda: len(deferring.trigger_logs(airflow, run)) > JOBS, 300, "all triggers to start", interval=1)
@@ -73,16 +72,11 @@ def trial(bench, triggers, start_one):
             "logins": site.ssh_logins() - logins,
             "% of a core": 100 * cpu / (closed - opened),
             "kB a job": (processes.triggerer_bytes(airflow.triggerer) - memory) / 1000 / JOBS,
-            "longest stall ms": _longest_gap(ticks, opened, closed),
-            "longest stall at pick-up ms": _longest_gap(ticks, began, opened),
+            "longest stall ms": deferring.longest_stall_ms(ticks, opened, closed),
+            "longest stall at pick-up ms": deferring.longest_stall_ms(ticks, began, opened),
             "jobs seen to end": len(deferring.fired_at(airflow, run)),
         }
 
 
 def _queries(site):
     return site.slurm_rpcs().get("REQUEST_JOB_USER_INFO", 0)
-
-
-def _longest_gap(ticks, start, end):
-    pairs = itertools.pairwise(map(float, ticks.read_text().split()))
-    return 1000 * max(later - earlier for earlier, later in pairs if start <= later <= end)

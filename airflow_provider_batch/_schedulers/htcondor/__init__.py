@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from airflow_provider_batch._model.errors import InvalidInput
-from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._schedulers.base import Scheduler
-from airflow_provider_batch._schedulers.htcondor.bindings import BindingsClient
-from airflow_provider_batch._schedulers.htcondor.cli import CommandLineClient
-from airflow_provider_batch._schedulers.htcondor.scheduler import HTCondorScheduler
-from airflow_provider_batch._schedulers.htcondor.spool import Spool
-from airflow_provider_batch._transport.base import Transport
+
+if TYPE_CHECKING:
+    from airflow_provider_batch._model.settings import Settings
+    from airflow_provider_batch._schedulers.base import Scheduler
+    from airflow_provider_batch._transport.base import Transport
 
 
 def connect(settings: Settings, transport: Transport) -> Scheduler:
+    # Imported here, so that reading a DAGMan or submit file loads no client.
+    from airflow_provider_batch._schedulers.htcondor.bindings import BindingsClient
+    from airflow_provider_batch._schedulers.htcondor.cli import CommandLineClient
+    from airflow_provider_batch._schedulers.htcondor.scheduler import HTCondorScheduler
+    from airflow_provider_batch._schedulers.htcondor.spool import Spool
+
     where = f"Connection {settings.conn_id!r}"
     if settings.client == "cli":
         if settings.spool:

@@ -8,18 +8,21 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import lru_cache
 
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import ActionResult, Cause, Hold, JobStatus, State, Usage
 from airflow_provider_batch._schedulers.local.launch import Launch, Outcome
 from airflow_provider_batch._schedulers.local.plan import ENFORCED, Plan
-from airflow_provider_batch._schedulers.local.store import JOBS, Store
+from airflow_provider_batch._schedulers.local.store import Store
 from airflow_provider_batch._schedulers.local.supervisor_link import SupervisorLink
 
 JOB_ID = re.compile(r"([0-9]{1,18})(?:[._][0-9]{1,18})?")
 KEPT_FOR = timedelta(days=30)
 _UNFINISHED = "state IN ('held', 'queued', 'running')"
+# Without the submission's handle and variables, which every row would have a copy of.
+_JOBS_BRIEFLY = "SELECT jobs.*, key, submitted_at, member_format FROM jobs JOIN submissions ON id = submission"
 
 # Changes one unfinished job, or says why it cannot.
 Action = Callable[[Store, sqlite3.Row], str | None]
@@ -62,7 +65,7 @@ def select(store: Store, handle: JobHandle) -> dict[str, sqlite3.Row]:
     """The handle's jobs by id. Another key under the same id means that the queue's file was made anew."""
     if not handle.job_id.isdecimal():
         return {}
-    query, number = f"{JOBS} WHERE submission = ?", int(handle.job_id)
+    query, number = f"{_JOBS_BRIEFLY} WHERE submission = ?", int(handle.job_id)
     if handle.members:
         query += " AND position = ?"
         rows = [row for member in handle.members for row in store.execute(query, (number, index_of(member)))]
@@ -98,7 +101,7 @@ def status_of(member: str, job: sqlite3.Row, *, host: str, now: float) -> JobSta
         submitted_at=job["submitted_at"],
         since=job["since"],
         usage=usage,
-        requested=Resources(cpus=job["cpus"], memory=job["memory"], walltime=_duration(job["walltime"])),
+        requested=_requested(job["cpus"], job["memory"], job["walltime"]),
         stdout=launch.stdout,
         stderr=launch.stderr,
     )
@@ -166,6 +169,11 @@ def _forget_oldest(store: Store) -> None:
 def _amounts(resources: Resources) -> dict[str, float | None]:
     seconds = resources.walltime.total_seconds() if resources.walltime else None
     return dict(zip(ENFORCED, (resources.cpus, resources.memory, seconds), strict=True))
+
+
+@lru_cache(maxsize=256)
+def _requested(cpus: int | None, memory: int | None, walltime: float | None) -> Resources:
+    return Resources(cpus=cpus, memory=memory, walltime=_duration(walltime))
 
 
 def _duration(seconds: float | None) -> timedelta | None:

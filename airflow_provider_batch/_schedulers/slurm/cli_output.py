@@ -30,6 +30,7 @@ ACCOUNTING_FIELDS = (
     *("StdOut", "StdErr", "Comment", "SubmitLine"),
 )
 _BLANK = frozenset({"(null)", "N/A", "n/a", "None assigned", "Unknown"})
+_ROWS_PER_SPLIT = 500  # splitting all at once would take much memory, and keep the GIL
 
 
 @dataclass(frozen=True)
@@ -45,23 +46,18 @@ class Table:
 
     def rows(self, text: str, is_wanted: Callable[[str], bool] = bool) -> Iterator[dict[str, str]]:
         """The rows whose first field, the job's id, is wanted."""
-        position = 0
-        row = re.compile(f"(?:.*?{self.separator}){{{len(self.fields)}}}", re.DOTALL)
-        for _ in range(self._count(text)):
-            match = row.match(text, position)
-            assert match
-            position = match.end()
-            # Before the id stand the last row's newline, and any banner.
-            job_id = text[match.start() : text.index(self.separator, match.start())].rpartition("\n")[2].strip()
-            if is_wanted(job_id):
-                values = [job_id, *match[0].split(self.separator)[1:-1]]
-                yield {name: "" if value in _BLANK else value for name, value in zip(self.fields, values, strict=True)}
-
-    def _count(self, text: str) -> int:
-        rows, rest = divmod(text.count(self.separator), len(self.fields))
-        if rest:
+        width = len(self.fields)
+        if text.count(self.separator) % width:
             raise Outage("Slurm's list of jobs was cut short, or has other columns than were asked for")
-        return rows
+        shared = dict.fromkeys(_BLANK, "")  # the elements of an array repeat most values, so each is kept once
+        while self.separator in text:
+            *values, text = text.split(self.separator, width * _ROWS_PER_SPLIT)
+            for start in range(0, len(values), width):
+                # Before the id stand the last row's newline, and any banner.
+                values[start] = values[start].rpartition("\n")[2].strip()
+                if is_wanted(values[start]):
+                    row = values[start : start + width]
+                    yield dict(zip(self.fields, map(shared.setdefault, row, row), strict=True))
 
 
 def queue_records(table: Table, text: str, is_wanted: Callable[[str], bool] = bool) -> list[Record]:
@@ -195,6 +191,7 @@ def _integer(text: str) -> int | None:
     return int(text) if text.removeprefix("-").isdecimal() else None
 
 
+@lru_cache(maxsize=1024)
 def _seconds(text: str) -> float | None:
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)
     return match and sum(float(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))

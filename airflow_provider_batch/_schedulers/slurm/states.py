@@ -40,6 +40,8 @@ _HOLDS = {
     r"|invalid(account|qos)|(account|qos)notallowed"
     r"|(qos|assoc)max\w*per(job|node)(limit)?|qosmin\w+|.*held": Hold.OTHER,
 }
+_ONE_NODE = re.compile(r"[\w.-]+")
+_NO_USAGE = Usage()
 _LAUNCH_SIGNAL = 53  # not a signal: the low bits of slurmd's error number
 _LAUNCH_NOTE = "Slurm could not start the job; most often its output file cannot be written"
 _MEMORY_KILL = re.compile(
@@ -61,7 +63,7 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
     final = is_final(record) and not (name not in _ENDED and now is not None and (record.ended or 0) > now)
     # A waiting job's start is a forecast, and one cancelled while waiting gets a start but no node.
     has_run = bool(record.nodes) and record.started is not None and name not in _WAITING and name not in _HELD
-    usage = Usage()
+    usage = _NO_USAGE
     if has_run:
         until = record.ended if final else now
         elapsed = until - record.started if record.elapsed is None and until and record.started else record.elapsed
@@ -71,6 +73,8 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
             node=record.nodes,
         )
     stdout = _path(record, job_id, record.stdout)
+    hold = _HELD.get(name) or (_hold_for(reason) if name == "PENDING" else None)
+    waiting_since = record.submitted if name in _WAITING and not hold else None
     status = JobStatus(
         job_id,
         State.RUNNING if name in _RUNNING or has_run else State.QUEUED,
@@ -78,7 +82,7 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
         native_state=name,
         starts=record.restarts + has_run,
         submitted_at=record.submitted,
-        since=record.started if has_run else None,
+        since=record.started if has_run else waiting_since,
         usage=usage,
         requested=record.requested,
         stdout=stdout,
@@ -86,11 +90,9 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
     )
     if final:
         return with_accounting(_ended(status, record), record)
-    if hold := _HELD.get(name) or (_hold_for(reason) if name == "PENDING" else None):
+    if hold:
         return replace(status, state=State.HELD, hold=_hold_for(reason) or hold)
-    if status.state is State.QUEUED and name in _WAITING:
-        return replace(status, since=record.submitted)
-    if name not in _RUNNING:
+    if name not in _RUNNING and name not in _WAITING:
         # Reported as held, so that the wait for a state that we cannot read has an end.
         return replace(status, state=State.HELD, hold=Hold.OTHER, reason=f"unknown Slurm state {name}", since=None)
     return status
@@ -168,7 +170,7 @@ def _path(record: Record, job_id: str, pattern: str) -> str | None:
         return None
     if "_" in job_id and not record.nodes and re.search(r"%\d*[jJ]", pattern):
         return None  # an element gets its own number only when it starts
-    node = record.batch_host or (record.nodes if re.fullmatch(r"[\w.-]+", record.nodes) else None)
+    node = record.batch_host or (record.nodes if _ONE_NODE.fullmatch(record.nodes) else None)
     raw_id = record.raw_id or job_id
     return expand_path(
         pattern, cwd=record.cwd, job_id=job_id, raw_id=raw_id, name=record.name, user=record.user, node=node
