@@ -14,7 +14,7 @@ from tests.testbed.site import Site
 
 HERE = Path(__file__).parent
 PROJECT = HERE.parent
-# The testbed's Airflow is tuned for quick tests. These are Airflow's defaults again, where they bear on a figure.
+# The testbed's Airflow is tuned for quick tests. These are Airflow's defaults again; `parallelism` stays at 8.
 AIRFLOW_SETTINGS = {
     "AIRFLOW__TRIGGERER__JOB_HEARTBEAT_SEC": "5",
     "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "30",

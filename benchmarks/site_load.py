@@ -1,5 +1,6 @@
 """What a contestant costs the site, by the site's own counters."""
 
+import math
 import re
 from contextlib import contextmanager
 
@@ -10,6 +11,8 @@ def counting(site, kind="slurm"):
     counts, before = {}, _counters(site, kind)
     yield counts
     counts |= {name: value - before[name] for name, value in _counters(site, kind).items()}
+    if counts.get("RPCs", math.inf) < counts["submissions"]:
+        raise RuntimeError(f"sdiag's counts are not understood: {counts}")
 
 
 def _counters(site, kind):

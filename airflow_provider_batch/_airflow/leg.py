@@ -15,7 +15,7 @@ from airflow_provider_batch._airflow.ownership import was_stopped
 from airflow_provider_batch._model.errors import InvalidInput, JobError, Outage
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.submit_once import Later
+from airflow_provider_batch._supervision.submit_retries import Later
 from airflow_provider_batch.triggers.batch import BatchPauseTrigger
 
 if TYPE_CHECKING:

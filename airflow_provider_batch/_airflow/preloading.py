@@ -19,6 +19,7 @@ _MODULES = (
     "_tree.driver",
     "_tree.lifecycle",
     "_tree.report",
+    "_tree.statistics",
     "_schedulers.slurm.scheduler",
     "_schedulers.slurm.cli",
     "_schedulers.htcondor.scheduler",

@@ -13,25 +13,16 @@ from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._supervision.backoff import LONGEST_SECONDS, jittered_delay
 from airflow_provider_batch._supervision.batcher import let_others_run, shared_task
 from airflow_provider_batch._supervision.credentials import Keeper
 from airflow_provider_batch._supervision.metrics import Metrics
+from airflow_provider_batch._supervision.pace import QueryPace, ReadPace, saving_pause
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.tracker import Tracker, look
 from airflow_provider_batch._transport.files import Content, Slice
 
 log = logging.getLogger(__name__)
 
-# Pauses grow with the time since the last news, so that a delay stays small beside the wait that came before it.
-_PAUSE_PER_QUIET_SECOND = 0.2
-# Among thousands of jobs there is always news. Unless someone hurries it, a larger query is made more rarely.
-_JOBS_PER_SECOND = 400
-_SHORTEST_READ_PAUSE = 1.0
-_LONGEST_READ_PAUSE = 15.0
-_EAGER_READ_PAUSE = 0.25
-_EAGER_SECONDS = 3.0
-_FILES_PER_SECOND = 250  # each costs the site's file server a look-up
 _BYTES_PER_READ = 4 * 1024**2
 
 
@@ -73,11 +64,8 @@ class Poller:
         self._subscriptions: dict[Subscription, None] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._reschedule = asyncio.Event()
-        self._queried_at = self._read_at = self._retry_at = -math.inf
-        self._status_news_at = self._file_news_at = self._eager_until = -math.inf
-        self._clock_offset = self._routine_pause = 0.0
-        self._failures = 0
-        self._read_failures = self._files_read = 0
+        self._queries, self._reads = QueryPace(), ReadPace()
+        self._clock_offset = 0.0
         self._keeper = Keeper(site)
 
     @contextlib.contextmanager
@@ -88,8 +76,9 @@ class Poller:
         subscription = Subscription(handle, news or asyncio.Event())
         self._subscriptions[subscription] = None
         if records_suffice:
-            now = self._status_news_at = self._file_news_at = time.monotonic()
-            subscription.not_before, self._eager_until = now + self._site.settings.poll_interval, now + _EAGER_SECONDS
+            now = self._queries.news_at = time.monotonic()
+            subscription.not_before = now + saving_pause(self._site.settings.poll_interval)
+            self._reads.expect_quick_ends(now)
             self.reschedule()
         else:
             self.hurry()
@@ -108,10 +97,12 @@ class Poller:
                 while self._tasks:
                     self._tasks.pop().cancel()
 
-    def hurry(self) -> None:
-        """Something has happened: query as soon as ``poll_interval`` allows."""
-        self._status_news_at = self._file_news_at = time.monotonic()
-        self._routine_pause = 0.0
+    def hurry(self, subscription: Subscription | None = None) -> None:
+        """Something has happened, perhaps to this subscription's jobs: query as soon as ``poll_interval`` allows."""
+        if subscription:
+            subscription.not_before = -math.inf
+        now = self._reads.news_at = time.monotonic()
+        self._queries.hurry(now)
         self.reschedule()
 
     def check_proxy_soon(self) -> None:
@@ -139,42 +130,31 @@ class Poller:
         return self._keeper.next_check
 
     def _next_query(self) -> float:
-        first_wanted = min((each.not_before for each in self._subscriptions), default=-math.inf)
-        earliest = max(self._queried_at + self._site.settings.poll_interval, first_wanted)
-        if self._failures:
-            return max(earliest, self._retry_at)
-        quiet = self._queried_at - self._status_news_at
-        relaxed = min(LONGEST_SECONDS, max(self._routine_pause, quiet * _PAUSE_PER_QUIET_SECOND))
+        not_before = min((each.not_before for each in self._subscriptions), default=-math.inf)
         due = min((each.due for each in self._subscriptions), default=math.inf) - self._clock_offset
-        return max(earliest, min(self._queried_at + relaxed, due))
+        return self._queries.next_time(self._site.settings.poll_interval, not_before, due)
 
     def _next_read(self) -> float:
-        usual = _EAGER_READ_PAUSE if self._read_at < self._eager_until else _SHORTEST_READ_PAUSE
-        shortest = min(max(usual, self._files_read / _FILES_PER_SECOND), self._site.settings.poll_interval)
-        relaxed = min(_LONGEST_READ_PAUSE, (self._read_at - self._file_news_at) * _PAUSE_PER_QUIET_SECOND)
-        after_failures = min(LONGEST_SECONDS, 2 * self._read_failures)
-        return self._read_at + max(shortest, relaxed, after_failures)
+        return self._reads.next_time(self._site.settings.poll_interval)
 
     async def _query(self) -> None:
         asked = [each for each in self._subscriptions if each.tracker.open and not each.refusal]
         outages = [type(each.tracker.outage) for each in asked]
-        self._queried_at = time.monotonic()
-        self._routine_pause = sum(len(each.tracker.open) for each in asked) / _JOBS_PER_SECOND
+        self._queries.begin(time.monotonic(), sum(len(each.tracker.open) for each in asked))
         try:
             await self._look(asked)
-            self._failures = 0
+            self._queries.succeed()
         except Exception as error:
             if not isinstance(error, Outage):
                 log.exception("A status query on %s failed unexpectedly", self._site.settings.conn_id)
             for each in asked:
                 each.tracker.outage = error if isinstance(error, Outage) else Outage(f"Status query failed: {error!r}")
-            self._failures += 1
-            self._retry_at = time.monotonic() + jittered_delay(self._failures, self._site.settings.poll_interval)
+            self._queries.fail(time.monotonic(), self._site.settings.poll_interval)
             await self._site.reload_if_possible()
         for number, (each, outage) in enumerate(zip(asked, outages, strict=True), 1):
             tracker = each.tracker
             if tracker.changed or not (tracker.outage or tracker.is_certain):
-                self._status_news_at = self._file_news_at = time.monotonic()
+                self._queries.news_at = self._reads.news_at = time.monotonic()
             if tracker.changed or each.now >= each.due or each.refusal or type(tracker.outage) is not outage:
                 each.news.set()
             await let_others_run(number)
@@ -202,18 +182,18 @@ class Poller:
     async def _read(self) -> None:
         wanted = [(each, piece) for each in self._subscriptions for piece in each.expected.values()]
         share = max(4096, _BYTES_PER_READ // max(1, len(wanted)))
-        self._read_at, self._files_read = time.monotonic(), len(wanted)
+        self._reads.begin(time.monotonic(), len(wanted))
         try:
             found = await self._site.read([p if p.length <= share else replace(p, length=share) for _, p in wanted])
         except Exception:  # the status query reports the outage
             log.debug("Reading files on %s failed", self._site.settings.conn_id, exc_info=True)
-            self._read_failures += 1
+            self._reads.failures += 1
             return
-        self._read_failures = woken = 0
+        self._reads.failures = woken = 0
         for (each, piece), content in zip(wanted, found, strict=True):
             if content and (content.data or content.size < piece.start) and each.expected.get(piece.path) == piece:
                 del each.expected[piece.path]
                 each.arrived[piece.path] = content
                 each.news.set()
-                self._file_news_at = time.monotonic()
+                self._reads.news_at = time.monotonic()
                 await let_others_run(woken := woken + 1, every=10)

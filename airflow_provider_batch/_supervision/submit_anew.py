@@ -26,7 +26,8 @@ from airflow_provider_batch._supervision import control, succession, successors
 from airflow_provider_batch._supervision.evidence import confirm
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.submit_once import Later, SubmitOnce
+from airflow_provider_batch._supervision.submit_once import SubmitOnce
+from airflow_provider_batch._supervision.submit_retries import Later
 from airflow_provider_batch._supervision.user_file import MAX_FILE_BYTES
 from airflow_provider_batch._transport.files import Slice
 

@@ -19,19 +19,23 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._model.units import format_duration
 from airflow_provider_batch._supervision import control, credentials, submitting
-from airflow_provider_batch._supervision.backoff import jittered_delay
 from airflow_provider_batch._supervision.inputs import send_inputs
 from airflow_provider_batch._supervision.job_files import job_files
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.metrics import Metrics
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.submit_retries import (
+    Later,
+    full_for_too_long,
+    full_queue_delay,
+    give_up_or_wait,
+    refused,
+)
 from airflow_provider_batch._supervision.watch_notes import WatchNotes
 from airflow_provider_batch._transport import files
 
 _MAX_REFUSAL_LENGTH = 1500
-_OUTAGE_SECONDS = 20
 
 
 class Store(Protocol):
@@ -39,38 +43,6 @@ class Store(Protocol):
 
     async def load(self) -> Attempt | None: ...
     async def save(self, attempt: Attempt) -> None: ...
-
-
-class Later(Exception):
-    """Nothing is wrong, but nothing can be done now. Everything needed to go on has been saved."""
-
-    def __init__(self, seconds: float, why: str) -> None:
-        super().__init__(why)
-        self.seconds = seconds
-
-    @classmethod
-    def after(cls, outage: Outage) -> Later:
-        return cls(jittered_delay(2, first=_OUTAGE_SECONDS), f"The site does not answer. Jobs are left alone. {outage}")
-
-
-def full_queue_delay(waits: int) -> float:
-    return jittered_delay(waits, first=10, longest=300)
-
-
-def give_up_or_wait(site: Site, refusals: tuple[str, ...]) -> float:
-    """Seconds until the next submit after these transient refusals. Raises when the intervals are used up."""
-    intervals = site.settings.submit_retry_intervals
-    if len(refusals) <= len(intervals):
-        return intervals[len(refusals) - 1].total_seconds()
-    raise refused(site, refusals, permanent=False)
-
-
-def refused(site: Site, refusals: tuple[str, ...], *, permanent: bool) -> SubmitRefused:
-    title = site.scheduler.title
-    if len(refusals) == 1:
-        return SubmitRefused(f"{title} did not take the job: {refusals[0]}", permanent=permanent)
-    lines = "".join(f"\n  attempt {number}: {text}" for number, text in enumerate(refusals, 1))
-    return SubmitRefused(f"{title} did not take the job in {len(refusals)} attempts:{lines}", permanent=permanent)
 
 
 class SubmitOnce:
@@ -158,8 +130,7 @@ class SubmitOnce:
         waited = timedelta(seconds=time.time() - self.attempt.begun_at)
         if limit is not None and waited >= limit:
             await self.cancel_copies()
-            message = f"The queue was full for longer than the queue_timeout of {format_duration(limit)}: {full}"
-            return SubmitRefused(message, permanent=False)
+            return full_for_too_long(limit, full)
         await self.save(full_queue_waits=self.attempt.full_queue_waits + 1)
         delay = full_queue_delay(self.attempt.full_queue_waits)
         return Later(min(delay, (limit - waited).total_seconds()) if limit else delay, f"The queue is full: {full}")

@@ -19,7 +19,7 @@ from airflow_provider_batch._model.status import State
 from airflow_provider_batch._supervision import control, successors
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.submit_once import Later
+from airflow_provider_batch._supervision.submit_retries import Later
 from airflow_provider_batch._supervision.watch import watch
 
 # How long a worker waits for a cancelled job to go, before it gives up its slot.

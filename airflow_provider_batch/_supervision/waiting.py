@@ -16,7 +16,7 @@ from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.outputs import NotFetched, fetch_outputs
 from airflow_provider_batch._supervision.results import read_result
 from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.submit_once import Later
+from airflow_provider_batch._supervision.submit_retries import Later
 from airflow_provider_batch._supervision.watch import watch
 
 

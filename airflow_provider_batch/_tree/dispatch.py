@@ -15,16 +15,22 @@ from airflow_provider_batch._model.errors import InvalidInput, Outage, QueueFull
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import new_key, token_of
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._model.units import format_duration
 from airflow_provider_batch._supervision import control, credentials, submitting
 from airflow_provider_batch._supervision.inputs import share_inputs
 from airflow_provider_batch._supervision.job_files import job_files
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.metrics import Metrics
-from airflow_provider_batch._supervision.submit_once import full_queue_delay, give_up_or_wait, refused
+from airflow_provider_batch._supervision.pace import saving_pause
+from airflow_provider_batch._supervision.submit_retries import (
+    full_for_too_long,
+    full_queue_delay,
+    give_up_or_wait,
+    refused,
+)
 from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._tree import code
+from airflow_provider_batch._tree.gathering import Gathering
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.node_files import node_files, shared_spec
 from airflow_provider_batch._tree.nodes import Node, Stage
@@ -32,7 +38,6 @@ from airflow_provider_batch._tree.state import TreeState
 
 MAX_NODES_PER_SUBMISSION = 10_000
 _MAX_SUBMISSIONS_TOLD = 50
-_PAUSE_PER_JOB_IN_FLIGHT = 0.25
 
 
 def choose(state: TreeState, most: int) -> tuple[list[Node], int | None]:
@@ -50,19 +55,13 @@ def choose(state: TreeState, most: int) -> tuple[list[Node], int | None]:
     return [], None
 
 
-def pause_between_rounds(ready: int, in_flight: int, longest: float) -> float:
-    """A few nodes behind many jobs would wait in the queue anyway. Here, others can join them in one submission."""
-    return 0 if ready >= in_flight else min(longest, in_flight * _PAUSE_PER_JOB_IN_FLIGHT)
-
-
 class Dispatcher:
     """Submits one node, or with ``node`` None any."""
 
     def __init__(self, journal: Journal, this: Try, node: Node | None, log: Log) -> None:
         self._journal, self._site, self._this, self._node, self._log = journal, journal.site, this, node, log
         self._not_before = 0.0  # after a refusal
-        self._gathering_until = math.inf
-        self._round_ended_at: float | None = -math.inf  # None while all that is ready is being submitted
+        self._gathering = Gathering(0 if node else saving_pause(self._site.settings.poll_interval))
         self._site_most: int | None = None
         self._most = MAX_NODES_PER_SUBMISSION
         self._refusals: tuple[str, ...] = ()
@@ -76,7 +75,7 @@ class Dispatcher:
     @property
     def alarm(self) -> float:
         """When to call ``submit_next`` again, even with no news."""
-        return self._not_before or self._gathering_until
+        return self._not_before or self._gathering.until
 
     def take_if_fresh(self, key: str | None) -> bool:
         """Whether this key's submission has only just been made. True once."""
@@ -88,7 +87,7 @@ class Dispatcher:
         """Make at most one submission. Return whether there may be more to do at once."""
         await self.void_unsettled()
         nodes, throttle = await self._choose()
-        if self._should_gather(len(nodes)) or not nodes:
+        if not self._gathering.lets_go(len(nodes), self._journal.state.counts, time.monotonic()):
             return False
         try:
             await self._submit(nodes, throttle)
@@ -114,19 +113,6 @@ class Dispatcher:
         if self._site_most is None and state.counts[Stage.READY] > 1:
             self._site_most = max(1, await self._site.scheduler.max_array_size())
         return choose(state, min(self._most, self._site_most or 1))
-
-    def _should_gather(self, ready: int) -> bool:
-        """Nodes go in rounds. A round, once begun, takes all that is ready."""
-        now, self._gathering_until = time.monotonic(), math.inf
-        if self._round_ended_at is None:
-            self._round_ended_at = None if ready else now
-        elif ready and not self._node:
-            in_flight, longest = self._journal.state.counts[Stage.CLAIMED], self._site.settings.poll_interval
-            if now < (until := self._round_ended_at + pause_between_rounds(ready, in_flight, longest)):
-                self._gathering_until = until
-                return True
-            self._round_ended_at = None
-        return False
 
     async def _submit(self, nodes: Sequence[Node], throttle: int | None) -> None:
         journal, site = self._journal, self._site
@@ -190,8 +176,7 @@ class Dispatcher:
         limit = self._journal.state.definition.spec.rules.queue_timeout
         if limit is not None and time.monotonic() - self._full_since >= limit.total_seconds():
             waiting = [node for group in self._journal.state.ready.values() for node in group.values()]
-            message = f"The queue was full for longer than the queue_timeout of {format_duration(limit)}: {full}"
-            await self._refuse(nodes if self._node else waiting, message, "retry")
+            await self._refuse(nodes if self._node else waiting, str(full_for_too_long(limit, full)), "retry")
             return
         self._full_waits += 1
         self._most = 16

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-import math
 
 from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.exit_record import ExitRecord
@@ -79,6 +78,7 @@ class Flight:
             self._withdrawals_seen = self._batch.withdrawn
             for member in [member for member, node in self._nodes.items() if node.fate]:
                 self._enforcer.end(member, "its task was stopped or cleared, or its tree was stopped")
+            self._site.shared(Poller).hurry(self.subscription)  # only a job that a query has shown is cancelled
 
     async def take_news(self) -> list[tuple[Node, JobStatus]]:
         """Apply the policy, note which jobs have ended, and return the changes of state."""
@@ -117,8 +117,7 @@ class Flight:
             elif member in self._nodes and (record := ExitRecord.parse(content.data)):
                 self._ended(member).record = record
                 if record.exit_code != 0 or record.stopped:  # a failure waits for the scheduler's word
-                    self.subscription.not_before = -math.inf
-                    self._site.shared(Poller).hurry()
+                    self._site.shared(Poller).hurry(self.subscription)
 
     def expect_files(self, queued: int) -> int:
         """

@@ -14,13 +14,12 @@ from airflow_provider_batch._supervision import python_jobs
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.nodes import Node
 
-NODE_FILE = job_directory.NODE
 CHILD_RESULTS = ".batch/child_results.json"
 
 
 def shared_spec(definition: Definition, nodes: Sequence[Node]) -> JobSpec:
     spec = definition.spec.with_resources(nodes[0].request.resources)
-    setup = "\n".join(filter(None, (f'. "$BATCH_DIR/{NODE_FILE}" || exit 125', str(spec.setup or ""))))
+    setup = "\n".join(filter(None, (f'. "$BATCH_DIR/{job_directory.NODE}" || exit 125', str(spec.setup or ""))))
     return replace(spec, setup=setup, command=spec.command if definition.is_array else 'eval "$batch_command"')
 
 
@@ -42,7 +41,7 @@ def temp_directory(tree: str, head_id: int) -> str:
 
 
 def _item_files(node: Node) -> dict[str, str]:
-    return {NODE_FILE: f"export BATCH_INDEX={node.index} BATCH_ITEM={shlex.quote(node.work['item'])}\n"}
+    return {job_directory.NODE: f"export BATCH_INDEX={node.index} BATCH_ITEM={shlex.quote(node.work['item'])}\n"}
 
 
 def _tree_node_files(definition: Definition, tree: str, node: Node) -> dict[str, str]:
@@ -61,4 +60,4 @@ def _tree_node_files(definition: Definition, tree: str, node: Node) -> dict[str,
         command = work["command"] if isinstance(work["command"], str) else f"exec -- {shlex.join(work['command'])}"
         lines.append('mkdir "$BATCH_TEMP_DIR" 2>/dev/null')
     lines.append(f"batch_command={shlex.quote(command)}")
-    return {**texts, NODE_FILE: "\n".join(lines) + "\n"}
+    return {**texts, job_directory.NODE: "\n".join(lines) + "\n"}

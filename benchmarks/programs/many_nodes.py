@@ -66,7 +66,7 @@ class Meter:
 
     def close(self):
         peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-        return self.figures | {"MB": (peak - self._memory) / 1e6}
+        return self.figures | {"MB added": (peak - self._memory) / 1e6}
 
 
 async def drive(site, seed, until):
@@ -116,8 +116,8 @@ async def local(site, shape, size, directory):
 
 async def resume(site, directory):
     began = time.monotonic()
-    await Journal.open(site, directory)
-    return {"resume s": time.monotonic() - began}
+    journal = await Journal.open(site, directory)
+    return {"resume s": time.monotonic() - began, "is_done": journal.state.is_done}
 
 
 async def main(action, *arguments):

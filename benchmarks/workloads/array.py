@@ -104,7 +104,8 @@ def submitit(python, bench, script):
     answer = bench.site.user(python(), program, script.parent, script, JOBS, cwd=script.parent, timeout=900)
     outcome = json.loads(answer.stdout)
     expect(outcome["total"], sum(range(JOBS)))
-    return outcome["began"], {int(job): at for job, at in outcome["seen"].items()}
+    [submitted] = script.parent.glob("submitit/*_submission.sh")
+    return submitted.stat().st_mtime, {int(job): at for job, at in outcome["seen"].items()}
 
 
 def ssh_remote_job(bench, script):

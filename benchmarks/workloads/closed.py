@@ -13,9 +13,9 @@ TARGETS = [
     *(
         Target(f"{shape} of 10,000", figure, "≤", 12, over=f"{shape} of 1,000")
         for shape in SHAPES
-        for figure in ("driver CPU s", "CPU ms a poll", "MB")
+        for figure in ("driver CPU s", "CPU ms a poll", "MB added")
     ),
-    *(Target(f"{shape} of 10,000", "MB", "<", 100) for shape in SHAPES),
+    *(Target(f"{shape} of 10,000", "MB added", "<", 100) for shape in SHAPES),
 ]
 
 

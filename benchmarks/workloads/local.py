@@ -13,8 +13,8 @@ TARGETS = [
     for shape in SHAPES
     for bound in (
         ("driver CPU s", "≤", 12, f"{shape} of 1,000"),
-        ("MB", "≤", 12, f"{shape} of 1,000"),
-        ("MB", "<", 100),
+        ("MB added", "≤", 12, f"{shape} of 1,000"),
+        ("MB added", "<", 100),
         ("resume s", "<", 5),
         # Both have 100 jobs in flight, and one has 11 times as many finished.
         ("CPU ms a poll", "≤", 1.5, f"{shape} of 1,000"),
@@ -32,4 +32,6 @@ def trial(shape, size):
         connection = {"conn_type": "batch_local", "extra": {"work_dir": directory}}
         figures = run_program("many_nodes", "local", shape, size, directory, connection=connection)
         expect(figures.pop("total"), size)
-        return figures | run_program("many_nodes", "resume", figures.pop("journal"), connection=connection)
+        resumed = run_program("many_nodes", "resume", figures.pop("journal"), connection=connection)
+        expect(resumed.pop("is_done"), True)
+        return figures | resumed

@@ -10,26 +10,37 @@ from benchmarks.report import Target
 from benchmarks.site_load import counting
 
 TASKS = 100
+IDLE_SECONDS = 15
 TARGETS = [Target("ours", "CPU s a task", "≤", 1.25, over="doing nothing")]
 
 
 @contextmanager
 def trials(bench):
-    yield {"doing nothing": partial(trial, bench, "idle_mapped"), "ours": partial(trial, bench, "ours_mapped")}
+    before = _cpu_seconds(bench.airflow, time.time())
+    time.sleep(IDLE_SECONDS)
+    idle = (_cpu_seconds(bench.airflow, time.time()) - before) / IDLE_SECONDS
+    dags = {"doing nothing": "idle_mapped", "ours": "ours_mapped"}
+    yield {name: partial(trial, bench, dag_id, idle) for name, dag_id in dags.items()}
 
 
-def trial(bench, dag_id):
-    airflow, began = bench.airflow, time.time()
-    services = [*airflow.components.values(), airflow.triggerer, airflow.database.service]
-
-    def cpu_seconds():
-        found = [process for service in services for process in service.processes()]
-        return processes.cpu_seconds(found + processes.ssh_masters(began))
-
+def trial(bench, dag_id, idle):
+    """`idle` is the CPU time that Airflow takes each second with nothing to do."""
+    airflow = bench.airflow
     airflow.add_connection("bench", **bench.connection("slurm", bench.site.directory()))
     with counting(bench.site) as counts:
-        before = cpu_seconds()
+        before, calls = _cpu_seconds(airflow, began := time.time()), _api_calls(airflow)
         run = bench.run_dag(dag_id)
-        figures = {"CPU s a task": (cpu_seconds() - before) / TASKS, "seconds": time.time() - began}
+        cpu, seconds = _cpu_seconds(airflow, began) - before, time.time() - began
     expect([run.xcom("job", map_index=index) for index in range(TASKS)], list(range(TASKS)))
-    return figures | counts
+    calls = (_api_calls(airflow) - calls) / TASKS
+    return {"CPU s a task": (cpu - idle * seconds) / TASKS, "API calls a task": calls, "seconds": seconds, **counts}
+
+
+def _cpu_seconds(airflow, since):
+    services = [*airflow.components.values(), airflow.triggerer, airflow.database.service]
+    found = [process for service in services for process in service.processes()]
+    return processes.cpu_seconds(found + processes.ssh_masters(since))
+
+
+def _api_calls(airflow):
+    return airflow.components["api-server"].log().count("path=/execution/")

@@ -41,7 +41,10 @@ def trials(bench):
         connection = bench.connection("slurm", bench.site.directory())
         connection["extra"]["work_dir"] = str(directory / "work")
         bench.airflow.add_connection("bench", **connection)
-        return trial(bench, triggers, start_one)
+        figures = trial(bench, triggers, start_one)
+        if figures["jobs seen to end"] < WINDOW_SECONDS / CHURN_SECONDS / 2 or not figures["queries a minute"]:
+            raise RuntimeError(f"The triggers did not do their work, or it was not counted: {figures}")
+        return figures
 
     asleep = [("bench_triggers.Sleep", {"seconds": 3600})] * JOBS
     try:

@@ -67,8 +67,8 @@ class Gate:
     """A job that counts its starts, and then runs until the test lets it end."""
 
     def __init__(self, path):
-        self._opened, self._starts = path.with_suffix(".open"), path.with_suffix(".starts")
-        opened, starts = shlex.quote(str(self._opened)), shlex.quote(str(self._starts))
+        self.opened, self._starts = path.with_suffix(".open"), path.with_suffix(".starts")
+        opened, starts = shlex.quote(str(self.opened)), shlex.quote(str(self._starts))
         self.command = f"echo started >> {starts}; until [ -e {opened} ]; do sleep 0.2; done"
 
     @property
@@ -79,7 +79,7 @@ class Gate:
         wait_for(lambda: self.starts >= times, timeout=120, what=f"start {times} of the job")
 
     def open(self):
-        self._opened.touch()
+        self.opened.touch()
 
 
 def on(*names):

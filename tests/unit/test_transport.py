@@ -97,6 +97,12 @@ def test_missing_files_among_many_shift_no_answer(tmp_path):
     assert [each and each.size for each in found] == [n if contents.get(str(n)) else None for n in range(900)]
 
 
+def test_more_files_than_one_archive_holds_are_all_written(tmp_path):
+    contents = {f"{number % 3}/{number}": str(number).encode() for number in range(5001)}
+    asyncio.run(files.write(HERE, str(tmp_path), contents))
+    assert {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.glob("*/*")} == contents
+
+
 def test_slices_of_one_file(tmp_path):
     (path := tmp_path / "f").write_text("0123456789")
     expected = {(0, 3): b"012", (8, 5): b"89", (10, 5): b"", (20, 5): b"", (-3, 3): b"789", (-50, 50): b"0123456789"}

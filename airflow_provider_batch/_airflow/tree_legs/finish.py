@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow_provider_batch._airflow import verdicts
 from airflow_provider_batch._airflow.tree_legs.driving import DrivingLeg
-from airflow_provider_batch._tree import code, report
+from airflow_provider_batch._tree import code, report, statistics
 from airflow_provider_batch._tree.entry import TreeEntry
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.lifecycle import Seed
@@ -26,9 +26,9 @@ class FinishLeg(DrivingLeg):
         journal = await self._take_up(await self._load())
         if deferral := await self._drive(journal, None):
             return deferral
-        statistics = await report.statistics(journal)
-        self.log.info("Statistics:\n%s", report.statistics_table(statistics))
-        await asyncio.to_thread(self.context["ti"].xcom_push, "statistics", statistics)
+        usage = await statistics.collect(journal)
+        self.log.info("Statistics:\n%s", statistics.as_table(usage))
+        await asyncio.to_thread(self.context["ti"].xcom_push, "statistics", usage)
         if self.report_all_logs:
             await report.log_all_output(journal, self.log)
         if not journal.state.is_done:

@@ -12,7 +12,7 @@ from airflow_provider_batch._model.attempt import Attempt
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._supervision.job_run import JobRun
 from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.submit_once import Later
+from airflow_provider_batch._supervision.submit_retries import Later
 from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._supervision.watch import watch
 from tests.cluster.htcondor.pool import bindings

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from airflow_provider_batch._tree import lifecycle, report
+from airflow_provider_batch._tree import lifecycle, report, statistics
 from airflow_provider_batch._tree.nodes import Stage
 from tests.cluster.tree import jobs
 from tests.testbed.backend import on
@@ -39,12 +39,12 @@ def test_python_tree_returns_its_last_follow_on_and_removes_its_temp_dirs(backen
     temp_dirs = seen.read_text().split()
     assert len(set(temp_dirs)) == 5
     assert not any(Path(each).exists() for each in temp_dirs)
-    statistics = subject.with_journal(report.statistics)
-    assert {name: (each["nodes"], each["retries"]) for name, each in statistics.items()} == {
+    usage = subject.with_journal(statistics.collect)
+    assert {name: (each["nodes"], each["retries"]) for name, each in usage.items()} == {
         "add_up": (5, 0),
         "total": (2, 0),
     }
-    assert statistics["total"]["peak_memory"] > 2**20
+    assert usage["total"]["peak_memory"] > 2**20
 
 
 @on(*EVERYWHERE)

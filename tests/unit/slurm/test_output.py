@@ -135,3 +135,10 @@ def test_refusal_says_what_the_caller_should_do(said, kind, permanent):
     error = refusals.refusal(f"sbatch: error: Batch job submission failed: {said}")
     assert (type(error), getattr(error, "permanent", None)) == (kind, permanent)
     assert said in str(error)
+
+
+@pytest.mark.parametrize("count", [0, 500, 1001])
+def test_long_table_gives_each_wanted_row_once(count):
+    text = "".join(f"{job}~=~\nline {job}~=~(null)~=~\n" for job in range(count))
+    rows = cli_output.Table(("id", "comment", "node"), "~=~").rows(text, lambda job: job != "499")
+    assert list(rows) == [{"id": str(n), "comment": f"\nline {n}", "node": ""} for n in range(count) if n != 499]
