@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -53,13 +54,13 @@ def trigger_logs(airflow, run):
 
 
 def fired_at(airflow, run):
-    """By map index, when the task's last trigger fired."""
+    """By map index, when the task's last trigger fired. Now and then Airflow says so in the triggerer's own log."""
+    texts = [path.read_text() for path in trigger_logs(airflow, run)] + [airflow.triggerer.log()]
     times = {}
-    for path in trigger_logs(airflow, run):
-        for line in path.read_bytes().split(b"\n")[:-1]:
-            if b"Trigger fired event" in line:
-                timestamp = json.loads(line)["timestamp"].replace("Z", "+00:00")
-                times[int(path.parent.name.partition("=")[2])] = datetime.fromisoformat(timestamp).timestamp()
+    for line in "\n".join(texts).splitlines():
+        if "Trigger fired event" in line and (task := re.search(rf"{run.run_id}/\w+/(\d+)/", line)):
+            at = datetime.fromisoformat(re.search(r"\d{4}-\d\d-\d\dT[\d:.]+", line)[0] + "+00:00").timestamp()
+            times[int(task[1])] = max(at, times.get(int(task[1]), at))
     return times
 
 

@@ -110,7 +110,7 @@ def submitit(python, bench, script):
 
 def ssh_remote_job(bench, script):
     login, submits = bench.site.ssh, script.with_name("submits")
-    extra = {"key_file": str(login.key)}
+    extra = {"key_file": str(login.key), "host_key": login.known_hosts.read_text().partition(" ")[2]}
     bench.airflow.add_connection(
         "bench", conn_type="ssh", host=login.host, port=login.port, login=login.user, extra=extra
     )
