@@ -76,6 +76,9 @@ class Usage:
         return Usage(**{name: getattr(weaker, name) if value is None else value for name, value in vars(self).items()})
 
 
+NO_USAGE = Usage()
+
+
 @dataclass(frozen=True)
 class JobStatus:
     """
@@ -104,7 +107,7 @@ class JobStatus:
     starts: int = 0
     submitted_at: float | None = None
     since: float | None = None
-    usage: Usage = Usage()
+    usage: Usage = NO_USAGE
     requested: Resources = Resources()  # noqa: RUF009 (frozen)
     stdout: str | None = None
     stderr: str | None = None

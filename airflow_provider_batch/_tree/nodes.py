@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.status import Word
+from airflow_provider_batch._model.status import Cause, Word
 from airflow_provider_batch._tree.spawn import Work, label_of
 
 
@@ -42,6 +42,11 @@ class Failure:
     message: str
     verdict: str
     cause: str | None = None
+
+    @property
+    def job_cause(self) -> Cause | None:
+        """For a job that ended with no cause, ``cause`` has its state."""
+        return next((each for each in Cause if each == self.cause), None)
 
 
 @dataclass(frozen=True)

@@ -167,7 +167,7 @@ def _close(job: Job, status: JobStatus | None = None) -> None:
 
 
 def _status_of(member: str, failure: Failure) -> JobStatus:
-    cause = next((each for each in Cause if each == failure.cause), None)
+    cause = failure.job_cause
     if failure.cause == State.LOST:
         return JobStatus(member, State.LOST)
     return JobStatus(member, State.CANCELLED if cause in _CANCELLATIONS else State.FAILED, cause)

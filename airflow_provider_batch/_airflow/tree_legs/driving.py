@@ -6,7 +6,7 @@ from airflow_provider_batch._airflow.leg import Deferral
 from airflow_provider_batch._airflow.task import try_of
 from airflow_provider_batch._airflow.tree_legs.base import TreeLeg
 from airflow_provider_batch._model import errors
-from airflow_provider_batch._model.status import Cause, JobStatus, State
+from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver, is_settled
 from airflow_provider_batch._tree.entry import TreeEntry
@@ -48,5 +48,5 @@ class DrivingLeg(TreeLeg):
 
 def job_status(job_id: str, state: State, directory: str, node: Node | None) -> JobStatus:
     failure = node.failure if node else None
-    cause = next((each for each in Cause if failure and each == failure.cause), None)
+    cause = failure.job_cause if failure else None
     return JobStatus(job_id, state, cause, reason=failure.message if failure else "", directory=directory)

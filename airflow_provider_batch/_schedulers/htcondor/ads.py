@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State, Usage
+from airflow_provider_batch._model.status import NO_USAGE, Cause, Hold, JobStatus, State, Usage
 from airflow_provider_batch._schedulers.htcondor import holds, requests, tags
 
 # Evaluated attributes. Those that are undefined are left out.
@@ -42,7 +42,6 @@ STATUS = (
     *_REQUEST,
     tags.RELEASED,
 )
-_NO_USAGE = Usage()
 
 
 def job_id(ad: Ad) -> str:
@@ -136,7 +135,7 @@ def _outcome(ad: Ad) -> dict[str, Any]:
 
 def _usage(ad: Ad, now: float, *, is_running: bool) -> Usage:
     if "JobStartDate" not in ad:
-        return _NO_USAGE
+        return NO_USAGE
     if is_running:
         wall_time = now - ad.get("JobCurrentStartDate", now)
     else:

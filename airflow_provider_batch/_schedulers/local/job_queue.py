@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.status import ActionResult, Cause, Hold, JobStatus, State, Usage
+from airflow_provider_batch._model.status import NO_USAGE, ActionResult, Cause, Hold, JobStatus, State, Usage
 from airflow_provider_batch._schedulers.local.launch import Launch, Outcome
 from airflow_provider_batch._schedulers.local.plan import ENFORCED, Plan
 from airflow_provider_batch._schedulers.local.store import Store
@@ -79,7 +79,7 @@ def select(store: Store, handle: JobHandle) -> dict[str, sqlite3.Row]:
 
 def status_of(member: str, job: sqlite3.Row, *, host: str, now: float) -> JobStatus:
     state, started, launch = State(job["state"]), job["started_at"], Launch.loads(job["launch"])
-    usage = Usage()
+    usage = NO_USAGE
     if started is not None:
         usage = Usage(
             cpu_time=_duration(job["cpu_time"]),

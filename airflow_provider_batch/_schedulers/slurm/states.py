@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache
 
-from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State, Usage
+from airflow_provider_batch._model.status import NO_USAGE, Cause, Hold, JobStatus, State, Usage
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._schedulers.slurm.notation import expand_path
 from airflow_provider_batch._schedulers.slurm.record import Record
@@ -41,7 +41,6 @@ _HOLDS = {
     r"|(qos|assoc)max\w*per(job|node)(limit)?|qosmin\w+|.*held": Hold.OTHER,
 }
 _ONE_NODE = re.compile(r"[\w.-]+")
-_NO_USAGE = Usage()
 _LAUNCH_SIGNAL = 53  # not a signal: the low bits of slurmd's error number
 _LAUNCH_NOTE = "Slurm could not start the job; most often its output file cannot be written"
 _MEMORY_KILL = re.compile(
@@ -63,7 +62,7 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
     final = is_final(record) and not (name not in _ENDED and now is not None and (record.ended or 0) > now)
     # A waiting job's start is a forecast, and one cancelled while waiting gets a start but no node.
     has_run = bool(record.nodes) and record.started is not None and name not in _WAITING and name not in _HELD
-    usage = _NO_USAGE
+    usage = NO_USAGE
     if has_run:
         until = record.ended if final else now
         elapsed = until - record.started if record.elapsed is None and until and record.started else record.elapsed
