@@ -28,6 +28,7 @@ class Background(Generic[Answer]):
         self._task: Future[asyncio.Task[Answer]] = Future()
         self._has_ended = threading.Event()
         self._is_interrupted = False
+        self.interrupted_by: BaseException | None = None
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=(self._run, work), daemon=True)
         self._thread.start()
 
@@ -46,7 +47,8 @@ class Background(Generic[Answer]):
         """Raises ``asyncio.CancelledError`` after ``interrupt``."""
         try:
             self._has_ended.wait()
-        except BaseException:
+        except BaseException as interruption:
+            self.interrupted_by = interruption
             self.interrupt()
             raise
         return self._answer.result()

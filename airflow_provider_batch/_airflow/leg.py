@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -52,12 +52,11 @@ class Leg(ABC):
     async def abandon(self, reason: str) -> None:
         """Cancel the task's jobs, as far as that can be done now."""
 
-    async def advance_or_abandon(self) -> Any:
+    async def advance_or_abandon(self, why_stopped: Callable[[], str]) -> Any:
         try:
             return await self._advance_while_wanted()
         except asyncio.CancelledError:
-            is_late = time.time() >= (self.event.get("deadline") or float("inf"))
-            await self.abandon("its task timed out" if is_late else "its task was stopped in Airflow")
+            await self.abandon(why_stopped())
             raise
 
     async def _advance_while_wanted(self) -> Any:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput, JobCancelled
@@ -76,8 +77,6 @@ class BaseBatchOperator(BaseOperator):
         return self._advance(context, {"deadline": deadline}, is_first=True)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        from airflow.sdk.exceptions import AirflowTaskTimeout
-
         if event.get("timed_out"):
             self._in_background(context, event, lambda leg: leg.abandon("its task timed out"))
             raise AirflowTaskTimeout(f"The task ran longer than its execution_timeout of {self.execution_timeout}")
@@ -108,9 +107,14 @@ class BaseBatchOperator(BaseOperator):
 
     async def _advance_unless_killed(self, leg: Leg) -> Any:
         if self._is_killed:  # Airflow's SIGTERM handler calls on_kill, and then lets the task carry on
-            await leg.abandon("its task was stopped in Airflow")
+            await leg.abandon(self._why_stopped())
             raise JobCancelled(_STOPPED)
-        return await leg.advance_or_abandon()
+        return await leg.advance_or_abandon(self._why_stopped)
+
+    def _why_stopped(self) -> str:
+        """Our deadline cannot tell: Airflow's timer starts before ``execute`` does, and anew on each leg."""
+        is_late = self._background and isinstance(self._background.interrupted_by, AirflowTaskTimeout)
+        return "its task timed out" if is_late else "its task was stopped in Airflow"
 
     def _in_background(self, context: Context, event: dict[str, Any], step: Callable[[Leg], Awaitable[Any]]) -> Any:
         import asyncio

@@ -24,7 +24,8 @@ TIME_LIMIT = timedelta(seconds=30)
 def tasks(airflow, site):
     with Scenario(airflow, site, "stopping") as scenario:
         for name, route in TIMED_OUT.items():
-            scenario.add(name, route, deferrable="worker" not in name, execution_timeout=TIME_LIMIT, priority_weight=2)
+            limited = {"operator": "DawdlingOperator", "execution_timeout": TIME_LIMIT, "priority_weight": 2}
+            scenario.add(name, route, deferrable="worker" not in name, **limited)
         for name, route in (CLEARED | MARKED).items():
             scenario.add(name, route, deferrable="worker" not in name)
         stalls = {name: scenario.directory / f"{name}.stalled" for name in ("marked_early", "cleared_early")}

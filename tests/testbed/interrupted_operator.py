@@ -1,8 +1,9 @@
-"""An operator for test DAGs whose first try dies, or stalls, at a chosen step of submitting."""
+"""Operators for test DAGs that die, stall or dawdle on their way to a job."""
 
 import asyncio
 import os
 import signal
+import time
 from pathlib import Path
 
 from airflow_provider_batch import BatchJobOperator
@@ -50,6 +51,14 @@ class InterruptedOperator(BatchJobOperator):
         if not self.stall:
             os.kill(os.getpid(), signal.SIGKILL)
         await asyncio.to_thread(_stall, Path(self.stall))
+
+
+class DawdlingOperator(BatchJobOperator):
+    """Like a user's subclass with work of its own, during which Airflow's timer already runs."""
+
+    def execute(self, context):
+        time.sleep(2)
+        return super().execute(context)
 
 
 def _stall(file):

@@ -19,8 +19,8 @@ import datetime
 
 from airflow.sdk import DAG, literal
 
-from airflow_provider_batch import BatchJobOperator, BatchJobSensor
-from tests.testbed.interrupted_operator import InterruptedOperator
+from airflow_provider_batch import BatchJobOperator, BatchJobSensor, JobTree
+from tests.testbed.interrupted_operator import DawdlingOperator, InterruptedOperator
 """
 
 
