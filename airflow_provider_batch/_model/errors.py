@@ -35,6 +35,10 @@ class Outage(BatchError):
     """A call got no usable answer, so it may or may not have taken effect. Try again."""
 
 
+class Unreachable(Outage):
+    """The submit host itself was not reached, so nothing is known of the scheduler."""
+
+
 class AccessDenied(Outage):
     """A credential or a host key was rejected. A person must mend that; jobs carry on meanwhile."""
 

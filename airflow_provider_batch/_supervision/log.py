@@ -15,7 +15,7 @@ class Log(Protocol):
 
 
 class OutageNotice:
-    """Says once that an outage has begun, and once that it is over."""
+    """Says once that an outage has begun, that one of another kind has taken its place, and that it is over."""
 
     def __init__(self, log: Log) -> None:
         self._log = log

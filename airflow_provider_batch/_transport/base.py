@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.errors import Unreachable
 from airflow_provider_batch._transport.framing import Frame
 from airflow_provider_batch._transport.process import Completed
 from airflow_provider_batch._transport.streaming import Flow
@@ -65,7 +65,7 @@ class Transport(ABC):
     def _answer(self, frame: Frame, raw: Completed, argv: Sequence[str]) -> Completed:
         if (answer := frame.answer(raw)) is None:
             said = raw.err.replace(frame.mark, "")[-500:] or f"exit code {raw.returncode}"
-            raise Outage(f"The shell on {self.host} ended before {argv[0]} had finished: {said}")
+            raise Unreachable(f"The shell on {self.host} ended before {argv[0]} had finished: {said}")
         return answer
 
     def _limited(self, argv: Sequence[str], timeout: float) -> Sequence[str]:

@@ -9,7 +9,7 @@ import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.errors import Unreachable
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._transport.base import Transport
 from airflow_provider_batch._transport.framing import BOOTSTRAP
@@ -59,7 +59,7 @@ class SshTransport(Transport):
                 if raw.returncode != 255 or _NOT_SENT not in raw.err:
                     return raw
                 if time.monotonic() > deadline:
-                    raise Outage(f"{self.host} opened no SSH channel within {timeout:g} s: {raw.err}")
+                    raise Unreachable(f"{self.host} opened no SSH channel within {timeout:g} s: {raw.err}")
                 if "Session open refused" in raw.err:
                     await asyncio.sleep(random.uniform(0.05, 0.3))
                 else:

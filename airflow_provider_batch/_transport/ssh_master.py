@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage
+from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage, Unreachable
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.text import to_bytes, to_text
 from airflow_provider_batch._transport.locks import one_of, runtime_directory
@@ -124,7 +124,7 @@ class SshMaster:
                 f"{settings.host} rejected the SSH credential of connection {settings.conn_id!r}: it is wrong or has "
                 f"expired, or a session opened with a second factor has closed. ssh said: {said}"
             )
-        return Outage(f"Could not log in to {settings.host}: {said}")
+        return Unreachable(f"Could not log in to {settings.host}: {said}")
 
 
 def _reveal(secret: SecretStr | None) -> str:

@@ -33,7 +33,7 @@ def outages(airflow, site):
             for daemon in ("slurmctld", "schedd"):
                 scenario[daemon].gate.open()
             scenario["schedd"].wait_logged(NO_ANSWER)
-            scenario["slurmctld"].wait_logged("Unable to contact slurm controller")
+            scenario["slurmctld"].wait_logged("got no answer from Slurm")
         yield scenario
 
 

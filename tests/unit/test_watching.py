@@ -10,6 +10,7 @@ import pytest
 
 from airflow_provider_batch import ActionResult, Cause, InvalidInput, JobStatus, Outage, State
 from airflow_provider_batch._model import policy
+from airflow_provider_batch._model.errors import Unreachable
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
@@ -191,3 +192,11 @@ def test_outage_is_said_once_and_ends_no_job(caplog, error):
     [outcome] = watch_together(site_with(["running", *[error] * 4, "succeeded"]), ["1"])
     assert outcome.verdict == "success"
     assert (caplog.text.count("does not answer"), caplog.text.count("answers again")) == (1, 1)
+
+
+def test_outage_that_passes_from_ssh_to_the_scheduler_names_both(caplog):
+    caplog.set_level(logging.INFO, LOG.name)
+    steps = ["running", Unreachable("channel closed"), Unreachable("no login"), DOWN, DOWN, "succeeded"]
+    watch_together(site_with(steps), ["1"])
+    told = [line.rpartition(". ")[2] for line in caplog.messages if "does not answer" in line]
+    assert told == ["channel closed", "connection refused"]
