@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from airflow_provider_batch._airflow import masking
 from airflow_provider_batch._airflow.connections import settings_of
 from airflow_provider_batch._airflow.leg import Deferral, Leg
 from airflow_provider_batch._airflow.task import AttemptStore, push_job, try_of
@@ -16,6 +17,7 @@ from airflow_provider_batch._model.codec import decode
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
+from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._supervision.job_run import JobRun
@@ -49,14 +51,19 @@ class JobLeg(Leg):
             outcome = self._run.attempt.outcome
         else:
             await self._push(handle, JobStatus(handle.job_id, State.QUEUED))
+            secrets = masking.secrets_in(self.spec.to_json())
             if self.deferrable:
-                conn_id, deadline = self.site.settings.conn_id, self.event["deadline"]
-                return Deferral(BatchJobTrigger.for_jobs(conn_id, [handle], self.spec.rules, deadline))
-            outcome = await watch(self.site, handle, self.spec.rules, self.log)
+                return await self._defer(handle, secrets)
+            outcome = await watch(self.site, handle, self.spec.rules, self.log, Secrets(secrets))
         outcome, result = await self._run.finish(outcome)
         await self._push(handle, outcome.status)
         enact(outcome, self.log)
         return result
+
+    async def _defer(self, handle: JobHandle, secrets: tuple[str, ...]) -> Deferral:
+        path = await masking.leave(self.site, handle.directory, secrets) if secrets and handle.directory else None
+        conn_id, deadline = self.site.settings.conn_id, self.event["deadline"]
+        return Deferral(BatchJobTrigger.for_jobs(conn_id, [handle], self.spec.rules, deadline, mask_file=path))
 
     async def abandon(self, reason: str) -> None:
         if handle := await self._run.abandon(reason):

@@ -10,6 +10,7 @@ STDERR = "stderr"
 DESCRIPTION = ".batch/job.json"  # version, key, owner and spec
 SUBMITTED = ".batch/submitted"  # what the scheduler was given
 WATCH = ".batch/watch.json"  # the handle, each change of state, and the last status with its usage
+SECRETS = ".batch/secrets.json"  # what the triggerer hides of the job's output; only if there is any
 SUCCESSOR = ".batch/successor"  # the job that replaced this one; written once
 SUCCESSOR_RELEASED = ".batch/successor-released"
 

@@ -11,6 +11,7 @@ from airflow_provider_batch._model.errors import JobCancelled, JobError, JobFail
 from airflow_provider_batch._model.policy import verdict_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Rules, Verdict
+from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State
 from airflow_provider_batch._model.units import MIB
@@ -36,6 +37,11 @@ class Outcome:
     @property
     def error_type(self) -> type[JobError]:
         return {State.CANCELLED: JobCancelled, State.LOST: JobLost}.get(self.status.state, JobFailed)
+
+    def without(self, secrets: Secrets) -> Outcome:
+        """Its words quote the job's stderr, and end up in Airflow's database."""
+        status, *setbacks = (replace(each, reason=secrets.hide(each.reason)) for each in (self.status, *self.setbacks))
+        return replace(self, status=status, message=secrets.hide(self.message), setbacks=tuple(setbacks))
 
 
 def most_telling(statuses: Collection[JobStatus], rules: Rules) -> JobStatus:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from airflow_provider_batch._model.errors import AccessDenied, Outage
+from airflow_provider_batch._model.secrets import Secrets
 
 
 class Log(Protocol):
@@ -12,6 +14,22 @@ class Log(Protocol):
 
     def info(self, message: str, /, *args: Any) -> Any: ...
     def warning(self, message: str, /, *args: Any) -> Any: ...
+
+
+def discreet(log: Log, secrets: Secrets) -> Log:
+    return _DiscreetLog(log, secrets) if secrets else log
+
+
+@dataclass(frozen=True)
+class _DiscreetLog:
+    log: Log
+    secrets: Secrets
+
+    def info(self, message: str, /, *args: Any) -> None:
+        self.log.info("%s", self.secrets.hide(message % args if args else message))
+
+    def warning(self, message: str, /, *args: Any) -> None:
+        self.log.warning("%s", self.secrets.hide(message % args if args else message))
 
 
 class OutageNotice:

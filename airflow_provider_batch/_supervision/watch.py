@@ -12,6 +12,7 @@ from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome, most_telling
 from airflow_provider_batch._model.rules import Rules
+from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
 from airflow_provider_batch._model.status import Hold, JobStatus, State
 from airflow_provider_batch._model.wording import count_states, describe, describe_usage
 from airflow_provider_batch._supervision import successors
@@ -20,7 +21,7 @@ from airflow_provider_batch._supervision.control import name_of
 from airflow_provider_batch._supervision.dag_outcome import conclude_dag
 from airflow_provider_batch._supervision.enforcer import Enforcer
 from airflow_provider_batch._supervision.evidence import conclude
-from airflow_provider_batch._supervision.log import Log, OutageNotice
+from airflow_provider_batch._supervision.log import Log, OutageNotice, discreet
 from airflow_provider_batch._supervision.log_following import LogFollower
 from airflow_provider_batch._supervision.poller import Poller, Subscription
 from airflow_provider_batch._supervision.site import Site
@@ -34,9 +35,9 @@ _COUNT_SECONDS = 30
 _MAX_FILES_FOR_HINTS = 200
 
 
-async def watch(site: Site, handle: JobHandle, rules: Rules, log: Log) -> Outcome:
+async def watch(site: Site, handle: JobHandle, rules: Rules, log: Log, secrets: Secrets = NO_SECRETS) -> Outcome:
     """Wait through any outage, and follow a job that is resubmitted. Cancelling this leaves the jobs alone."""
-    outcome = None
+    log, outcome = discreet(log, secrets), None
     while True:
         find_next = partial(successors.next_after, site, handle, log, may_release=not rules.watch_only)
         if successor := await site.patiently(find_next, log):
@@ -44,7 +45,7 @@ async def watch(site: Site, handle: JobHandle, rules: Rules, log: Log) -> Outcom
             log.info("%s job %s was resubmitted. Following job %s", title, name_of(handle), name_of(successor))
             handle, outcome = successor, None
         elif outcome:
-            return outcome
+            return outcome.without(secrets)
         else:
             outcome = await _watch_one(site, handle, rules, log)
 
@@ -69,8 +70,10 @@ async def _watch_one(site: Site, handle: JobHandle, rules: Rules, log: Log) -> O
     return outcome
 
 
-async def watch_all(site: Site, handles: Sequence[JobHandle], rules: Rules, log: Log) -> list[Outcome]:
-    return await all_or_none(watch(site, handle, rules, log) for handle in handles)
+async def watch_all(
+    site: Site, handles: Sequence[JobHandle], rules: Rules, log: Log, secrets: Secrets = NO_SECRETS
+) -> list[Outcome]:
+    return await all_or_none(watch(site, handle, rules, log, secrets) for handle in handles)
 
 
 async def _open(site: Site, handle: JobHandle) -> WatchNotes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ class Definition:
     :param default_cpus: what a node that asks for no number of CPUs is taken to use
     :param max_running: for arrays: how many items may run at once
     :param begun_from: the fingerprint of the arguments that began the journal
+    :param secrets: the parts of those arguments that labels, logs and reports hide
     """
 
     spec_fields: Mapping[str, Any]
@@ -35,6 +36,7 @@ class Definition:
     default_cpus: int = 1
     python: tuple[str, ...] = ("python3",)
     begun_from: str | None = None
+    secrets: tuple[str, ...] = field(default=(), repr=False)
 
     @cached_property
     def spec(self) -> JobSpec:

@@ -11,7 +11,7 @@ from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.key import owner_prefix, owner_prefix_of
 from airflow_provider_batch._supervision.batcher import let_others_run
 from airflow_provider_batch._supervision.control import release_recorded
-from airflow_provider_batch._supervision.log import Log, OutageNotice
+from airflow_provider_batch._supervision.log import Log, OutageNotice, discreet
 from airflow_provider_batch._supervision.log_following import LogFollower
 from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._transport import files
@@ -41,6 +41,7 @@ class Driver:
     """With ``node`` None it drives the whole tree. Cancelling ``run`` leaves the jobs alone."""
 
     def __init__(self, journal: Journal, this: Try, node: Node | None, log: Log) -> None:
+        log = discreet(log, journal.state.secrets)
         self._journal, self._site, self._state = journal, journal.site, journal.state
         self._this, self._node, self._log = this, node, log
         self._rules = self._state.definition.spec.rules

@@ -60,10 +60,9 @@ def _item_text(item: object, name: str) -> str:
     return text
 
 
-async def begin(site: Site, owner: Owner, seed: Seed) -> Journal:
-    definition = replace(
-        seed.definition, default_cpus=site.settings.defaults.resources.cpus or 1, begun_from=seed.fingerprint
-    )
+async def begin(site: Site, owner: Owner, seed: Seed, secrets: tuple[str, ...] = ()) -> Journal:
+    default_cpus = site.settings.defaults.resources.cpus or 1
+    definition = replace(seed.definition, default_cpus=default_cpus, begun_from=seed.fingerprint, secrets=secrets)
     if definition.spec.outputs and not definition.is_array:
         raise InvalidInput(NO_TREE_OUTPUTS)
     journal = await Journal.create(site, owner, definition, [seed.first])

@@ -9,7 +9,8 @@ from typing import Any
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import Cause, Word
-from airflow_provider_batch._tree.spawn import Work, label_of
+from airflow_provider_batch._tree.labels import kind_of, label_of
+from airflow_provider_batch._tree.spawn import Work
 
 
 class Stage(Word):
@@ -76,6 +77,7 @@ class Batch:
 @dataclass(eq=False, slots=True)
 class Node:
     """
+    :param shown: ``work`` as labels may tell it, with secrets hidden
     :param parent: for a child, the node that added it; for a follow-on, the node that it follows
     :param head: for a follow-on, the first node of its chain, whose place it takes
     :param unfinished: how many of its children's subtrees are not done
@@ -88,6 +90,7 @@ class Node:
 
     id: int
     work: Work
+    shown: Work
     request: Request
     parent: Node | None = None
     head: Node | None = None
@@ -110,7 +113,11 @@ class Node:
     @property
     def label(self) -> str:
         number = self.index if "item" in self.work else self.id
-        return f"#{number} {label_of(self.work)}"
+        return f"#{number} {label_of(self.shown)}"
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.shown)
 
     @property
     def index(self) -> int:

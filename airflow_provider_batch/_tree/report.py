@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._supervision.log import Log, discreet
 from airflow_provider_batch._supervision.log_following import TAIL_BYTES, last_lines
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch._tree.journal import Journal
@@ -42,6 +42,7 @@ def is_hopeless(state: TreeState) -> bool:
 
 async def log_all_output(journal: Journal, log: Log) -> None:
     """The end of each succeeded node's stdout and stderr, up to the connection's ``log_limit``."""
+    log = discreet(log, journal.state.secrets)
     budget = journal.site.settings.log_limit * MIB
     nodes = [node for node in journal.state.nodes if node.stage is Stage.COMMITTED and node.directory]
     for start in range(0, len(nodes), _NODES_PER_READ):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,7 +23,6 @@ Work = Mapping[str, Any]
 
 _WORK_KEYS = ("command", "function", "args", "kwargs", "name", "env", "resources", "retries", *RESOURCE_NAMES)
 _FUNCTION = re.compile(r"[\w.]+:[\w.]+")
-_LABEL_LENGTH = 48
 
 
 @dataclass
@@ -102,38 +100,3 @@ def parse_work(given: object) -> Work:
     if given.get("name") is not None:
         work["name"] = parse_line(given["name"], "name")
     return work
-
-
-def kind_of(work: Work) -> str:
-    """What statistics are grouped by: the function, or the command's name or program."""
-    if "item" in work:
-        return "item"
-    if "function" in work:
-        return str(work["function"]).rpartition(":")[2]
-    words = work["command"].split() if isinstance(work["command"], str) else work["command"]
-    return str(work.get("name") or os.path.basename(words[0]))[:_LABEL_LENGTH]
-
-
-def label_of(work: Work) -> str:
-    """Short, and as telling as can be, such as ``split('part-3.txt', 2)``."""
-    if "name" in work:
-        text = work["name"]
-    elif "function" in work:
-        arguments = [_brief(each) for each in work.get("args", ())[:5]]
-        arguments += [f"{name}={_brief(each)}" for name, each in list(work.get("kwargs", {}).items())[:5]]
-        text = f"{kind_of(work)}({', '.join(arguments)})"
-    elif "item" in work:
-        text = work["item"]
-    else:
-        words = work["command"].split() if isinstance(work["command"], str) else work["command"]
-        text = " ".join(map(_last_name, words[:20]))
-    text = re.sub(r"[\s\x00-\x1f\ud800-\udfff]+", " ", text[:500]).strip()
-    return str(text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "…")
-
-
-def _brief(value: object) -> str:
-    return repr(_last_name(value)) if isinstance(value, str) else "…" if isinstance(value, list | dict) else repr(value)
-
-
-def _last_name(word: str) -> str:
-    return (os.path.basename(word) or word) if word.startswith("/") else word

@@ -17,10 +17,12 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import owner_prefix_of
 from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._tree.definition import Definition
+from airflow_provider_batch._tree.labels import without_secrets
 from airflow_provider_batch._tree.nodes import Batch, FailedJob, Failure, Fate, Node, Request, Stage, Totals
-from airflow_provider_batch._tree.spawn import Work, kind_of
+from airflow_provider_batch._tree.spawn import Work
 
 Event = Mapping[str, Any]
 
@@ -39,6 +41,7 @@ class TreeState:
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
+        self.secrets = Secrets(definition.secrets)
         self.position = 0
         self.nodes: list[Node] = []
         self.counts: Counter[Stage] = Counter()
@@ -134,7 +137,7 @@ class TreeState:
         for member, node in batch.open.items():
             self._move(node, Stage.CLAIMED)
             node.batch, node.member, node.attempts = batch, member, node.attempts + 1
-            self.totals[kind_of(node.work)].retries += node.attempts > 1
+            self.totals[node.kind].retries += node.attempts > 1
 
     def _on_released(self, event: Event) -> None:
         if batch := self.batches.get(event["key"]):
@@ -144,7 +147,7 @@ class TreeState:
         if (node := self._end_attempt(event)) is None:
             return
         node.result, node.peak_memory = event.get("result"), event.get("peak_memory")
-        self.totals[kind_of(node.work)].nodes += 1
+        self.totals[node.kind].nodes += 1
         children, follow_on = event.get("children", []), event.get("follow_on")
         self._result_bytes += event.get("result_bytes", 0)
         if len(self.nodes) + len(children) + bool(follow_on) > self.definition.max_nodes + self.definition.is_array:
@@ -239,7 +242,7 @@ class TreeState:
         del node.batch.open[node.member]
         if not node.batch.open:
             del self.batches[str(node.batch.handle.key)]
-        totals = self.totals[kind_of(node.work)]
+        totals = self.totals[node.kind]
         totals.cpu_time += event.get("cpu_time", 0)
         totals.wall_time += event.get("wall_time", 0)
         return node
@@ -250,7 +253,8 @@ class TreeState:
             if (text := repr(work["resources"])) not in self._requests:  # thousands of children mostly ask alike
                 self._requests[text] = Request(decode(Resources, work["resources"]).over(request.resources))
             request = self._requests[text]
-        self.nodes.append(node := Node(len(self.nodes), work, request, parent))
+        shown = without_secrets(work, self.secrets.hide) if self.secrets else work
+        self.nodes.append(node := Node(len(self.nodes), work, shown, request, parent))
         self.counts[node.stage] += 1
         return node
 
@@ -297,7 +301,8 @@ class TreeState:
 
     def _fail(self, node: Node, failure: Failure) -> None:
         self._move(node, Stage.FAILED)
-        node.failure, self.failed[node.id] = failure, node
+        node.failure = replace(failure, message=self.secrets.hide(failure.message))
+        self.failed[node.id] = node
 
     def _move(self, node: Node, stage: Stage) -> None:
         if node.stage is Stage.READY:

@@ -11,7 +11,6 @@ from airflow_provider_batch._model.units import format_duration, format_size
 from airflow_provider_batch._supervision.tracker import Tracker, look
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Batch, Node
-from airflow_provider_batch._tree.spawn import kind_of
 
 _MAX_KINDS = 30
 _MAX_JOBS_ASKED_ABOUT = 10_000
@@ -21,7 +20,7 @@ async def collect(journal: Journal) -> dict[str, dict[str, float | None]]:
     """By function or command, the costliest first. Times are seconds, and ``peak_memory`` is bytes."""
     peaks: dict[str, int] = defaultdict(int)
     for node, peak in (await _peak_memories(journal)).items():
-        peaks[kind_of(node.work)] = max(peak, peaks[kind_of(node.work)])
+        peaks[node.kind] = max(peak, peaks[node.kind])
     totals = sorted(journal.state.totals.items(), key=lambda each: -each[1].wall_time)[:_MAX_KINDS]
     return {kind: {**vars(total), "peak_memory": peaks.get(kind)} for kind, total in totals}
 

@@ -6,10 +6,12 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
+from airflow_provider_batch._airflow import masking
 from airflow_provider_batch._airflow.ownership import is_under_way
 from airflow_provider_batch._model.codec import decode, encode
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules
+from airflow_provider_batch._model.secrets import NO_SECRETS
 from airflow_provider_batch._supervision.job_run import cancel_attempt
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.watch import watch_all
@@ -21,16 +23,26 @@ class BatchJobTrigger(BaseBatchTrigger):
 
     @classmethod
     def for_jobs(
-        cls, conn_id: str, handles: Sequence[JobHandle], rules: Rules, deadline: float | None
+        cls,
+        conn_id: str,
+        handles: Sequence[JobHandle],
+        rules: Rules,
+        deadline: float | None,
+        *,
+        mask_file: str | None = None,
     ) -> BatchJobTrigger:
-        return cls(conn_id, {"handles": [handle.to_json() for handle in handles], "rules": encode(rules)}, deadline)
+        """``mask_file`` is on the submit host, and lists what to hide of the jobs' output."""
+        work = {"handles": [handle.to_json() for handle in handles], "rules": encode(rules), "mask_file": mask_file}
+        return cls(conn_id, work, deadline)
 
     @property
     def _handles(self) -> list[JobHandle]:
         return [JobHandle.from_json(stored) for stored in self.work["handles"]]
 
     async def wait(self, site: Site) -> dict[str, Any]:
-        outcomes = await watch_all(site, self._handles, decode(Rules, self.work["rules"]), self.log)
+        path = self.work.get("mask_file")
+        secrets = await site.patiently(lambda: masking.recall(site, path), self.log) if path else NO_SECRETS
+        outcomes = await watch_all(site, self._handles, decode(Rules, self.work["rules"]), self.log, secrets)
         return {"outcomes": [encode(outcome) for outcome in outcomes]}
 
     async def abandon(self, site: Site, reason: str) -> None:

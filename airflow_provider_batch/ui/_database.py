@@ -18,9 +18,9 @@ from airflow_provider_batch._model import attempt
 from airflow_provider_batch._model.attempt import Attempt
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.secrets import written_forms
 from airflow_provider_batch._tree import entry
 from airflow_provider_batch._tree.entry import TreeEntry
-from airflow_provider_batch.ui._masking import written_forms
 
 _IN_A_TREE = re.compile(r"(.+)\.(?:plan_\d+|finish)")
 

@@ -1,4 +1,4 @@
-"""A connection's password, private key and token are used, and turn up nowhere."""
+"""A connection's password, private key and token, and a secret that a job is given, are used and turn up nowhere."""
 
 import secrets
 import shutil
@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.testbed import machine
-from tests.testbed.scenario import ROUTES, Scenario
+from tests.testbed.scenario import PATIENCE, ROUTES, Scenario
 
 PASSWORD = secrets.token_hex(12)
 TOOLS = ("sbatch", "squeue", "scontrol", "condor_submit", "condor_q", "condor_release")
@@ -84,3 +84,36 @@ def test_no_secret_is_in(places, site, private_key, place):
     }
     assert PLACES[place] in places[place]
     assert [name for name, part in telling_parts.items() if part in places[place]] == []
+
+
+@pytest.fixture(scope="module")
+def given(airflow, site):
+    """Each job prints the secret to both streams, and fails. Its first line is too long for a label."""
+    secret = f"{secrets.token_hex(40)}\nit's {secrets.token_hex(8)}"
+    airflow.api("POST", "/variables", json={"key": "given_token", "value": secret})
+    printing = 'echo "out $1"; echo "err $1" >&2; exit 3'
+    command = ["bash", "-c", printing, "-", "{{ var.value.given_token }}"]
+    with Scenario(airflow, site, "given_secret") as scenario:
+        conn_id = scenario.connect("slurm_here")
+        for name in ("deferred", "in_worker"):
+            scenario.add(name, "slurm_here", conn_id=conn_id, command=command, deferrable=name == "deferred")
+        root = 'S="{{ var.value.given_token }}"; set -- "$S"; ' + printing
+        scenario.add_line(f"JobTree('tree', conn_id={conn_id!r}, command={root!r}, waves=1)")
+        scenario.start()
+        scenario.run.wait(PATIENCE)
+        yield scenario, [line[-16:] for line in secret.splitlines()] + [secret[:16]]
+
+
+@pytest.mark.parametrize(("task", "map_index"), [("deferred", -1), ("in_worker", -1), ("tree.wave_1", 0)])
+def test_secret_that_a_job_prints_is_masked_in_its_log(given, task, map_index):
+    log = given[0].run.log(task, map_index=map_index)
+    assert "[stdout] out ***\n[stdout] ***" in log
+    assert "[stderr] err ***" in log
+
+
+def test_secret_that_a_job_is_given_is_in_no_log_and_not_in_the_database(airflow, given):
+    scenario, parts = given
+    logs, database = contents(airflow.home / f"logs/dag_id={scenario.dag_id}"), airflow.database.dump()
+    assert scenario.run.xcom("tree.plan_1")[0]["label"].startswith('#0 S="*** ***";')
+    assert "err ***" in scenario.run.xcom("tree.wave_1", "job", map_index=0)["reason"]
+    assert [line[:300] for line in f"{logs}\n{database}".splitlines() if any(part in line for part in parts)] == []

@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow_provider_batch._airflow.connections import settings_of
 from airflow_provider_batch._airflow.leg import Leg
+from airflow_provider_batch._airflow.masking import secrets_in
 from airflow_provider_batch._airflow.task import load_entry, save_entry, try_of
 from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, SubmitRefused
 from airflow_provider_batch._supervision.site import Site
@@ -50,8 +51,9 @@ class TreeLeg(Leg):
     async def _begin_afresh(self, seed: Seed, previous: TreeEntry | None, **details: Any) -> Journal:
         if previous and not previous.is_done:
             await self._retire(previous)
+        secrets = secrets_in(seed.definition.spec_fields, seed.first)
         try:
-            journal = await lifecycle.begin(self.site, try_of(self.context).owner, seed)
+            journal = await lifecycle.begin(self.site, try_of(self.context).owner, seed, secrets)
         except AccessDenied as denial:
             raise SubmitRefused(str(denial), permanent=False) from None
         await self._save(self._entry(journal, fingerprint=seed.fingerprint, **details))

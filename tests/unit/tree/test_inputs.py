@@ -12,7 +12,8 @@ from airflow_provider_batch import InvalidInput
 from airflow_provider_batch._supervision import python_jobs
 from airflow_provider_batch._supervision.function_source import source_of
 from airflow_provider_batch._tree.code import modules_of
-from airflow_provider_batch._tree.spawn import label_of, parse_spawn
+from airflow_provider_batch._tree.labels import label_of
+from airflow_provider_batch._tree.spawn import parse_spawn
 from tests.testbed.trees import array
 
 
