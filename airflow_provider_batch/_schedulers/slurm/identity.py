@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import KEY_PATTERN
@@ -56,12 +56,23 @@ def in_accounting(handle: JobHandle, accounts: Index) -> dict[str, Record]:
     return latest
 
 
+def submissions(
+    handles: Iterable[JobHandle], records: Iterable[Record], find: Callable[[JobHandle, Index], dict[str, Record]]
+) -> Iterator[Mapping[str, Record]]:
+    """What ``find`` gives for each handle. Each element of an array may have its own, and they share one search."""
+    by_id = index(records)
+    found: dict[object, dict[str, Record]] = {}
+    for handle in handles:
+        submission = base_id(handle.job_id), handle.key, handle.directory, handle.submitted_at
+        if submission not in found:
+            found[submission] = find(handle, by_id)
+        yield found[submission]
+
+
 def selected(handle: JobHandle, jobs: Mapping[str, Record]) -> dict[str, Record]:
     """Those of a submission's jobs that the handle asks about."""
-    if handle.members:
-        return {member: jobs[member] for member in handle.members if member in jobs}
-    is_whole = handle.job_id.isdecimal()
-    return {job_id: record for job_id, record in jobs.items() if is_whole or job_id == handle.job_id}
+    members = handle.members or (jobs if handle.job_id.isdecimal() else [handle.job_id])
+    return {member: jobs[member] for member in members if member in jobs}
 
 
 def _is_tagged(record: Record, handle: JobHandle) -> bool:

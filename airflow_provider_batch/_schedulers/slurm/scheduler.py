@@ -7,7 +7,7 @@ import logging
 import re
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage
@@ -161,11 +161,11 @@ class SlurmScheduler(Scheduler):
             return
 
         def add() -> None:
-            accounts = identity.index(records)
-            for handle, statuses in zip(handles, answers, strict=True):
-                for job, record in identity.in_accounting(handle, accounts).items():
-                    if job in ended and job in statuses and record.submitted == statuses[job].submitted_at:
-                        statuses[job] = states.with_accounting(statuses[job], record)
+            accounted = identity.submissions(handles, records, identity.in_accounting)
+            for jobs, statuses in zip(accounted, answers, strict=True):
+                for job, status in statuses.items():
+                    if job in ended and job in jobs and jobs[job].submitted == status.submitted_at:
+                        statuses[job] = states.with_accounting(status, jobs[job])
 
         await asyncio.to_thread(add)
 
@@ -190,17 +190,14 @@ def _named_clusters(options: Mapping[str, str | None]) -> set[str]:
     return set(filter(None, (options.get("clusters") or "").split(",")))
 
 
-def _present_statuses(handles: Iterable[JobHandle], listing: Listing) -> list[dict[str, JobStatus]]:
-    queue = identity.index(listing.records)
-    found = (identity.selected(handle, identity.in_queue(handle, queue)) for handle in handles)
+def _present_statuses(handles: Collection[JobHandle], listing: Listing) -> list[dict[str, JobStatus]]:
+    found = map(identity.selected, handles, identity.submissions(handles, listing.records, identity.in_queue))
     return [{job: states.status_of(record, job, listing.now) for job, record in jobs.items()} for jobs in found]
 
 
-def _past_statuses(handles: Iterable[JobHandle], records: Sequence[Record]) -> list[Statuses]:
-    accounts = identity.index(records)
+def _past_statuses(handles: Collection[JobHandle], records: Sequence[Record]) -> list[Statuses]:
     answers: list[Statuses] = []
-    for handle in handles:
-        jobs = identity.in_accounting(handle, accounts)
+    for handle, jobs in zip(handles, identity.submissions(handles, records, identity.in_accounting), strict=True):
         chosen = identity.selected(handle, jobs).items()
         statuses = {job: states.status_of(record, job) for job, record in chosen if states.is_final(record)}
         if handle.array and jobs:  # accounting knows the array, and has dropped these from it

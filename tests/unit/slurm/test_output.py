@@ -120,6 +120,22 @@ def test_accounting_without_keys_is_matched_by_submit_time_through_requeues():
     assert identity.in_accounting(handle, identity.index([older, replace(first, submit_line="sbatch theirs")])) == {}
 
 
+def test_elements_of_one_array_share_a_search_and_a_reused_id_does_not():
+    ours, theirs = (new_key(None, Owner(), attempt) for attempt in (1, 2))
+    queue = [Record(f"7_{number}", "RUNNING", comment=ours) for number in range(50)]
+    handles = [JobHandle("slurm", f"7_{number}", key=ours) for number in range(50)]
+    handles.append(JobHandle("slurm", "7_0", key=theirs))
+    searched = []
+
+    def find(handle, index):
+        searched.append(handle.key)
+        return identity.in_queue(handle, index)
+
+    found = map(identity.selected, handles, identity.submissions(handles, queue, find))
+    assert list(found) == [*({record.job_id: record} for record in queue), {}]
+    assert searched == [ours, theirs]
+
+
 @pytest.mark.parametrize(
     ("said", "kind", "permanent"),
     [
