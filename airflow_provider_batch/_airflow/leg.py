@@ -52,11 +52,19 @@ class Leg(ABC):
     async def abandon(self, reason: str) -> None:
         """Cancel the task's jobs, as far as that can be done now."""
 
+    async def abandon_despite_kill(self, reason: str) -> None:
+        """A task that notices by itself that it was stopped is still killed a moment later, and nothing tries again."""
+        abandoning = asyncio.create_task(self.abandon(reason))
+        try:
+            await asyncio.shield(abandoning)
+        except asyncio.CancelledError:  # it comes only once
+            await abandoning
+
     async def advance_or_abandon(self, why_stopped: Callable[[], str]) -> Any:
         try:
             return await self._advance_while_wanted()
         except asyncio.CancelledError:
-            await self.abandon(why_stopped())
+            await self.abandon_despite_kill(why_stopped())
             raise
 
     async def _advance_while_wanted(self) -> Any:
@@ -69,7 +77,7 @@ class Leg(ABC):
             is_last_try = isinstance(error, InvalidInput) or ti.try_number > ti.max_tries
             if is_last_try or await was_stopped(ti):  # otherwise the next try adopts the jobs
                 try:
-                    await self.abandon("its task failed or was stopped in Airflow")
+                    await self.abandon_despite_kill("its task failed or was stopped in Airflow")
                 except Exception as failure:
                     self.log.warning("Could not cancel the task's jobs: %s", failure)
             raise

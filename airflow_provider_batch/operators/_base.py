@@ -78,13 +78,15 @@ class BaseBatchOperator(BaseOperator):
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         if event.get("timed_out"):
-            self._in_background(context, event, lambda leg: leg.abandon("its task timed out"))
+            self._in_background(context, event, lambda leg: leg.abandon_despite_kill("its task timed out"))
             raise AirflowTaskTimeout(f"The task ran longer than its execution_timeout of {self.execution_timeout}")
         return self._advance(context, event, is_first=False)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         if next_method == "__fail__":  # the trigger raised or timed out, and Airflow called no on_kill
-            self._in_background(context, {}, lambda leg: leg.abandon("its task's trigger failed or timed out"))
+            self._in_background(
+                context, {}, lambda leg: leg.abandon_despite_kill("its task's trigger failed or timed out")
+            )
         return super().resume_execution(next_method, next_kwargs, context)
 
     def on_kill(self) -> None:
@@ -107,7 +109,7 @@ class BaseBatchOperator(BaseOperator):
 
     async def _advance_unless_killed(self, leg: Leg) -> Any:
         if self._is_killed:  # Airflow's SIGTERM handler calls on_kill, and then lets the task carry on
-            await leg.abandon(self._why_stopped())
+            await leg.abandon_despite_kill(self._why_stopped())
             raise JobCancelled(_STOPPED)
         return await leg.advance_or_abandon(self._why_stopped)
 
