@@ -31,8 +31,13 @@ class JobLeg(Leg):
     spec: JobSpec
 
     @cached_property
+    def _secrets(self) -> Secrets:
+        return Secrets(masking.secrets_in(self.spec.to_json()))
+
+    @cached_property
     def _run(self) -> JobRun:
-        return JobRun(self.site, self.spec, try_of(self.context), AttemptStore(self.context), self.log, settings_of)
+        this, store = try_of(self.context), AttemptStore(self.context)
+        return JobRun(self.site, self.spec, this, store, self.log, settings_of, self._secrets)
 
     @property
     def key_in_queue(self) -> str | None:
@@ -51,17 +56,16 @@ class JobLeg(Leg):
             outcome = self._run.attempt.outcome
         else:
             await self._push(handle, JobStatus(handle.job_id, State.QUEUED))
-            secrets = masking.secrets_in(self.spec.to_json())
             if self.deferrable:
-                return await self._defer(handle, secrets)
-            outcome = await watch(self.site, handle, self.spec.rules, self.log, Secrets(secrets))
+                return await self._defer(handle)
+            outcome = await watch(self.site, handle, self.spec.rules, self.log, self._secrets)
         outcome, result = await self._run.finish(outcome)
         await self._push(handle, outcome.status)
         enact(outcome, self.log)
         return result
 
-    async def _defer(self, handle: JobHandle, secrets: tuple[str, ...]) -> Deferral:
-        path = await masking.leave(self.site, handle.directory, secrets) if secrets and handle.directory else None
+    async def _defer(self, handle: JobHandle) -> Deferral:
+        path = await masking.leave(self.site, handle, self._secrets) if self._secrets else None
         conn_id, deadline = self.site.settings.conn_id, self.event["deadline"]
         return Deferral(BatchJobTrigger.for_jobs(conn_id, [handle], self.spec.rules, deadline, mask_file=path))
 

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import asdict, dataclass
 
 from airflow.sdk._shared.secrets_masker import _secrets_masker
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.codec import check_version
+from airflow_provider_batch._model.codec import check_version, decode
+from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.secrets import Secrets, written_forms
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.watch_notes import MAX_BYTES
@@ -26,18 +28,26 @@ def secrets_in(*given: object) -> tuple[str, ...]:
     return tuple(sorted(each for each in known if any(json.dumps(form)[1:-1] in text for form in written_forms(each))))
 
 
-async def leave(site: Site, directory: str, secrets: tuple[str, ...]) -> str:
+@dataclass(frozen=True)
+class _Stored:
+    version: int
+    secrets: tuple[str, ...]
+
+
+async def leave(site: Site, handle: JobHandle, secrets: Secrets) -> str:
     """Write them where the job's own files have them already, and return the path."""
-    path = f"{directory}/{job_directory.SECRETS}"
-    await site.write({path: json.dumps({"version": job_directory.VERSION, "secrets": secrets}).encode()})
+    path = f"{handle.directory}/{job_directory.SECRETS}"
+    await site.write({path: json.dumps(asdict(_Stored(job_directory.VERSION, secrets.values))).encode()})
     return path
 
 
-async def recall(site: Site, path: str) -> Secrets:
+async def recall(site: Site, handle: JobHandle, path: str) -> Secrets | None:
+    """None if the file is not visible yet, or the job has deleted or damaged it."""
+    await site.check_reaches(handle)
     [content] = await site.read([Slice(path, 0, MAX_BYTES)])
     try:
-        stored = json.loads(content.data if content else b"")
-    except ValueError:  # a job may empty its own directory, and must still be followed to its end
-        return Secrets()
-    check_version(stored, job_directory.VERSION, "a job directory")
-    return Secrets(stored["secrets"])
+        stored = decode(_Stored, json.loads(content.data if content else b""))
+    except ValueError:
+        return None
+    check_version(asdict(stored), job_directory.VERSION, "a job directory")
+    return Secrets(stored.secrets)

@@ -36,7 +36,7 @@ class Outage(BatchError):
 
 
 class Unreachable(Outage):
-    """The submit host itself was not reached, so nothing is known of the scheduler."""
+    """The command did not get through to the submit host and back, so nothing is known of the scheduler."""
 
 
 class AccessDenied(Outage):

@@ -11,13 +11,16 @@ _SHORTEST_HIDDEN = 5
 
 def written_forms(secret: str) -> set[str]:
     """As it is, and as it reads inside a quoted shell word or a JSON string."""
-    return {secret, secret.replace("'", "'\"'\"'"), json.dumps(secret)[1:-1]}
+    in_json = (json.dumps(secret, ensure_ascii=is_escaped)[1:-1] for is_escaped in (True, False))
+    return {secret, secret.replace("'", "'\"'\"'"), *in_json}
 
 
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
+        self.values = tuple(values)
         # By line, since output is shown by line, and the end of a file may hold only some lines of a value.
-        lines = {line for value in values for line in value.splitlines() if len(line) >= _SHORTEST_HIDDEN}
+        lines = {line.strip() for value in self.values for line in value.splitlines()}
+        lines = {line for line in lines if len(line) >= _SHORTEST_HIDDEN}
         self._forms = sorted({form for line in lines for form in written_forms(line)}, key=len, reverse=True)
 
     def __bool__(self) -> bool:

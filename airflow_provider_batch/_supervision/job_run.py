@@ -12,6 +12,7 @@ from airflow_provider_batch._model.errors import BatchError, InvalidInput, Outag
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, State
@@ -40,7 +41,10 @@ class MemoryStore:
 
 
 class JobRun:
-    """``settings_of`` looks up another connection, for a task whose ``conn_id`` changed between tries."""
+    """
+    :param settings_of: looks up another connection, for a task whose ``conn_id`` changed between tries
+    :param secrets: what outcomes and copied output must not repeat
+    """
 
     def __init__(
         self,
@@ -50,9 +54,10 @@ class JobRun:
         store: Store,
         log: Log,
         settings_of: Callable[[str], Awaitable[Settings]],
+        secrets: Secrets = NO_SECRETS,
     ) -> None:
         self._site, self._spec, self._this, self._store, self._log = site, spec, this, store, log
-        self._settings_of = settings_of
+        self._settings_of, self._secrets = settings_of, secrets
         self._current: SubmitOnce | None = None
         self._previous: Attempt | None = None
 
@@ -94,7 +99,7 @@ class JobRun:
             except Outage as outage:
                 raise Later.after(outage) from None
             except InvalidInput as error:
-                outcome = spoilt(outcome, error)
+                outcome = spoilt(outcome, error).without(self._secrets)
                 await current.save(outcome=outcome)
         return outcome, result
 
@@ -128,7 +133,7 @@ class JobRun:
 
     async def _succeed(self, previous: Attempt, fresh: Attempt) -> Attempt:
         if succession.is_retry_of(previous, fresh):
-            previous = await succession.review(self._site, previous, self._spec, self._log)
+            previous = await succession.review(self._site, previous, self._spec, self._log, self._secrets)
             if previous.handle and succession.is_adoptable(previous):
                 self._log.info("Adopting job %s from try %d", control.name_of(previous.handle), previous.try_number)
                 await self._store.save(adopted := replace(previous, try_number=fresh.try_number))

@@ -89,9 +89,10 @@ class LogFollower:
 
 
 def last_lines(tail: Content | None) -> str:
-    """The end of a file as text, without a line that the read cut in two."""
+    """The end of a file as text, without the line, or else the word, that the read cut in two: it may be a secret."""
     if tail is None:
         return ""
     lines = tail.data.decode(errors="replace").strip().splitlines()
-    whole = lines[1:] if tail.size > len(tail.data) and len(lines) > 1 else lines
-    return "\n".join(whole[-TAIL_LINES:])
+    if tail.size > len(tail.data) and lines:
+        lines = lines[1:] or lines[0].split(maxsplit=1)[-1:]
+    return "\n".join(lines[-TAIL_LINES:])

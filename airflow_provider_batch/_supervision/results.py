@@ -47,10 +47,8 @@ def parse_result(data: bytes, path: str) -> Any:
     try:
         return parse_json(data) if data.strip() else None
     except (ValueError, RecursionError) as error:
-        beginning = data[:80].decode(errors="replace")
-        raise InvalidInput(
-            f"What the job wrote to $BATCH_RESULT ({path}) is not JSON: {error}. It begins {beginning!r}."
-        ) from None
+        # No excerpt: a secret that it cuts short could not be hidden.
+        raise InvalidInput(f"What the job wrote to $BATCH_RESULT ({path}) is not JSON: {error}.") from None
 
 
 def parse_json(data: bytes) -> Any:

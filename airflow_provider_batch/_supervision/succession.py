@@ -13,6 +13,7 @@ from airflow_provider_batch._model.key import Owner, new_key
 from airflow_provider_batch._model.outcome import escalated, failed_nodes
 from airflow_provider_batch._model.resources import format_amount
 from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import State
@@ -47,7 +48,7 @@ def is_retry_of(previous: Attempt, fresh: Attempt) -> bool:
     return all(getattr(previous, name) == getattr(fresh, name) for name in same)
 
 
-async def review(site: Site, previous: Attempt, spec: JobSpec, log: Log) -> Attempt:
+async def review(site: Site, previous: Attempt, spec: JobSpec, log: Log, secrets: Secrets) -> Attempt:
     """The previous attempt, with the outcome of its job, or of the job that has replaced it, if that has ended."""
     handle = previous.handle
     if handle is None or previous.abandoned or (previous.outcome and previous.outcome.verdict is not Verdict.RETRY):
@@ -59,7 +60,7 @@ async def review(site: Site, previous: Attempt, spec: JobSpec, log: Log) -> Atte
     await site.check_reaches(latest)
     [statuses] = await control.statuses(site, [latest])
     if all(each.state.is_final and not (each.state is State.LOST and spec.rules.wait_when_lost) for each in statuses):
-        return replace(previous, outcome=await watch(site, handle, spec.rules, log))
+        return replace(previous, outcome=await watch(site, handle, spec.rules, log, secrets))
     return previous
 
 

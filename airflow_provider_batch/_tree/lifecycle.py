@@ -60,9 +60,9 @@ def _item_text(item: object, name: str) -> str:
     return text
 
 
-async def begin(site: Site, owner: Owner, seed: Seed, secrets: tuple[str, ...] = ()) -> Journal:
+async def begin(site: Site, owner: Owner, seed: Seed) -> Journal:
     default_cpus = site.settings.defaults.resources.cpus or 1
-    definition = replace(seed.definition, default_cpus=default_cpus, begun_from=seed.fingerprint, secrets=secrets)
+    definition = replace(seed.definition, default_cpus=default_cpus, begun_from=seed.fingerprint)
     if definition.spec.outputs and not definition.is_array:
         raise InvalidInput(NO_TREE_OUTPUTS)
     journal = await Journal.create(site, owner, definition, [seed.first])
@@ -114,6 +114,7 @@ async def reset(journal: Journal, this: Try, definition: Definition, *, cleared:
     """
     rules = {name: getattr(definition, name) for name in ("spec_fields", "retries", "max_running")}
     flags = {"cleared": cleared, "failed": definition.is_array, "since": since, "rules": rules}
+    flags |= {"secrets": definition.secrets} if definition.secrets else {}
     await journal.append({"event": "reset", **_speaker(journal, this), **flags})
 
 

@@ -42,8 +42,7 @@ def parse_spawn(data: bytes, path: str) -> Spawn:
                 _add(spawn, parse_json(line))
         except (ValueError, RecursionError) as error:
             fault = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else str(error)
-            beginning = line[:100].decode(errors="replace")
-            raise InvalidInput(f"$BATCH_SPAWN ({path}), line {number}: {fault}. It begins {beginning!r}") from None
+            raise InvalidInput(f"$BATCH_SPAWN ({path}), line {number}: {fault}") from None
     return spawn
 
 

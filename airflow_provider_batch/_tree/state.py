@@ -204,6 +204,8 @@ class TreeState:
         self._latest_tries[event["owner"]] = (event["try"], self.position)
         if "rules" in event:
             self.definition = replace(self.definition, **event["rules"])
+        if "secrets" in event:
+            self.secrets = Secrets({*self.secrets.values, *event["secrets"]})
         for node in self._claimed(event):
             if event["cleared"] or node.fate:
                 self._withdraw(node, Fate.AGAIN)

@@ -11,7 +11,7 @@ from airflow_provider_batch._airflow.ownership import is_under_way
 from airflow_provider_batch._model.codec import decode, encode
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules
-from airflow_provider_batch._model.secrets import NO_SECRETS
+from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
 from airflow_provider_batch._supervision.job_run import cancel_attempt
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.watch import watch_all
@@ -40,8 +40,12 @@ class BatchJobTrigger(BaseBatchTrigger):
         return [JobHandle.from_json(stored) for stored in self.work["handles"]]
 
     async def wait(self, site: Site) -> dict[str, Any]:
-        path = self.work.get("mask_file")
-        secrets = await site.patiently(lambda: masking.recall(site, path), self.log) if path else NO_SECRETS
+        secrets: Secrets | None = NO_SECRETS
+        if path := self.work.get("mask_file"):
+            secrets = await site.patiently(lambda: masking.recall(site, self._handles[0], path), self.log)
+        if secrets is None:
+            self.log.warning("%s cannot be read. The task will write it again, and then defer again.", path)
+            return {}
         outcomes = await watch_all(site, self._handles, decode(Rules, self.work["rules"]), self.log, secrets)
         return {"outcomes": [encode(outcome) for outcome in outcomes]}
 

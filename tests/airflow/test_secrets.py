@@ -90,6 +90,7 @@ def test_no_secret_is_in(places, site, private_key, place):
 def given(airflow, site):
     """Each job prints the secret to both streams, and fails. Its first line is too long for a label."""
     secret = f"{secrets.token_hex(40)}\nit's {secrets.token_hex(8)}"
+    airflow.sql("DELETE FROM variable WHERE key = 'given_token'")
     airflow.api("POST", "/variables", json={"key": "given_token", "value": secret})
     printing = 'echo "out $1"; echo "err $1" >&2; exit 3'
     command = ["bash", "-c", printing, "-", "{{ var.value.given_token }}"]
@@ -97,6 +98,9 @@ def given(airflow, site):
         conn_id = scenario.connect("slurm_here")
         for name in ("deferred", "in_worker"):
             scenario.add(name, "slurm_here", conn_id=conn_id, command=command, deferrable=name == "deferred")
+        scenario.add("not_json", "slurm_here", conn_id=conn_id, env={"S": command[-1]}, then='echo "$S" >$BATCH_RESULT')
+        scenario.open_gates()
+        scenario.add("forgetful", "slurm_here", conn_id=conn_id, command=command, operator="ForgetfulOperator")
         root = 'S="{{ var.value.given_token }}"; set -- "$S"; ' + printing
         scenario.add_line(f"JobTree('tree', conn_id={conn_id!r}, command={root!r}, waves=1)")
         scenario.start()
@@ -104,7 +108,9 @@ def given(airflow, site):
         yield scenario, [line[-16:] for line in secret.splitlines()] + [secret[:16]]
 
 
-@pytest.mark.parametrize(("task", "map_index"), [("deferred", -1), ("in_worker", -1), ("tree.wave_1", 0)])
+@pytest.mark.parametrize(
+    ("task", "map_index"), [("deferred", -1), ("in_worker", -1), ("forgetful", -1), ("tree.wave_1", 0)]
+)
 def test_secret_that_a_job_prints_is_masked_in_its_log(given, task, map_index):
     log = given[0].run.log(task, map_index=map_index)
     assert "[stdout] out ***\n[stdout] ***" in log
@@ -115,5 +121,7 @@ def test_secret_that_a_job_is_given_is_in_no_log_and_not_in_the_database(airflow
     scenario, parts = given
     logs, database = contents(airflow.home / f"logs/dag_id={scenario.dag_id}"), airflow.database.dump()
     assert scenario.run.xcom("tree.plan_1")[0]["label"].startswith('#0 S="*** ***";')
+    assert "is not JSON" in scenario["not_json"].xcom("job")["reason"]
+    assert "secrets.json cannot be read" in scenario["forgetful"].log()
     assert "err ***" in scenario.run.xcom("tree.wave_1", "job", map_index=0)["reason"]
     assert [line[:300] for line in f"{logs}\n{database}".splitlines() if any(part in line for part in parts)] == []

@@ -1,4 +1,4 @@
-"""Operators for test DAGs that die, stall or dawdle on their way to a job."""
+"""Operators for test DAGs that die, stall, dawdle or lose a file on their way to a job."""
 
 import asyncio
 import os
@@ -59,6 +59,16 @@ class DawdlingOperator(BatchJobOperator):
     def execute(self, context):
         time.sleep(2)
         return super().execute(context)
+
+
+class ForgetfulOperator(BatchJobOperator):
+    """The list of secrets is gone from the job's directory by the time of its first deferral."""
+
+    def defer(self, *, trigger, **arguments):
+        path = Path(trigger.work["mask_file"])
+        if not (lost := path.with_suffix(".lost")).exists():
+            path.rename(lost)
+        super().defer(trigger=trigger, **arguments)
 
 
 def _stall(file):

@@ -20,7 +20,7 @@ import datetime
 from airflow.sdk import DAG, literal
 
 from airflow_provider_batch import BatchJobOperator, BatchJobSensor, JobTree
-from tests.testbed.interrupted_operator import DawdlingOperator, InterruptedOperator
+from tests.testbed.interrupted_operator import DawdlingOperator, ForgetfulOperator, InterruptedOperator
 """
 
 
@@ -132,6 +132,12 @@ class Task:
         self.wait_until(lambda: self.gate.starts >= starts and " is running" in self.log(), "its job to run")
         [job_id] = self.live_jobs()
         return job_id
+
+    def wait_resubmitted(self):
+        """Wait until the second try has deferred with a job. Before that, it may defer for the old one to go."""
+        self.wait("deferred", try_number=2)
+        self.wait_until(lambda: "Submitted" in self.log(2), "a new job")
+        self.wait("deferred", try_number=2)
 
     def wait_gone(self):
         self.wait_until(lambda: not self.live_jobs(), "its jobs to be gone")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from airflow_provider_batch._airflow.connections import settings_of
@@ -15,6 +16,11 @@ from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.entry import STORE_KEY, TreeEntry
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.lifecycle import Seed
+
+
+def with_secrets(seed: Seed) -> Seed:
+    secrets = secrets_in(seed.definition.spec_fields, seed.first)
+    return replace(seed, definition=replace(seed.definition, secrets=secrets)) if secrets else seed
 
 
 class TreeLeg(Leg):
@@ -51,9 +57,8 @@ class TreeLeg(Leg):
     async def _begin_afresh(self, seed: Seed, previous: TreeEntry | None, **details: Any) -> Journal:
         if previous and not previous.is_done:
             await self._retire(previous)
-        secrets = secrets_in(seed.definition.spec_fields, seed.first)
         try:
-            journal = await lifecycle.begin(self.site, try_of(self.context).owner, seed, secrets)
+            journal = await lifecycle.begin(self.site, try_of(self.context).owner, with_secrets(seed))
         except AccessDenied as denial:
             raise SubmitRefused(str(denial), permanent=False) from None
         await self._save(self._entry(journal, fingerprint=seed.fingerprint, **details))

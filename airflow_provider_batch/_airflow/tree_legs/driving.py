@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from airflow_provider_batch._airflow.leg import Deferral
 from airflow_provider_batch._airflow.task import try_of
-from airflow_provider_batch._airflow.tree_legs.base import TreeLeg
+from airflow_provider_batch._airflow.tree_legs.base import TreeLeg, with_secrets
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._tree import lifecycle
@@ -34,7 +34,7 @@ class DrivingLeg(TreeLeg):
 
     async def _reset(self, journal: Journal, seed: Seed, entry: TreeEntry) -> None:
         this, cleared = try_of(self.context), self._was_cleared(entry)
-        await lifecycle.reset(journal, this, seed.definition, cleared=cleared, since=entry.position)
+        await lifecycle.reset(journal, this, with_secrets(seed).definition, cleared=cleared, since=entry.position)
 
     async def _drive(self, journal: Journal, node: Node | None) -> Deferral | None:
         this = try_of(self.context)
