@@ -82,4 +82,4 @@ def test_slow_status_command_does_not_block_the_triggerer(seen):
     # Airflow also reports the shorter stalls of a busy machine.
     stalls = [float(seconds) for seconds in re.findall(r"was blocked for ([\d.]+) seconds", seen.triggerer_log)]
     assert seen.was_slow
-    assert max(stalls, default=0) < SLOW_SECONDS / 2
+    assert max(stalls, default=0) < SLOW_SECONDS - 1

@@ -68,7 +68,7 @@ def tasks(airflow, site):
 
 def test_changed_spec_cancels_the_old_job_and_starts_anew(tasks):
     task = tasks["changed"]
-    task.wait("deferred", try_number=2)
+    task.wait_resubmitted()
     assert task.live_jobs() == [task.xcom("job")["job_id"]]
     assert "from an earlier try, is gone" in task.log()
     task.gate.open()

@@ -9,9 +9,9 @@ from tests.testbed.waiting import wait_for
 
 CLEARED = {"cleared_slurm": "slurm_ssh", "cleared_htcondor": "htcondor_here", "cleared_in_worker": "htcondor_ssh"}
 MARKED = {
+    "failed_in_worker": "slurm_ssh",
     "failed_slurm": "slurm_here",
     "failed_htcondor": "htcondor_ssh",
-    "failed_in_worker": "slurm_ssh",
     "success_slurm": "slurm_ssh",
     "success_htcondor": "htcondor_here",
 }
@@ -41,6 +41,8 @@ def tasks(airflow, site):
         scenario.first_jobs = {name: scenario[name].wait_watched() for name in CLEARED | MARKED}
         for name in MARKED:
             scenario[name].mark(name.split("_")[0])
+            if "worker" in name:  # Airflow leaves it 5 s to cancel, which it must not have to share
+                scenario[name].wait_gone()
         for name in CLEARED:
             scenario[name].clear()
         yield scenario

@@ -100,7 +100,7 @@ def unwatched(airflow, site):
             wait_for(lambda: not site.user("squeue", "-h", "--states=all").stdout, 120, "Slurm to purge", interval=1)
             stranger = site.user("sbatch", "--parsable", "--output=/dev/null", "--wrap=sleep 600").stdout.strip()
             assert stranger == str(reused)
-            cleared.wait("deferred", try_number=2)
+            cleared.wait_resubmitted()
             scenario.jobs_after_clear = cleared.live_jobs()
             for history in site.path("/var/spool/condor").glob("history*"):
                 history.write_text("")

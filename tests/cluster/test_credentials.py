@@ -12,7 +12,7 @@ import pytest
 from airflow_provider_batch import BatchHook, SubmitRefused
 from tests.testbed.authority import HOUR, authority
 from tests.testbed.backend import on
-from tests.testbed.waiting import wait_for
+from tests.testbed.waiting import printed_so_far, wait_for
 
 CA = authority()
 IDLE = {"requirements": "false"}
@@ -112,7 +112,7 @@ def test_renewal_on_demand_reaches_running_and_held_jobs_of_that_identity_alone(
 
 @on("htcondor")
 def test_waiters_warn_while_renewal_fails_and_then_renew_once_and_release(backend, capfd):
-    identity, said = Identity(backend, "ours"), []
+    identity = Identity(backend, "ours")
     options = {
         **held_for_its_proxy(identity.first),
         "requirements": f"x509UserProxyExpiration > {identity.first.expires}",
@@ -121,8 +121,7 @@ def test_waiters_warn_while_renewal_fails_and_then_renew_once_and_release(backen
     aged = identity.put(identity.user.proxy(30, age=HOUR))
 
     def warnings():
-        said.append(capfd.readouterr().out)
-        return "".join(said).count("PROXY RENEWAL FAILED. proxy_command failed with exit code 1")
+        return printed_so_far().count("PROXY RENEWAL FAILED. proxy_command failed with exit code 1")
 
     for handle in handles:
         backend.wait_state(handle, "held")

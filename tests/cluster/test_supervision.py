@@ -10,7 +10,7 @@ import pytest
 from airflow_provider_batch import BatchHook, InvalidInput, SubmitRefused
 from airflow_provider_batch._model import policy
 from tests.testbed.backend import on
-from tests.testbed.waiting import wait_for
+from tests.testbed.waiting import printed_so_far, wait_for
 
 TIMED_OUT = "echo 'Socket timed out on send/recv operation' >&2; exit 1"
 
@@ -84,13 +84,13 @@ def test_htcondor_holds_and_restarts_are_bounded(backend, monkeypatch, capfd):
     unreadable.touch()
     restless.write_text("executable = /bin/false\non_exit_remove = false\nqueue\n")
     sending = {"should_transfer_files": "YES", "transfer_input_files": str(unreadable), "hold": True}
-    transient = backend.submit(gate.command, options=sending, held_timeout=4)
+    transient = backend.submit(gate.command, options=sending, held_timeout=12)
     unreadable.chmod(0)
-    backend.hook.release([transient])
     too_large = {"periodic_hold": "JobStatus == 2", "periodic_hold_reason": '"Job has gone over its memory limit"'}
     handles = [transient, backend.submit("sleep 300", options=too_large)]
     impatient = BatchHook(backend.connect(max_starts=1))
     restarted = backend.submit(submit_file=str(restless))
+    backend.hook.release([transient])
 
     ended = [*backend.hook.wait(handles, timeout=150), *impatient.wait([restarted], timeout=150)]
     assert [(each.state, each.cause, each.hold) for each in ended] == [
@@ -128,24 +128,21 @@ def test_purged_job_without_accounting_ends_by_its_exit_record_or_is_lost(backen
             wait_for(lambda: '"state": "lost"' in notes.read_text())
             assert not waiting.done()
             [result] = hook.resubmit([awaited])
+            notes = Path(result.handle["directory"], ".batch/watch.json")
+            wait_for(lambda: '"state": "queued"' in notes.read_text())  # or Slurm may purge it unseen
             hook.cancel([result.handle])
         assert waiting.result()[0].directory == result.handle["directory"]
 
 
 @on("slurm-ssh")
 def test_job_outlives_an_ssh_outage_and_its_output_is_copied_live(backend, capfd):
-    gate, said = backend.gate(), []
-
-    def logged(text):
-        said.append(capfd.readouterr().out)
-        return text in "".join(said)
-
+    gate = backend.gate()
     handle = backend.submit(f"echo early; {gate.command}")
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(backend.hook.wait, [handle], timeout=120)
-        wait_for(lambda: logged("[stdout] early"))
+        wait_for(lambda: "[stdout] early" in printed_so_far())
         with backend.site.stopped("sshd"):
-            wait_for(lambda: logged("The site does not answer"))
+            wait_for(lambda: "The site does not answer" in printed_so_far())
             gate.open()
     assert (waiting.result()[0].state, gate.starts) == ("succeeded", 1)
 

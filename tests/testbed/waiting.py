@@ -1,5 +1,6 @@
 """Waiting on a condition."""
 
+import os
 import time
 
 
@@ -15,3 +16,8 @@ def wait_for(condition, timeout=60, what=None, *, interval=0.25, details=None):
             raise TimeoutError(f"{message}\n{details()}" if details else message)
         time.sleep(interval)
     return value
+
+
+def printed_so_far():
+    """What `capfd` has caught. Its own `readouterr` empties the file, and can lose a line of another thread."""
+    return os.pread(1, 1 << 24, 0).decode(errors="replace")
