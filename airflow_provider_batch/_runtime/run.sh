@@ -36,17 +36,18 @@ unlink_inputs() (
 )
 
 # Schedulers signal only this process, so pass signals on. A job that was told to stop may still exit 0.
-stopped=false child=
+stopped=false
 forward() {
     case $1 in TERM | INT | HUP) stopped=true ;; esac
     interrupted=true
-    if [ -n "$child" ]; then kill -s "$1" "$child" 2>/dev/null; elif $stopped; then exit 143; fi
+    # $! names the job from the moment it is forked, where a variable would be set one command later.
+    if [ -n "$!" ]; then kill -s "$1" "$!" 2>/dev/null; elif $stopped; then exit 143; fi
 }
 for name in TERM INT HUP QUIT USR1 USR2 ALRM URG XCPU; do trap "forward $name" $name; done
 
 await() {
     interrupted=false
-    wait "$child" 2>/dev/null
+    wait "$!" 2>/dev/null
     status=$?
     if $interrupted; then await; fi
 }
@@ -58,7 +59,6 @@ await() {
         trap - INT QUIT # bash makes background commands ignore these
         cd "$BATCH_DIR" && exec "$BASH" "$command"
     ) <&0 &
-    child=$!
     await
     exit_code=$status signal=null
     if [ "$status" -gt 128 ] && [ "$status" -le 192 ]; then

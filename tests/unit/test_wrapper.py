@@ -9,6 +9,7 @@ from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._supervision.job_files import runtime_file
 from tests.testbed.waiting import wait_for
 
+WRAPPER = runtime_file("run.sh").decode()
 IDLE = "touch ready; for _ in $(seq 600); do sleep 0.05; done"
 
 
@@ -22,9 +23,9 @@ def run(tmp_path):
     """Run a command under the wrapper, and signal the wrapper once it is ready. Gives exit status and record."""
     own = tmp_path / "a 'job'" / ".batch"
     own.mkdir(parents=True)
-    (own / "run.sh").write_bytes(runtime_file("run.sh"))
 
-    def run(command, send=None):
+    def run(command, send=None, wrapper=WRAPPER):
+        (own / "run.sh").write_text(wrapper)
         (own / "command.sh").write_text(command)
         with subprocess.Popen(
             ["bash", own / "run.sh"], stdin=subprocess.DEVNULL, preexec_fn=heed_interrupts
@@ -52,6 +53,14 @@ def test_wrapper_dies_of_the_signal_that_killed_the_job(run, name):
 
 def test_stop_reaches_the_job(run):
     status, record = run(IDLE, signal.SIGTERM)
+    assert (status, record.signal, record.stopped) == (-15, 15, True)
+
+
+def test_stop_that_comes_just_after_the_fork_reaches_the_job(run):
+    before, fork, after = WRAPPER.partition("<&0 &\n")
+    stop = 'until [ -e "$BATCH_DIR/ready" ]; do :; done; kill -TERM $$\n'
+    assert fork
+    status, record = run(IDLE, wrapper=before + fork + stop + after)
     assert (status, record.signal, record.stopped) == (-15, 15, True)
 
 
