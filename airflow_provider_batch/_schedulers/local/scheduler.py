@@ -180,4 +180,9 @@ class LocalScheduler(Scheduler):
             except (sqlite3.Error, OSError) as error:
                 raise Outage(f"Could not use the local queue in {directory}: {error}") from error
 
-        return await asyncio.to_thread(run)
+        transaction = asyncio.ensure_future(asyncio.to_thread(run))
+        try:
+            return await asyncio.shield(transaction)
+        except asyncio.CancelledError:  # the thread goes on, and whoever cleans up must see the job that it adds
+            await asyncio.gather(transaction, return_exceptions=True)
+            raise

@@ -1,5 +1,7 @@
+import asyncio
 import socket
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -182,3 +184,20 @@ def test_only_long_finished_jobs_are_forgotten(backend):
     backend.cancel([recent], "done")
     assert backend.held("true").job_id == "4"
     assert [backend.states(each) for each in (old, waiting, recent)] == [[], ["held"], ["cancelled"]]
+
+
+def test_interrupted_call_returns_only_when_its_transaction_has_ended(backend):
+    began, may_end = threading.Event(), threading.Event()
+
+    async def interrupt():
+        call = asyncio.create_task(backend.scheduler._with_queue(lambda store: began.set() or may_end.wait(60)))
+        await asyncio.to_thread(began.wait, 60)
+        call.cancel()
+        for _ in range(10):
+            await asyncio.sleep(0)
+        was_early = call.done()
+        may_end.set()
+        await asyncio.wait([call])
+        return was_early, call.cancelled()
+
+    assert asyncio.run(interrupt()) == (False, True)
