@@ -97,8 +97,8 @@ class Window:
             self.page.goto(url, wait_until="commit")
         return self.view
 
-    def press(self, action, **fields):
-        self.view.get_by_role("button", name=action, exact=True).click()
+    def press(self, action, milliseconds=0, **fields):
+        self.view.get_by_role("button", name=action, exact=True).click(delay=milliseconds)
         for label, value in fields.items():
             self.view.get_by_label(label, exact=True).fill(value)
         self.view.get_by_role("button", name=f"{action} job").click()
@@ -124,7 +124,7 @@ def test_buttons_resubmit_hold_release_and_cancel_a_real_job(admin, scenario):
     admin.press("Resubmit", Memory="256M")
     task.gate.wait_started()
     expect(view.locator(".usage")).to_contain_text("of 256M")
-    admin.press("Hold")
+    admin.press("Hold", milliseconds=6000)  # a redraw falls due before the button is let go
     expect(state).to_have_text("held")
     expect(view.locator(".why")).to_contain_text("held by admin in Airflow")
     admin.press("Release")

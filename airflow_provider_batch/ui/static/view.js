@@ -59,6 +59,8 @@ async function refresh(isAskedFor) {
   if (isAskedFor || (!document.hidden && getSelection().isCollapsed)) {
     const folds = [...unfolded].map((pair) => ["unfold", pair.join(":")]);
     const answer = await call("state", [["node", view.node], ["attempt", view.attempt], ...folds]).catch((error) => error);
+    // A button that is replaced between press and release gets no click.
+    while (document.querySelector("#page :active")) await new Promise((resume) => setTimeout(resume, 50));
     if (request !== latestRequest) return;
     const hasFailed = answer instanceof Error;
     redraw(document.querySelector("#notices"), hasFailed && h("p.callout", { "data-state": "failed" }, answer.message));
