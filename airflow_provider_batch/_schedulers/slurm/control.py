@@ -17,7 +17,8 @@ from airflow_provider_batch._schedulers.slurm.notation import base_id, format_in
 # In JobHandle.native: how many members the handle had when it named all the live jobs of its array.
 ARRAY_SIZE = "array_size"
 _GONE = re.compile(r"Invalid job id|already (completing|completed|finished)", re.IGNORECASE)
-_REQUEUE_CHECKS = (0.2, 0.5, 1, 2, 4)  # seconds between looks at a job that is being taken off its node
+# Seconds between looks at a job that is being taken off its node. They outlast Slurm's default KillWait of 30 s.
+_REQUEUE_CHECKS = (0.2, 0.5, 1, 2, 4, 4, 8, 8, 8)
 # A node refuses a job that comes back within a second or so of being taken off it, and the job then fails.
 _SOON = "now+5"
 
@@ -108,10 +109,10 @@ class Control:
             if not jobs:
                 return
             await asyncio.sleep(pause)
-            held = {job for job, status in (await self._statuses()).items() if status.state is State.HELD} & jobs
-            if held:
+            now = {job: status.state for job, status in (await self._statuses()).items() if job in jobs}
+            if held := {job for job, state in now.items() if state is State.HELD}:
                 await self._client.update(self._cluster, self._targets(held), {"begin": _SOON})
-            jobs = jobs - held
+            jobs = {job for job, state in now.items() if state is not State.HELD and not state.is_final}
 
     async def _act(self, action: Action, members: Sequence[str]) -> Complaints:
         return await self._client.act(self._cluster, action, self._targets(members)) if members else {}
