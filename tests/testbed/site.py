@@ -34,12 +34,14 @@ class Daemon:
     stop: str | None = None  # default: SIGTERM
 
 
+# The bindings find the schedd through the collector, which hears of it a little later.
+_SCHEDD_PROBE = "condor_q -totals && condor_status -schedd -af Name | grep -q ."
 DAEMONS = {
     "slurmctld": Daemon("slurmctld", "slurmctld", "sinfo -h -p main -o %t | grep -qxE 'idle|mix|alloc|comp'"),
     "slurmdbd": Daemon("slurmdbd", "slurmdbd", "sacctmgr -n show cluster"),
     "slurmd": Daemon("slurmd", "slurmd -N localhost", "scontrol show slurmd"),
     # A graceful stop would evict the running jobs; after a fast one the schedd reconnects to them.
-    "schedd": Daemon("condor_schedd", "condor_on -schedd", "condor_q -totals", stop="condor_off -fast -schedd"),
+    "schedd": Daemon("condor_schedd", "condor_on -schedd", _SCHEDD_PROBE, stop="condor_off -fast -schedd"),
     # The pattern takes in the process behind each open connection.
     "sshd": Daemon("sshd.*", f"/usr/sbin/sshd -E {SSHD_LOG}", "ss -Hltnp | grep -q '\"sshd\"'"),
 }

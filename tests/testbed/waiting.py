@@ -3,6 +3,8 @@
 import os
 import time
 
+import psutil
+
 
 def wait_for(condition, timeout=60, what=None, *, interval=0.25, details=None):
     """Call `condition` until it returns something true, and return that.
@@ -21,3 +23,10 @@ def wait_for(condition, timeout=60, what=None, *, interval=0.25, details=None):
 def printed_so_far():
     """What `capfd` has caught. Its own `readouterr` empties the file, and can lose a line of another thread."""
     return os.pread(1, 1 << 24, 0).decode(errors="replace")
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -17,6 +17,7 @@ class SlowToCancel(leg.Leg):
     def __init__(self, ending):
         super().__init__(None, {"ti": SimpleNamespace()}, {}, True, logging)
         self.ending, self.is_cancelling, self.cancelled = ending, threading.Event(), 0
+        self.answer = asyncio.Event()
 
     async def advance(self):
         self.task = asyncio.current_task()
@@ -25,8 +26,6 @@ class SlowToCancel(leg.Leg):
         return self.ending
 
     async def abandon(self, reason):
-        await asyncio.sleep(0)
-        self.answer = asyncio.Event()
         self.is_cancelling.set()
         await self.answer.wait()
         self.cancelled += 1

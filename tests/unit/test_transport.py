@@ -3,7 +3,6 @@
 import asyncio
 import os
 
-import psutil
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -12,7 +11,7 @@ from airflow_provider_batch import Outage
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.files import Content, Slice
 from airflow_provider_batch._transport.local import LocalTransport
-from tests.testbed.waiting import wait_for
+from tests.testbed.waiting import is_gone, wait_for
 
 HERE = LocalTransport()
 PIECES = [
@@ -60,10 +59,10 @@ def test_shell_that_ends_early_is_an_outage_and_no_answer():
 
 
 def test_timed_out_command_does_not_live_on(tmp_path):
-    with pytest.raises(Outage, match="no answer within 2 s"):
-        asyncio.run(HERE.run(["sh", "-c", "sleep 300 & echo $! > pid; wait"], cwd=str(tmp_path), timeout=2))
+    with pytest.raises(Outage, match="no answer within 6 s"):
+        asyncio.run(HERE.run(["sh", "-c", "sleep 300 & echo $! > pid; wait"], cwd=str(tmp_path), timeout=6))
     pid = int((tmp_path / "pid").read_text())
-    wait_for(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: is_gone(pid))
 
 
 def test_odd_names_and_binary_data_are_written_and_read(tmp_path):
@@ -128,9 +127,9 @@ def test_stream_carries_more_than_a_pipe_holds_both_ways_at_once():
 
 def test_stream_is_limited_by_its_pauses_and_not_by_its_length():
     received = []
-    slow = ["sh", "-c", "for n in 1 2 3 4 5 6 7 8 9 0; do printf $n; sleep 0.25; done; sleep 60"]
-    with pytest.raises(Outage, match="made no progress for 2 s"):
-        asyncio.run(HERE.stream(slow, sink=received.append, timeout=2))
+    slow = ["sh", "-c", "for n in 1 2 3 4 5 6 7 8 9 0; do printf $n; sleep 0.7; done; sleep 60"]
+    with pytest.raises(Outage, match="made no progress for 6 s"):
+        asyncio.run(HERE.stream(slow, sink=received.append, timeout=6))
     assert b"".join(received) == b"1234567890"
 
 

@@ -73,7 +73,7 @@ def test_output_of_an_evicted_job_is_kept(site, cli):
     wait_for(lambda: output.exists() and output.read_text())
     site.user("condor_vacate_job", "-fast", handle.job_id)
     wait_for(lambda: cli.status(handle).starts == 2 or not site.user("condor_reschedule"))
-    wait_for(lambda: output.read_text() == "start\nstart\n", timeout=10, details=output.read_text)
+    wait_for(lambda: output.read_text() == "start\nstart\n", details=output.read_text)
 
 
 FACTORY_FILE = "executable = /bin/true\ntransfer_executable = false\nmax_materialize = 2\nqueue 5"

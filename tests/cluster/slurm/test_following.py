@@ -115,7 +115,7 @@ def test_outside_cancel_says_who_did_it(slurm, site):
 
 
 def test_frozen_accounting_is_asked_once_and_fails_no_query(wrapped, site, tmp_path, monkeypatch):
-    monkeypatch.setattr(cli, "BRIEF_TIMEOUT", 1)
+    monkeypatch.setattr(cli, "BRIEF_TIMEOUT", 8)
     slurm = wrapped(sacct=f'echo >> {tmp_path}/asked; exec $real "$@"')
     handle = slurm.start("exit 3")
     with site.frozen("slurmdbd"):

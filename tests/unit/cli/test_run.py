@@ -94,7 +94,7 @@ def test_ctrl_c_cancels_the_job_and_no_database_or_connection_is_needed(backend,
             process.send_signal(signal.SIGINT)
         _, said = process.communicate(timeout=120)
     assert process.returncode == 130
-    assert "Cancelled" in said
+    assert "Cancelled" in said or "Cancelling" in said  # the second if the job was quicker than its submitter
     assert "Traceback" not in said
     hook = type(backend.hook)(backend.connect(work_dir=str(tmp_path / ".airflow-batch")))
     assert hook.wait(["1"], timeout=120)[0].state == "cancelled"

@@ -8,7 +8,7 @@ import pytest
 
 from airflow_provider_batch._model.errors import Outage, SubmitRefused
 from airflow_provider_batch._transport.helper_process import CallFailed, HelperProcess
-from tests.testbed.waiting import wait_for
+from tests.testbed.waiting import is_gone, wait_for
 
 SERVER = """
 import ctypes, os, pathlib, sys, time
@@ -54,13 +54,6 @@ def helper(server, run):
 @pytest.fixture
 def call(helper, run):
     return lambda function, timeout=30, **arguments: run(helper.call(function, arguments, timeout=timeout))
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_values_pass_both_ways_whatever_the_library_prints(call):

@@ -14,6 +14,7 @@ import pytest
 from airflow_provider_batch._model.status import Cause
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._schedulers.local import process_tree
+from tests.testbed.waiting import is_gone
 from tests.unit.local.backend import until
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's subreaper and proportional memory")
@@ -39,13 +40,6 @@ WITH_DAEMON = f"{DAEMON}; until [ -s daemon ]; do sleep 0.02; done"
 def pid_in(handle, name):
     path = Path(handle.directory, name)
     return int(until(lambda: path.exists() and path.read_text()))
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(
