@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from tests.testbed import machine
+from tests.testbed.ports import reserved
 from tests.testbed.waiting import wait_for
 
 SCRIPT = Path(__file__).with_name("testbed")
@@ -70,6 +71,7 @@ class Site:
         machine.require_root_on_debian()
         machine.require_namespaces()
         with ExitStack() as undo:
+            undo.enter_context(reserved(range(self.port, self.port + 8)))  # the last two are Airflow's
             if self.root("true", check=False).returncode:
                 undo.callback(self._testbed, "down")
                 self._testbed("up", timeout=900)
