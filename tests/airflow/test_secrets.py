@@ -122,6 +122,6 @@ def test_secret_that_a_job_is_given_is_in_no_log_and_not_in_the_database(airflow
     logs, database = contents(airflow.home / f"logs/dag_id={scenario.dag_id}"), airflow.database.dump()
     assert scenario.run.xcom("tree.plan_1")[0]["label"].startswith('#0 S="*** ***";')
     assert "is not JSON" in scenario["not_json"].xcom("job")["reason"]
-    assert "secrets.json cannot be read" in scenario["forgetful"].log()
+    assert scenario["forgetful"].log().count("DEFERRED") == 2
     assert "err ***" in scenario.run.xcom("tree.wave_1", "job", map_index=0)["reason"]
     assert [line[:300] for line in f"{logs}\n{database}".splitlines() if any(part in line for part in parts)] == []
