@@ -6,16 +6,12 @@ import subprocess
 import pytest
 
 from airflow_provider_batch._model.exit_record import ExitRecord
+from airflow_provider_batch._schedulers.local.execution import restore_signals
 from airflow_provider_batch._supervision.job_files import runtime_file
 from tests.testbed.waiting import wait_for
 
 WRAPPER = runtime_file("run.sh").decode()
 IDLE = "touch ready; for _ in $(seq 600); do sleep 0.05; done"
-
-
-def heed_interrupts():
-    """Tests that were started in the background inherit an ignored SIGINT, which no shell can undo."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @pytest.fixture
@@ -27,8 +23,9 @@ def run(tmp_path):
     def run(command, send=None, wrapper=WRAPPER):
         (own / "run.sh").write_text(wrapper)
         (own / "command.sh").write_text(command)
+        # Under `&` or nohup the tests inherit ignored signals, which no shell can undo.
         with subprocess.Popen(
-            ["bash", own / "run.sh"], stdin=subprocess.DEVNULL, preexec_fn=heed_interrupts
+            ["bash", own / "run.sh"], stdin=subprocess.DEVNULL, preexec_fn=restore_signals
         ) as process:
             if send:
                 wait_for((own.parent / "ready").exists, interval=0.02)
