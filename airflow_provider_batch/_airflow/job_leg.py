@@ -21,6 +21,9 @@ from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._supervision.job_run import JobRun
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+)
 from airflow_provider_batch._supervision.waiting import standing_for
 from airflow_provider_batch._supervision.watch import watch
 from airflow_provider_batch.triggers.batch import BatchJobTrigger
@@ -69,10 +72,10 @@ class JobLeg(Leg):
         conn_id, deadline = self.site.settings.conn_id, self.event["deadline"]
         return Deferral(BatchJobTrigger.for_jobs(conn_id, [handle], self.spec.rules, deadline, mask_file=path))
 
-    async def abandon(self, reason: str) -> None:
-        if handle := await self._run.abandon(reason):
+    async def abandon(self, why: StopReason) -> None:
+        if handle := await self._run.abandon(why):
             with contextlib.suppress(Exception):  # after a clear, Airflow takes no more writes from this try
-                await self._push(handle, JobStatus(handle.job_id, State.CANCELLED, Cause.REMOVED, reason=reason))
+                await self._push(handle, JobStatus(handle.job_id, State.CANCELLED, Cause.REMOVED, reason=str(why)))
 
     async def _push(self, handle: JobHandle, status: JobStatus) -> None:
         await push_job(self.context, standing_for(handle, status))

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import NEVER_EXPIRE  # type: ignore[attr-defined]  # public, but missing from the stub
 
-from airflow_provider_batch._model.attempt import STORE_KEY, Attempt
+from airflow_provider_batch._model.attempt import STORE_KEY, Attempt, Try
 from airflow_provider_batch._model.codec import encode
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.status import JobStatus
-from airflow_provider_batch._supervision.succession import Try
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+COUNTS_KEY = "batch_counts"
 _JOB_FIELDS = ("job_id", "state", "cause", "exit_code", "reason", "native_state", "usage", "directory")
 
 
@@ -25,7 +25,7 @@ def owner_of(ti: Any) -> Owner:
 
 def try_of(context: Context) -> Try:
     ti = context["ti"]
-    return Try(owner_of(ti), ti.try_number, ti.max_tries)
+    return Try(owner_of(ti), ti.try_number, ti.max_tries, context["task"].retries or 0, context["dag_run"].clear_number)
 
 
 async def load_entry(context: Context, key: str) -> Any:
@@ -35,6 +35,16 @@ async def load_entry(context: Context, key: str) -> Any:
 async def save_entry(context: Context, key: str, value: Any, *, may_expire: bool = False) -> None:
     """Airflow's entries expire after 30 days by default, and a job may take longer."""
     await asyncio.to_thread(context["task_state_store"].set, key, value, retention=None if may_expire else NEVER_EXPIRE)
+
+
+async def count_in_this_try(context: Context, what: str) -> int:
+    """Count one more mishap of a kind that has no job or journal to be noted in."""
+    number, stored = context["ti"].try_number, await load_entry(context, COUNTS_KEY)
+    is_ours = isinstance(stored, dict) and stored.get("try_number") == number
+    counts = stored if is_ours else {"version": 1, "try_number": number}
+    counts[what] = count = int(counts.get(what, 0)) + 1
+    await save_entry(context, COUNTS_KEY, counts, may_expire=True)
+    return count
 
 
 class AttemptStore:

@@ -39,13 +39,17 @@ def enact(outcome: Outcome, log: Log) -> None:
         raise final_type(outcome.message, outcome.status)
 
 
+def is_futile_to_retry(error: Exception) -> bool:
+    if isinstance(error, errors.SubmitRefused):
+        return error.permanent
+    return isinstance(error, errors.InvalidInput) and not isinstance(error, errors.Unreadable)
+
+
 @contextlib.contextmanager
 def without_futile_retries() -> Iterator[None]:
     try:
         yield
-    except errors.InvalidInput as error:
-        raise InvalidInput(str(error)) from None
-    except errors.SubmitRefused as error:
-        if error.permanent:
-            raise SubmitRefused(str(error)) from None
+    except errors.BatchError as error:
+        if is_futile_to_retry(error):
+            raise (SubmitRefused if isinstance(error, errors.SubmitRefused) else InvalidInput)(str(error)) from None
         raise

@@ -4,16 +4,63 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
-from airflow_provider_batch._model.codec import check_version, decode, encode
+from airflow_provider_batch._model.codec import check_version, decode, encode, reading
 from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.resources import Resources
 
 VERSION = 1
 STORE_KEY = "batch_job"
+
+
+class MadeByATry(Protocol):
+    """An entry of the state store. The last two are None in those of the first release."""
+
+    @property
+    def try_number(self) -> int: ...
+    @property
+    def max_tries(self) -> int: ...
+    @property
+    def retries(self) -> int | None: ...
+    @property
+    def clear_number(self) -> int | None: ...
+
+
+@dataclass(frozen=True)
+class Try:
+    """
+    One try of a task instance. Number 0 is a caller that is no task.
+
+    :param max_tries: a clear sets it to the number of tries so far plus ``retries``, and a retry leaves it
+    :param retries: the task's argument
+    :param clear_number: how often any task of the run has been cleared
+    """
+
+    owner: Owner
+    number: int = 0
+    max_tries: int = 0
+    retries: int | None = None
+    clear_number: int | None = None
+
+    @property
+    def marks(self) -> dict[str, Any]:
+        """What an entry keeps of the try that took it up."""
+        return {name: getattr(self, name) for name in ("max_tries", "retries", "clear_number")} | {
+            "try_number": self.number
+        }
+
+    def follows_a_clear_of(self, entry: MadeByATry) -> bool:
+        if entry.max_tries != self.max_tries:
+            return True
+        if entry.retries is None or self.retries is None or entry.try_number == self.number:
+            return False
+        # With fewer retries than before, a clear can arrive at the same max_tries.
+        have_changed = entry.retries != self.retries and entry.clear_number != self.clear_number
+        return have_changed and self.max_tries == self.number - 1 + self.retries
 
 
 @dataclass(frozen=True)
@@ -22,7 +69,7 @@ class Attempt:
     One job, from the intent to submit it until its outcome. It is saved before each step that cannot be undone.
 
     :param try_number: of the try that last took it up
-    :param max_tries: Airflow raises this on a clear, and not on a retry
+    :param max_tries: with ``retries`` and ``clear_number``, as in that ``Try``
     :param fingerprint: of the spec before ``escalate``
     :param raised: what ``escalate`` has made of the request
     :param may_have_copies: a submit went unanswered, so held jobs with our key may exist or yet appear
@@ -50,6 +97,8 @@ class Attempt:
     outcome: Outcome | None = None
     earlier: tuple[str, ...] = ()
     resumption: Resumption | None = None
+    retries: int | None = None
+    clear_number: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         handle = {"handle": self.handle.to_json()} if self.handle else {}
@@ -59,4 +108,5 @@ class Attempt:
     def from_json(cls, stored: Mapping[str, Any]) -> Attempt:
         check_version(stored, VERSION, "a state-store entry")
         handle = JobHandle.from_json(stored["handle"]) if "handle" in stored else None
-        return replace(decode(cls, {**stored, "handle": None}), handle=handle)
+        with reading(f"The entry {STORE_KEY!r} in the task's state store"):
+            return replace(decode(cls, {**stored, "handle": None}), handle=handle)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter
 
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import Unreadable
 
 Record = TypeVar("Record")
 
@@ -40,9 +42,22 @@ def decode(kind: type[Record], fields: Mapping[str, Any]) -> Record:
 def check_version(stored: Mapping[str, Any], current: int, what: str) -> None:
     version = stored.get("version")
     if not isinstance(version, int):
-        raise InvalidInput(f"This is not {what}: it has no format version")
+        raise Unreadable(f"This is not {what}: it has no format version")
     if version > current:
-        raise InvalidInput(
+        raise Unreadable(
             f"This is {what} of format version {version}, and this release reads up to version {current}. "
             "Upgrade airflow-provider-batch on every Airflow component."
         )
+
+
+@contextlib.contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Around the parsing of something that we stored, and that anything may have happened to since."""
+    try:
+        yield
+    except Unreadable:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        # pydantic's own text would quote the content, which may hold a secret.
+        fault = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else "it has the wrong shape"
+        raise Unreadable(f"{what} is damaged: {fault}.") from None

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from airflow_provider_batch._model.status import JobStatus
+from typing import Any
 
 
 class BatchError(Exception):
@@ -14,6 +11,14 @@ class BatchError(Exception):
 
 class InvalidInput(BatchError, ValueError):
     """An argument, a file or a connection is wrong. Give up: trying again changes nothing."""
+
+
+class Unreadable(InvalidInput):
+    """What we stored is gone, damaged or from a newer release. Fail the try, and leave its jobs alone."""
+
+
+class BadResult(InvalidInput):
+    """A job ended well but left something unusable. Running it again would leave the same."""
 
 
 class SubmitRefused(BatchError):
@@ -43,10 +48,14 @@ class AccessDenied(Outage):
     """A credential or a host key was rejected. A person must mend that; jobs carry on meanwhile."""
 
 
-class JobError(BatchError):
-    """A job ended without success. ``status`` says how."""
+class MissingCommand(Outage, InvalidInput):
+    """A program was not found. That is a wrong connection before the first job, and an outage while jobs wait."""
 
-    def __init__(self, message: str, status: JobStatus | None = None) -> None:
+
+class JobError(BatchError):
+    """A job ended without success. ``status`` is the ``JobStatus`` that says how."""
+
+    def __init__(self, message: str, status: Any = None) -> None:
         super().__init__(message)
         self.status = status
 

@@ -33,7 +33,7 @@ class ExitRecord:
 
     @classmethod
     def parse(cls, data: bytes) -> ExitRecord | None:
-        """None for anything but a whole record. Raises ``InvalidInput`` for one of a newer release."""
+        """None for anything but a whole record. Raises ``Unreadable`` for one of a newer release."""
         try:
             stored = json.loads(data)
         except ValueError:

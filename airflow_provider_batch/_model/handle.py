@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_provider_batch._model.codec import check_version, decode, encode
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import Unreadable
 
 VERSION = 1
 _INDEXED = re.compile(r"(.*[._])(\d+)")
@@ -63,7 +63,7 @@ class JobHandle:
         try:
             return decode(cls, {**stored, "members": _unfold(stored["members"])})
         except (KeyError, TypeError, ValueError):
-            raise InvalidInput("This job handle is damaged. Pass it on just as submit returned it.") from None
+            raise Unreadable("This job handle is damaged. Pass it on just as submit returned it.") from None
 
     @classmethod
     def from_site(cls, stored: Mapping[str, Any]) -> JobHandle:

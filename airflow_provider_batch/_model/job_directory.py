@@ -19,6 +19,9 @@ COMMAND = ".batch/command.sh"
 VARIABLES = ".batch/env.sh"
 SCRIPT = ".batch/script"  # the user's sbatch script, or an uploaded submit file
 NODE = ".batch/node.sh"  # the variables and the command of one item or node
+PYTHON_RUNTIME = ".batch/python_job.py"
+PYTHON_CALL = ".batch/call.json"  # the function, or its source, and its arguments
+PYTHON_LIBRARY = ".batch/lib"
 SHARED_INPUTS = ".batch/inputs"  # of an array or a tree; each job gets links to them
 
 ONCE = ".batch/once"  # if present, a job that has succeeded does nothing when it is started again

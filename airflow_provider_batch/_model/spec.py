@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import json
 import os
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from typing import Any
 
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
 from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
@@ -143,6 +145,10 @@ class JobSpec:
         return next(kind for name, kind in _PAYLOADS.items() if getattr(self, name) is not None)
 
     @property
+    def is_function(self) -> bool:
+        return {job_directory.PYTHON_RUNTIME, job_directory.PYTHON_CALL} <= self.files.keys()
+
+    @property
     def remote_file(self) -> str | None:
         return self.script or self.submit_file or self.dag_file
 
@@ -175,6 +181,9 @@ class JobSpec:
         base = stored.pop("worker_dir", "")
         for staged in stored.keys() & {"inputs", "outputs"}:
             stored[staged] = {path.removeprefix(f"{base}/"): name for path, name in stored[staged].items()}
+        if self.is_function:
+            files = {path: text for path, text in self.files.items() if path != job_directory.PYTHON_RUNTIME}
+            stored["files"] = files | {job_directory.PYTHON_CALL: _without_layout(files[job_directory.PYTHON_CALL])}
         work = {name: value for name, value in stored.items() if name not in (*_RULE_NAMES, "escalate")}
         return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -184,6 +193,13 @@ class JobSpec:
         kept = {name: value for name, value in given.items() if value not in (None, (), {}) or name == "held_timeout"}
         stored: dict[str, Any] = json.loads(json.dumps(kept, default=_plain))
         return stored
+
+
+def _without_layout(call: str) -> str:
+    """Comments, and where in which file a function stands, do not make it another."""
+    given = json.loads(call)
+    function = next(node for node in ast.walk(ast.parse(given["source"])) if isinstance(node, ast.FunctionDef))
+    return json.dumps([ast.dump(function), given["args"], given["kwargs"]])
 
 
 def _plain(value: object) -> str:

@@ -7,6 +7,8 @@ import contextvars
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
+from airflow_provider_batch._model.errors import Outage
+
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
@@ -42,7 +44,8 @@ class Batcher(Generic[Request, Answer]):
             batch, self._waiting = self._waiting, []
             failure: Exception | None = None
             try:
-                answers = iter(await self._serve([request for requests, _ in batch for request in requests]))
+                asked = [request for requests, _ in batch for request in requests]
+                answers = iter(one_each(await self._serve(asked), len(asked)))
             except Exception as error:
                 failure = error
             for number, (requests, future) in enumerate(batch, 1):
@@ -54,6 +57,13 @@ class Batcher(Generic[Request, Answer]):
                 else:
                     future.set_result(own)
                 await let_others_run(number)
+
+
+def one_each(answers: Sequence[Answer], asked: int) -> Sequence[Answer]:
+    """With any other number, nobody can tell which answer is whose."""
+    if len(answers) != asked:
+        raise Outage(f"The site gave {len(answers)} answers where {asked} were asked for")
+    return answers
 
 
 async def all_or_none(works: Iterable[Awaitable[Answer]]) -> list[Answer]:

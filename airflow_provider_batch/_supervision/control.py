@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import ActionResult, JobStatus
-from airflow_provider_batch._supervision.batcher import Batcher
+from airflow_provider_batch._supervision.batcher import one_each
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.tracker import Tracker, look
@@ -52,27 +52,8 @@ async def act_on_unfinished(site: Site, handles: Sequence[JobHandle], act: Act) 
         for handle, shown in zip(handles, snapshot.statuses, strict=True)
     ]
     chosen = [handle for handle in live if handle.members]
-    results = iter(await act(chosen) if chosen else [])
+    results = iter(one_each(await act(chosen) if chosen else [], sum(len(handle.members) for handle in chosen)))
     return [[next(results) for _ in handle.members] for handle in live]
-
-
-async def cancel(site: Site, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
-    """One result per handle. Cancellations from many tasks at once cost one query and one command."""
-    return await site.shared(_cancellations)([(handle, reason) for handle in handles])
-
-
-def _cancellations(site: Site) -> Batcher[tuple[JobHandle, str], ActionResult]:
-    async def serve(requests: list[tuple[JobHandle, str]]) -> list[ActionResult]:
-        handles = [handle for handle, _ in requests]
-        reason = "; ".join(dict.fromkeys(reason for _, reason in requests))[:200]
-        results = await act_on_unfinished(site, handles, lambda live: site.scheduler.cancel(live, reason))
-        nothing_to_do = "already finished, or unknown"
-        return [
-            summarise(handle, own) if own else ActionResult(name_of(handle), True, nothing_to_do)
-            for handle, own in zip(handles, results, strict=True)
-        ]
-
-    return Batcher(serve)
 
 
 async def hold(site: Site, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
@@ -97,13 +78,6 @@ async def release_recorded(site: Site, handle: JobHandle, log: Log, *, is_fresh:
     results = await lift([handle]) if is_fresh else (await act_on_unfinished(site, [handle], lift))[0]
     if results and not (summary := summarise(handle, results)).ok:
         log.warning("Could not release job %s: %s", summary.job_id, summary.detail)
-
-
-async def cancel_copies(site: Site, key: str, keep: Collection[str] = ()) -> None:
-    """Cancel every job with this key but those in ``keep``. Such copies are left by a lost reply, and are held."""
-    found = [each.only(job for job in each.members if job not in keep) for each in await site.scheduler.find(key)]
-    if copies := [handle for handle in found if handle.members]:
-        await site.scheduler.cancel(copies, "a copy left by an interrupted submission")
 
 
 def summarise(handle: JobHandle, results: Sequence[ActionResult]) -> ActionResult:

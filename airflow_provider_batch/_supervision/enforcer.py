@@ -20,11 +20,14 @@ from airflow_provider_batch._model.policy import (
 )
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.status import ActionResult, Cause, Hold, JobStatus, State
-from airflow_provider_batch._supervision import control
 from airflow_provider_batch._supervision.batcher import Batcher, let_others_run
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.poller import Poller, Subscription
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop,
+)
 
 _MAX_LINES_PER_STEP = 10
 
@@ -142,7 +145,9 @@ class Enforcer:
         causes = ", ".join(sorted({ending.cause for ending in endings.values()}))
         handle = self._subscription.tracker.handle.only(memories)
         try:
-            self._report(await control.cancel(self._site, [handle], f"ended by Airflow: {causes}"), "cancel")
+            self._report(
+                await stop(self._site, [handle], StopReason.POLICY, f"{StopReason.POLICY}: {causes}"), "cancel"
+            )
         except Outage:  # the pause before a second cancel is for one that got through
             for member, ending in endings.items():
                 unheard = replace(ending, at=ending.at - CANCEL_AGAIN_SECONDS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from pathlib import PurePosixPath
 
+from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.key import Owner, new_key
 from airflow_provider_batch._model.outcome import Outcome
@@ -16,7 +17,10 @@ from airflow_provider_batch._supervision import control, submitting, waiting
 from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Paths, Site
-from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop,
+)
 from airflow_provider_batch._supervision.watch import watch
 from airflow_provider_batch._transport import files
 
@@ -30,7 +34,7 @@ async def run(site: Site, spec: JobSpec, log: Log, settings_of: Callable[[str], 
     except BaseException:
         name = f"{site.scheduler.title} job {control.name_of(handle)}"
         try:
-            [result] = await control.cancel(site, [handle], "the command that waited for it was interrupted")
+            [result] = await stop(site, [handle], StopReason.INTERRUPTED)
             fault = None if result.ok else result.detail
         except Outage as outage:
             fault = str(outage)

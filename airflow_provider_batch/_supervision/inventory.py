@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.codec import check_version, decode
+from airflow_provider_batch._model.codec import check_version, decode, reading
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, token_of
@@ -92,9 +92,9 @@ async def stored_spec(site: Site, handle: JobHandle) -> JobSpec | None:
     [content] = await site.read([files.Slice(f"{handle.directory}/{job_directory.DESCRIPTION}", 0, MAX_BYTES)])
     if content is None:
         return None
-    description = json.loads(content.data)
-    check_version(description, job_directory.VERSION, "a job directory")
-    return JobSpec(**description["spec"])
+    with reading(f"{handle.directory}/{job_directory.DESCRIPTION}"):
+        check_version(description := json.loads(content.data), job_directory.VERSION, "a job directory")
+        return JobSpec(**description["spec"])
 
 
 def owner_in(record: dict[str, Any]) -> Owner:

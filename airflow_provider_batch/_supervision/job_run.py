@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from airflow_provider_batch._model.attempt import Attempt
-from airflow_provider_batch._model.errors import BatchError, InvalidInput, Outage
+from airflow_provider_batch._model.attempt import Attempt, Try
+from airflow_provider_batch._model.errors import BadResult, BatchError, InvalidInput, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.rules import Verdict
@@ -16,15 +16,19 @@ from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, State
-from airflow_provider_batch._supervision import control, succession, successors
+from airflow_provider_batch._supervision import control, succession
 from airflow_provider_batch._supervision.dag_succession import resumption_after
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.outputs import fetch_outputs
 from airflow_provider_batch._supervision.results import read_result
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop_by_key,
+    stop_task_job,
+)
 from airflow_provider_batch._supervision.submit_once import Store, SubmitOnce
 from airflow_provider_batch._supervision.submit_retries import Later
-from airflow_provider_batch._supervision.succession import Try
 
 
 class MemoryStore:
@@ -98,20 +102,20 @@ class JobRun:
                 await fetch_outputs(self._site, self._spec.destinations, handle, self._log, outcome.status)
             except Outage as outage:
                 raise Later.after(outage) from None
-            except InvalidInput as error:
+            except BadResult as error:
                 outcome = spoilt(outcome, error).without(self._secrets)
                 await current.save(outcome=outcome)
         return outcome, result
 
-    async def abandon(self, reason: str) -> JobHandle | None:
+    async def abandon(self, why: StopReason) -> JobHandle | None:
         """Cancel the task's job, if it has one, and return it. A failure is left to the next try, or to ``reap``."""
         attempt = self.attempt or self._previous or await self._store.load()
         if attempt is None or attempt.outcome or not (attempt.handle or attempt.may_have_copies):
             return None
         try:
-            await cancel_attempt(
-                self._site, attempt.handle, attempt.key if attempt.may_have_copies else None, reason, self._log
-            )
+            if attempt.handle:
+                await stop_task_job(self._site, attempt.handle, why, self._log)
+            await stop_by_key(self._site, [attempt.key] * attempt.may_have_copies, StopReason.HELD_COPY)
         except BatchError as error:
             self._log.warning("Could not cancel the job. The next try will, or `airflow batch reap`. %s", error)
         with contextlib.suppress(Exception):  # after a clear, Airflow takes no more writes from this try
@@ -124,7 +128,7 @@ class JobRun:
             previous = self._previous = await self._store.load()
             if previous is None:
                 attempt = fresh
-            elif (previous.try_number, previous.max_tries) == (fresh.try_number, fresh.max_tries):
+            elif previous.try_number == fresh.try_number and not self._this.follows_a_clear_of(previous):
                 attempt = previous
             else:
                 attempt = await self._succeed(previous, fresh)
@@ -132,11 +136,11 @@ class JobRun:
         return self._current
 
     async def _succeed(self, previous: Attempt, fresh: Attempt) -> Attempt:
-        if succession.is_retry_of(previous, fresh):
+        if is_retry := await succession.is_retry_of(self._site, previous, self._this, self._spec):
             previous = await succession.review(self._site, previous, self._spec, self._log, self._secrets)
             if previous.handle and succession.is_adoptable(previous):
                 self._log.info("Adopting job %s from try %d", control.name_of(previous.handle), previous.try_number)
-                await self._store.save(adopted := replace(previous, try_number=fresh.try_number))
+                await self._store.save(adopted := replace(previous, **self._this.marks))
                 return adopted
             await succession.retire(self._site, previous, self._log)
         else:
@@ -146,17 +150,7 @@ class JobRun:
             except InvalidInput as error:  # or no clear could ever run this task again
                 self._log.warning("The job of an earlier try is out of reach, and may still be running. %s", error)
         fresh = replace(fresh, resumption=await resumption_after(self._site, previous))
-        return succession.successor(previous, fresh, self._spec, self._site.settings, self._log)
-
-
-async def cancel_attempt(site: Site, handle: JobHandle | None, copies_key: str | None, reason: str, log: Log) -> None:
-    if handle:
-        log.warning("Cancelling %s job %s: %s", site.scheduler.title, control.name_of(handle), reason)
-        result = await successors.cancel(site, handle, reason)
-        if not result.ok:
-            raise Outage(f"Job {result.job_id} was not cancelled: {result.detail}")
-    if copies_key:
-        await control.cancel_copies(site, copies_key)
+        return succession.successor(previous, fresh, self._spec, self._site.settings, self._log, is_retry=is_retry)
 
 
 def spoilt(outcome: Outcome, error: BatchError) -> Outcome:

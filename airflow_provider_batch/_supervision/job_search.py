@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import re
 from collections import defaultdict
@@ -10,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from airflow_provider_batch._model import job_directory, key
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.codec import reading
+from airflow_provider_batch._model.errors import InvalidInput, Outage, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.status import State
@@ -145,8 +147,7 @@ async def _search(site: Site, scope: Scope, wanted: str, unwanted: str = "\t") -
 
 
 def _parse(notes: bytes, has_successor: bool = False) -> _Noted | None:
-    try:
+    with contextlib.suppress(Unreadable), reading(job_directory.WATCH):  # caught half written
         stored = json.loads(notes)
         return _Noted(JobHandle.from_site(stored["handle"]), stored.get("verdict"), has_successor)
-    except (KeyError, ValueError):  # caught half written
-        return None
+    return None

@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
-from airflow_provider_batch._model.errors import BatchError, InvalidInput, Outage
+from airflow_provider_batch._model.errors import BadResult, BatchError, Outage
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.staged_paths import name_of_match, outermost
 from airflow_provider_batch._model.status import JobStatus
@@ -47,7 +47,7 @@ class NotFetched(BatchError):
 async def fetch_outputs(
     site: Site, outputs: Mapping[str, str], handle: JobHandle, log: Log, status: JobStatus | None = None
 ) -> None:
-    """``outputs`` has absolute destinations. Raises ``InvalidInput`` if one is missing or refused."""
+    """``outputs`` has absolute destinations. Raises ``BadResult`` if one is missing or refused."""
     indexes = [str(index_of(member)) for member in handle.members] if handle.array else [""]
     root, jobs = str(handle.directory), {index: index for index in indexes}
     if outputs and status and not successors.is_of(handle, status):  # it was resubmitted
@@ -103,7 +103,7 @@ async def _find(site: Site, root: str, jobs: Mapping[str, str], pattern: str, to
             names[checked_name(posixpath.join(directory, match))] = name
     if missing:
         more = f" and {len(missing) - _MAX_MISSING_LISTED} more" if len(missing) > _MAX_MISSING_LISTED else ""
-        raise InvalidInput(f"The output {pattern!r} is missing from {', '.join(missing[:_MAX_MISSING_LISTED])}{more}.")
+        raise BadResult(f"The output {pattern!r} is missing from {', '.join(missing[:_MAX_MISSING_LISTED])}{more}.")
     return names
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import replace
 from typing import Any
 
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.errors import InvalidInput, Outage, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._supervision.batcher import let_others_run, shared_task
 from airflow_provider_batch._supervision.credentials import Keeper
@@ -44,7 +44,7 @@ class Subscription:
         self.now = 0.0
         self.due = math.inf
         self.not_before = -math.inf
-        self.refusal: InvalidInput | None = None
+        self.refusal: Unreadable | None = None
         self.expected: dict[str, Slice] = {}
         self.arrived: dict[str, Content] = {}
         self.credential_until: float | None = None
@@ -166,9 +166,11 @@ class Poller:
         try:
             with self._site.shared(Metrics).polling():
                 now = await look(self._site, [each.tracker for each in asked])
+        except Outage:
+            raise
         except InvalidInput as refusal:  # find whose fault it is, so that the others carry on
             if len(asked) == 1:
-                asked[0].refusal = refusal
+                asked[0].refusal = Unreadable(str(refusal))
             else:
                 await self._look(asked[: len(asked) // 2])
                 await self._look(asked[len(asked) // 2 :])

@@ -5,17 +5,14 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._supervision.job_files import runtime_file
 
-RUNTIME = ".batch/python_job.py"
-CALL = ".batch/call.json"
-LIBRARY = ".batch/lib"
-
 
 def runtime_files() -> dict[str, str]:
-    return {RUNTIME: to_text(runtime_file("python_job.py"))}
+    return {job_directory.PYTHON_RUNTIME: to_text(runtime_file("python_job.py"))}
 
 
 def python_command(python: str | Sequence[str]) -> str:

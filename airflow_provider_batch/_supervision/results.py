@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.errors import BadResult, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.units import MIB, format_size
@@ -20,7 +20,7 @@ MAX_RESULT_BYTES = 16 * MIB
 
 
 async def read_result(site: Site, handle: JobHandle, outcome: Outcome) -> Any:
-    """The job's result, or for an array a list by index. Raises ``InvalidInput`` if one is not JSON or too large."""
+    """The job's result, or for an array a list by index. Raises ``BadResult`` if one is not JSON or too large."""
     # Of an array that was resubmitted in part, the outcome knows only that part.
     if not outcome.has_results and not (handle.array and not successors.is_of(handle, outcome.status)):
         return [None] * len(handle.members) if handle.array else None
@@ -37,7 +37,7 @@ async def read_result(site: Site, handle: JobHandle, outcome: Outcome) -> Any:
 
 def check_result_size(size: int, what: str, limit: int = MAX_RESULT_BYTES) -> None:
     if size > limit:
-        raise InvalidInput(
+        raise BadResult(
             f"{what} has {format_size(size)}, and the limit is {format_size(limit)}. "
             "Write large data to a file, and return its path."
         )
@@ -48,7 +48,7 @@ def parse_result(data: bytes, path: str) -> Any:
         return parse_json(data) if data.strip() else None
     except (ValueError, RecursionError) as error:
         # No excerpt: a secret that it cuts short could not be hidden.
-        raise InvalidInput(f"What the job wrote to $BATCH_RESULT ({path}) is not JSON: {error}.") from None
+        raise BadResult(f"What the job wrote to $BATCH_RESULT ({path}) is not JSON: {error}.") from None
 
 
 def parse_json(data: bytes) -> Any:

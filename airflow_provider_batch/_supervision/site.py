@@ -6,12 +6,14 @@ import asyncio
 import contextlib
 import posixpath
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from airflow_provider_batch import _schedulers, _transport
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import InvalidInput, Outage, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.text import to_text
@@ -22,8 +24,11 @@ from airflow_provider_batch._transport import files
 
 Answer = TypeVar("Answer")
 Service = TypeVar("Service")
+Request = TypeVar("Request")
+Serve = Callable[["Site", list[Request]], Awaitable[Sequence[Answer]]]
 SettingsSource = Callable[[], Awaitable[Settings]]
 
+_KEY_WITHIN_BYTES = 4096  # a job's description begins with its version and its key
 _OPEN_WORK_DIR = r"""
 case $1 in "~" | "~/"*) set -- "$HOME${1#"~"}" "$2" ;; "~"*) echo "only ~/ is understood" >&2; exit 1 ;; esac
 { [ -d "$1" ] || mkdir -p -- "$1"; } && cd -- "$1" || exit
@@ -54,7 +59,9 @@ class Site:
     def __init__(self, settings: Settings, source: SettingsSource | None = None) -> None:
         self._source = source
         self._use(settings)
+        self.was_edited = False
         self._backoff = SharedBackoff()
+        self._batchers: dict[object, Batcher[Any, Any]] = {}
         self._services: dict[Callable[[Site], Any], Any] = {}
         self._reloads: Batcher[None, None] = Batcher(self._reload)
         self._writes: Batcher[tuple[str, bytes], None] = Batcher(self._write)
@@ -65,7 +72,7 @@ class Site:
         self.scheduler = _schedulers.connect(settings, transport)
         self.transport, self.settings = transport, settings
         self._paths: Paths | None = None
-        self._markers_seen: set[str] = set()
+        self._seen: set[str] = set()
 
     async def __aenter__(self) -> Site:
         return self
@@ -88,6 +95,7 @@ class Site:
         if self._source and (settings := await self._source()) != self.settings:
             outdated = self.scheduler
             self._use(settings)
+            self.was_edited = True
             await outdated.close()
         return requests
 
@@ -114,14 +122,31 @@ class Site:
     async def check_reaches(self, handle: JobHandle) -> None:
         """Refuse a handle whose files we would look for in the wrong place."""
         self.check_type(handle)
-        if handle.marker is None or handle.marker in self._markers_seen:
-            return
-        if (await self.read([files.Slice(handle.marker)]))[0] is None:
-            raise InvalidInput(
-                f"Job {handle.job_id} was submitted with another work_dir than the one on {self.transport.host}: "
-                f"{handle.marker} is not there. Workers, triggerer and submit host must share one work_dir."
+        if handle.marker and not await self.sees(handle):
+            raise Unreadable(
+                f"Job {handle.job_id} was submitted with another work_dir than the one on {self.transport.host}, or "
+                f"its files were deleted: neither {handle.marker} nor {handle.directory} is there. "
+                "Workers, triggerer and submit host must share one work_dir."
             )
-        self._markers_seen.add(handle.marker)
+
+    async def sees(self, handle: JobHandle) -> bool:
+        """A purge of old files may take the marker, so the job's own description is proof too."""
+        proof = handle.marker or handle.directory
+        if proof is None or proof in self._seen:
+            return True
+        if handle.marker is None or (await self.read([files.Slice(handle.marker)]))[0] is None:
+            proof = str(handle.directory)
+            [description] = await self.read([files.Slice(f"{proof}/{job_directory.DESCRIPTION}", 0, _KEY_WITHIN_BYTES)])
+            if description is None or str(handle.key).encode() not in description.data:
+                return False
+        self._seen.add(proof)
+        return True
+
+    async def together(self, serve: Serve[Request, Answer], requests: Sequence[Request]) -> list[Answer]:
+        """All who ask ``serve`` for something at about the same time share one call of it."""
+        if serve not in self._batchers:
+            self._batchers[serve] = Batcher(partial(serve, self))
+        return await self._batchers[serve](requests)
 
     async def write(self, contents: Mapping[str, bytes]) -> None:
         """Write small files, by absolute path."""

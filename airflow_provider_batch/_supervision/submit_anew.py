@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.attempt import Attempt, Try
 from airflow_provider_batch._model.codec import decode
 from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
@@ -26,6 +26,10 @@ from airflow_provider_batch._supervision import control, succession, successors
 from airflow_provider_batch._supervision.evidence import confirm
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop_by_key,
+)
 from airflow_provider_batch._supervision.submit_once import SubmitOnce
 from airflow_provider_batch._supervision.submit_retries import Later
 from airflow_provider_batch._supervision.user_file import MAX_FILE_BYTES
@@ -53,7 +57,7 @@ class _SuccessorStore:
             standing = await successors.claim(self._site, self._old, handle)
             if standing is None or standing.handle is None or standing.handle.key != handle.key:
                 with contextlib.suppress(Outage):  # it is held, and never runs
-                    await control.cancel_copies(self._site, attempt.key)
+                    await stop_by_key(self._site, [attempt.key], StopReason.HELD_COPY)
                 raise _Beaten
 
 
@@ -92,7 +96,7 @@ async def _submit(
             copy = os.path.join(scratch, os.path.basename(spec.local_file))
             await asyncio.to_thread(Path(local_path(copy)).write_bytes, to_bytes(script))
             spec = replace(spec, **{f"local_{spec.kind}": copy})  # type: ignore[arg-type]
-        attempt = replace(succession.first_attempt(site.settings, spec, succession.Try(owner)), resumption=resumption)
+        attempt = replace(succession.first_attempt(site.settings, spec, Try(owner)), resumption=resumption)
         handle = await _without_waiting(SubmitOnce(site, spec, owner, attempt, _SuccessorStore(site, old), log))
     return replace(handle, outputs=named.outputs), f"submitted anew as job {control.name_of(handle)}{note}"
 

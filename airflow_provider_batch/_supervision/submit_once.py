@@ -25,6 +25,10 @@ from airflow_provider_batch._supervision.job_files import job_files
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.metrics import Metrics
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop_by_key,
+)
 from airflow_provider_batch._supervision.submit_retries import (
     Later,
     full_for_too_long,
@@ -68,7 +72,7 @@ class SubmitOnce:
         if self.attempt.may_have_copies:
             with contextlib.suppress(Outage):
                 keep = set(self.attempt.handle.members) if self.attempt.handle else ()
-                await control.cancel_copies(self._site, self.attempt.key, keep)
+                await stop_by_key(self._site, [self.attempt.key], StopReason.HELD_COPY, keep)
 
     async def _submit_and_record(self) -> JobHandle:
         try:
@@ -109,7 +113,7 @@ class SubmitOnce:
         if had_copies:
             if found := await submitting.find_submitted(self._site, rendered):
                 return found
-            await control.cancel_copies(self._site, self.attempt.key)
+            await stop_by_key(self._site, [self.attempt.key], StopReason.HELD_COPY)
         # From here until an answer comes, a crash may leave a job that nobody has recorded.
         await self.save(directory=rendered.submission.directory, may_have_copies=True)
         try:

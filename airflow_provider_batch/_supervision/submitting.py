@@ -48,11 +48,16 @@ async def describe_submission(site: Site, spec: JobSpec, owner: Owner, key: str,
     elif source_name := spec.local_file:
         source = await user_file.read_local(source_name, spec.kind)
     name = spec.name or safe_name(".".join(filter(None, (owner.dag_id, owner.task_id))) or "airflow-batch")
-    if spec.container and spec.container.startswith("~/"):
-        spec = replace(spec, container=paths.resolve(spec.container))
+    spec = await with_image_resolved(site, spec)
     runtime = container_command(spec, site.settings)
     submission = Submission(spec, key, name, directory, cwd or directory, source, source_name)
     return replace(submission, container_command=runtime, proxy=await proxy_file.path_of(site))
+
+
+async def with_image_resolved(site: Site, spec: JobSpec) -> JobSpec:
+    if spec.container and spec.container.startswith("~/"):
+        return replace(spec, container=(await site.paths()).resolve(spec.container))
+    return spec
 
 
 async def find_submitted(site: Site, rendered: Rendered) -> JobHandle | None:

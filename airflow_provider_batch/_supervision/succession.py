@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.attempt import Attempt, Try
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import Owner, new_key
+from airflow_provider_batch._model.key import new_key
 from airflow_provider_batch._model.outcome import escalated, failed_nodes
 from airflow_provider_batch._model.resources import format_amount
 from airflow_provider_batch._model.rules import Verdict
@@ -17,9 +17,14 @@ from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import State
-from airflow_provider_batch._supervision import control, successors
+from airflow_provider_batch._supervision import control, inventory, submitting, successors
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop,
+    stop_by_key,
+)
 from airflow_provider_batch._supervision.submit_retries import Later
 from airflow_provider_batch._supervision.watch import watch
 
@@ -28,24 +33,23 @@ _RETIRE_SECONDS = 15
 _MAX_EARLIER = 50
 
 
-@dataclass(frozen=True)
-class Try:
-    """One try of a task instance. Number 0 is a caller that is no task."""
-
-    owner: Owner
-    number: int = 0
-    max_tries: int = 0
-
-
 def first_attempt(settings: Settings, spec: JobSpec, this: Try) -> Attempt:
     key = new_key(settings.deployment, this.owner, this.number)
-    return Attempt(settings.conn_id, key, this.number, this.max_tries, spec.fingerprint(), time.time())
+    return Attempt(settings.conn_id, key, fingerprint=spec.fingerprint(), begun_at=time.time(), **this.marks)
 
 
-def is_retry_of(previous: Attempt, fresh: Attempt) -> bool:
+async def is_retry_of(site: Site, previous: Attempt, this: Try, spec: JobSpec) -> bool:
     """Neither a clear nor a change of spec or connection came between."""
-    same = ("conn_id", "max_tries", "fingerprint")
-    return all(getattr(previous, name) == getattr(fresh, name) for name in same)
+    if previous.conn_id != site.settings.conn_id or this.follows_a_clear_of(previous):
+        return False
+    if previous.fingerprint == spec.fingerprint():
+        return True
+    # Another release, or another Python, may have made another fingerprint of the same function.
+    submitted = await inventory.stored_spec(site, previous.handle) if previous.handle and spec.is_function else None
+    if submitted is None:
+        return False
+    wanted = await submitting.with_image_resolved(site, spec.with_resources(previous.raised))
+    return submitted.fingerprint() == wanted.fingerprint()
 
 
 async def review(site: Site, previous: Attempt, spec: JobSpec, log: Log, secrets: Secrets) -> Attempt:
@@ -78,13 +82,13 @@ async def retire(site: Site, previous: Attempt, log: Log) -> None:
     if handle and (resubmitted := await successors.close_line(site, handle)):
         await _see_gone(site, resubmitted[-1], log)
     if previous.may_have_copies:
-        await control.cancel_copies(site, previous.key)
+        await stop_by_key(site, [previous.key], StopReason.HELD_COPY)
 
 
 async def _see_gone(site: Site, handle: JobHandle, log: Log) -> None:
     name = f"{site.scheduler.title} job {control.name_of(handle)}"
     log.info("Making sure that %s, from an earlier try, is gone", name)
-    [result] = await control.cancel(site, [handle], "its Airflow task was started anew")
+    [result] = await stop(site, [handle], StopReason.REPLACED)
 
     async def is_gone() -> bool:
         [statuses] = await control.statuses(site, [handle])
@@ -102,13 +106,15 @@ async def wait_until_gone(site: Site, is_gone: Callable[[], Awaitable[bool]], wh
         await asyncio.sleep(min(2, site.settings.poll_interval))
 
 
-def successor(previous: Attempt, fresh: Attempt, spec: JobSpec, settings: Settings, log: Log) -> Attempt:
+def successor(
+    previous: Attempt, fresh: Attempt, spec: JobSpec, settings: Settings, log: Log, *, is_retry: bool
+) -> Attempt:
     """The attempt after a retired one. A retry learns from the failure; a clear starts from the spec."""
     directories = (
         (*previous.earlier, previous.directory) if previous.handle and previous.directory else previous.earlier
     )
     fresh = replace(fresh, earlier=directories[-_MAX_EARLIER:])
-    if not is_retry_of(previous, fresh):
+    if not is_retry:
         return fresh
     setbacks = previous.outcome.setbacks if previous.outcome else ()
     raised, warnings = escalated(spec.with_resources(previous.raised), setbacks).clamp(settings.limits)

@@ -11,10 +11,10 @@ import secrets
 from dataclasses import dataclass
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.codec import check_version
+from airflow_provider_batch._model.codec import check_version, reading
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.handle import JobHandle, index_of
-from airflow_provider_batch._model.status import ActionResult, JobStatus
+from airflow_provider_batch._model.status import JobStatus
 from airflow_provider_batch._supervision import control
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
@@ -38,8 +38,9 @@ class Successor:
 
     @classmethod
     def parse(cls, data: bytes, *, is_released: bool = False) -> Successor:
-        check_version(stored := json.loads(data), job_directory.VERSION, "a job directory")
-        return cls(JobHandle.from_site(stored["handle"]) if stored["handle"] else None, is_released)
+        with reading(f"The job's file {job_directory.SUCCESSOR}"):
+            check_version(stored := json.loads(data), job_directory.VERSION, "a job directory")
+            return cls(JobHandle.from_site(stored["handle"]) if stored["handle"] else None, is_released)
 
 
 async def read(site: Site, handle: JobHandle) -> Successor | None:
@@ -87,16 +88,6 @@ async def close_line(site: Site, handle: JobHandle) -> list[JobHandle]:
     while line[-1].directory and (successor := await claim(site, line[-1], None)) and successor.handle:
         line.append(successor.handle)
     return line[1:]
-
-
-async def cancel(site: Site, handle: JobHandle, reason: str) -> ActionResult:
-    """Cancel a job and whatever has replaced it. Calls at the same time share their round trips."""
-    [result] = await control.cancel(site, [handle], reason)
-    if handle.directory and len(line := await line_of(site, handle)) > 1:
-        [latest] = await control.cancel(site, line[-1:], reason)
-        detail = f"it had been resubmitted as job {latest.job_id}: {latest.detail or 'cancelled'}"
-        return ActionResult(result.job_id, result.ok and latest.ok, detail)
-    return result
 
 
 def is_of(handle: JobHandle, status: JobStatus) -> bool:

@@ -11,7 +11,7 @@ from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import JobStatus, State
-from airflow_provider_batch._supervision.batcher import let_others_run
+from airflow_provider_batch._supervision.batcher import all_or_none, let_others_run
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport.files import Slice
 
@@ -123,9 +123,11 @@ async def look(site: Site, trackers: Sequence[Tracker]) -> float:
         for status in shown.values():
             tracker.see(status)
             await let_others_run(seen := seen + 1, every=200)
-    if not gone:
-        return snapshot.now
     try:
+        if site.was_edited:
+            gone = [each for each, is_in_sight in zip(gone, await _in_sight(site, gone), strict=True) if is_in_sight]
+        if not gone:
+            return snapshot.now
         history = await site.scheduler.history([tracker.selection(missing) for tracker, missing, _ in gone])
         for (tracker, missing, shown), past in zip(gone, history, strict=True):
             tracker.see_history(past, missing, shown)
@@ -135,6 +137,18 @@ async def look(site: Site, trackers: Sequence[Tracker]) -> float:
         for tracker, _, _ in gone:
             tracker.outage = outage
     return snapshot.now
+
+
+async def _in_sight(site: Site, gone: Sequence[tuple[Tracker, object, object]]) -> list[bool]:
+    """An edited connection may lead to another cluster, where a job is missing although it runs."""
+    are_seen = await all_or_none(site.sees(tracker.handle) for tracker, *_ in gone)
+    for (tracker, *_), is_seen in zip(gone, are_seen, strict=True):
+        if not is_seen:
+            tracker.outage = Outage(
+                f"Connection {site.settings.conn_id!r} was edited, and now shows neither job {tracker.handle.job_id} "
+                f"nor its directory, {tracker.handle.directory}. Undo the edit, or clear the task."
+            )
+    return are_seen
 
 
 async def _fall_back_on_records(site: Site, trackers: Sequence[Tracker]) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import BadResult
 from airflow_provider_batch._model.text import local_path
 from airflow_provider_batch._transport.streaming import CHUNK_BYTES
 
@@ -22,7 +22,7 @@ from airflow_provider_batch._transport.streaming import CHUNK_BYTES
 def checked_name(name: str) -> PurePosixPath:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
-        raise InvalidInput(f"The output {name!r} was refused: its name leads out of its destination.")
+        raise BadResult(f"The output {name!r} was refused: its name leads out of its destination.")
     return path
 
 
@@ -33,7 +33,7 @@ def unpack(stream: IO[bytes], directory: Path, wanted: Collection[PurePosixPath]
             archive.members.clear()  # type: ignore[attr-defined]  # it would grow with the number of files
             name = checked_name(member.name)
             if not any(each in wanted for each in (name, *name.parents)):
-                raise InvalidInput(f"The output {member.name!r} was refused: it was not asked for.")
+                raise BadResult(f"The output {member.name!r} was refused: it was not asked for.")
             path = directory / local_path(str(name))
             path.parent.mkdir(parents=True, exist_ok=True)
             if member.isdir():
@@ -44,7 +44,7 @@ def unpack(stream: IO[bytes], directory: Path, wanted: Collection[PurePosixPath]
                 with original.open("rb") as content:
                     _write(path, content, member.mode)
             else:
-                raise InvalidInput(f"The output {member.name!r} was refused: it is neither a file nor a directory.")
+                raise BadResult(f"The output {member.name!r} was refused: it is neither a file nor a directory.")
 
 
 def _write(path: Path, content: IO[bytes], mode: int) -> None:
@@ -73,4 +73,4 @@ def publish(complete: Path, destination: Path, name: str = "") -> None:
 
 def _refuse_link(path: Path) -> None:
     if path.is_symlink():
-        raise InvalidInput(f"An output was refused: {path} is a link, which may lead out of its destination.")
+        raise BadResult(f"An output was refused: {path} is a link, which may lead out of its destination.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from dataclasses import replace
 
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import BadResult
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import JobStatus
@@ -16,6 +16,7 @@ from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.outputs import NotFetched, fetch_outputs
 from airflow_provider_batch._supervision.results import read_result
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import StopReason
 from airflow_provider_batch._supervision.submit_retries import Later
 from airflow_provider_batch._supervision.watch import watch
 
@@ -29,7 +30,7 @@ async def submit(run: JobRun, log: Log) -> JobHandle:
                 log.warning("%s", later)
                 await asyncio.sleep(later.seconds)
     except asyncio.CancelledError:
-        await run.abandon("its submission was interrupted")
+        await run.abandon(StopReason.INTERRUPTED)
         raise
 
 
@@ -42,7 +43,7 @@ async def wait(site: Site, handle: JobHandle, log: Log) -> JobStatus:
         try:
             result = await site.patiently(lambda: read_result(site, handle, outcome), log)
             await site.patiently(lambda: fetch_outputs(site, handle.outputs, handle, log, outcome.status), log)
-        except (InvalidInput, NotFetched) as error:
+        except (BadResult, NotFetched) as error:
             outcome = spoilt(outcome, error)
     if outcome.verdict is not Verdict.SUCCESS:
         log.warning("%s", outcome.message)

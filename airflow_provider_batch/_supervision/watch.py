@@ -51,7 +51,7 @@ async def watch(site: Site, handle: JobHandle, rules: Rules, log: Log, secrets: 
 
 
 async def _watch_one(site: Site, handle: JobHandle, rules: Rules, log: Log) -> Outcome:
-    notes = await site.patiently(lambda: _open(site, handle), log)
+    notes = await site.patiently(lambda: _open(site, handle, log), log)
     logs = LogFollower(site, log)
     with site.shared(Poller).subscribe(handle) as subscription:
         subscription.tracker.follows_nodes = is_dag(handle)
@@ -76,9 +76,9 @@ async def watch_all(
     return await all_or_none(watch(site, handle, rules, log, secrets) for handle in handles)
 
 
-async def _open(site: Site, handle: JobHandle) -> WatchNotes:
+async def _open(site: Site, handle: JobHandle, log: Log) -> WatchNotes:
     await site.check_reaches(handle)
-    return await WatchNotes.load(site, handle)
+    return await WatchNotes.load(site, handle, log)
 
 
 class _Watch:

@@ -7,12 +7,13 @@ import json
 from dataclasses import dataclass, field
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.codec import check_version, decode, encode
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.codec import check_version, decode, encode, reading
+from airflow_provider_batch._model.errors import Outage, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.policy import Memory
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.status import JobStatus, State
+from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._transport.files import Slice
 
@@ -43,19 +44,21 @@ class WatchNotes:
 
     @classmethod
     def parse(cls, data: bytes) -> WatchNotes:
-        try:
-            stored = json.loads(data)
-        except ValueError:  # caught half written
-            return cls()
-        check_version(stored, job_directory.VERSION, "a job directory")
-        return decode(cls, stored)
+        with reading(job_directory.WATCH):
+            check_version(stored := json.loads(data), job_directory.VERSION, "a job directory")
+            return decode(cls, stored)
 
     @classmethod
-    async def load(cls, site: Site, handle: JobHandle) -> WatchNotes:
+    async def load(cls, site: Site, handle: JobHandle, log: Log) -> WatchNotes:
+        """They are only hints, and the job itself can write over them."""
         if handle.directory is None:
             return cls()
         [content] = await site.read([Slice(f"{handle.directory}/{job_directory.WATCH}", 0, MAX_BYTES)])
-        return cls.parse(content.data) if content else cls()
+        try:
+            return cls.parse(content.data) if content else cls()
+        except Unreadable as error:
+            log.warning("Our notes in %s are ignored, so time limits count from now. %s", handle.directory, error)
+            return cls()
 
     def note(self, status: JobStatus, now: float) -> None:
         self.status = status

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import InvalidInput, Unreadable
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._transport import files
@@ -86,6 +86,6 @@ async def shipped(journal: Journal) -> dict[str, str]:
         [files.Slice(path := f"{journal.directory}/{journal.state.code}", 0, MAX_FILE_BYTES)]
     )
     if content is None:
-        raise InvalidInput(f"The tree's code is gone from {path}. Clear its start task to begin afresh.")
+        raise Unreadable(f"The tree's code is gone from {path}. Clear its start task to begin afresh.")
     modules: dict[str, str] = json.loads(content.data)
     return modules

@@ -6,11 +6,11 @@ import asyncio
 import contextlib
 import itertools
 import math
-import os
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import InvalidInput, Outage, QueueFull, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import new_key, token_of
@@ -21,13 +21,16 @@ from airflow_provider_batch._supervision.job_files import job_files
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.metrics import Metrics
 from airflow_provider_batch._supervision.pace import saving_pause
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop_by_key,
+)
 from airflow_provider_batch._supervision.submit_retries import (
     full_for_too_long,
     full_queue_delay,
     give_up_or_wait,
     refused,
 )
-from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._tree import code
 from airflow_provider_batch._tree.gathering import Gathering
@@ -205,6 +208,4 @@ async def void(journal: Journal, keys: Collection[str]) -> None:
         await journal.append(*({"event": "void", "key": key} for key in unsettled))
     if doomed := {key for key in keys if key in state.voided}:
         with contextlib.suppress(Outage):  # they never run, and the tree's end sweeps again
-            found = await journal.site.scheduler.find(os.path.commonprefix(list(doomed)))  # noqa: RUF071 (not paths)
-            if copies := [handle for handle in found if handle.key in doomed]:
-                await journal.site.scheduler.cancel(copies, "a copy that its job tree did not record")
+            await stop_by_key(journal.site, doomed, StopReason.HELD_COPY)

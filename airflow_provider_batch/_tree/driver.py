@@ -7,13 +7,13 @@ import contextlib
 import math
 import time
 
+from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.key import owner_prefix, owner_prefix_of
 from airflow_provider_batch._supervision.batcher import let_others_run
 from airflow_provider_batch._supervision.control import release_recorded
 from airflow_provider_batch._supervision.log import Log, OutageNotice, discreet
 from airflow_provider_batch._supervision.log_following import LogFollower
-from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.time_limit import within
 from airflow_provider_batch._tree.dispatch import Dispatcher, void

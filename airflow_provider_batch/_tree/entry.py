@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_provider_batch._model.codec import check_version, decode, encode
+from airflow_provider_batch._model.codec import check_version, decode, encode, reading
 
 VERSION = 1
 STORE_KEY = "batch_tree"
@@ -31,6 +31,8 @@ class TreeEntry:
     position: int = 0
     offered: str | None = None
     is_done: bool = False
+    retries: int | None = None
+    clear_number: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **encode(self)}
@@ -38,4 +40,5 @@ class TreeEntry:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> TreeEntry:
         check_version(stored, VERSION, "a state-store entry")
-        return decode(cls, stored)
+        with reading(f"The entry {STORE_KEY!r} in the task's state store"):
+            return decode(cls, stored)

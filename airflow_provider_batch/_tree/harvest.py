@@ -10,7 +10,7 @@ from typing import Any
 
 from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.codec import encode
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import BadResult
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.outcome import escalated, failed_nodes
 from airflow_provider_batch._model.policy import verdict_of
@@ -144,8 +144,8 @@ class Harvester:
             value = parse_result(result.data if result else b"", f"{directory}/{job_directory.RESULT}")
             spawn = parse_spawn(spawned.data if spawned else b"", f"{directory}/{job_directory.SPAWN}")
             if self._definition.is_array and (spawn.children or spawn.follow_on):
-                raise InvalidInput("An item of an array cannot add jobs. Use JobTree for that.")
-        except InvalidInput as error:
+                raise BadResult("An item of an array cannot add jobs. Use JobTree for that.")
+        except BadResult as error:
             message = f"{self._site.scheduler.title} job {ended.job_id} ended normally, but its node fails. {error}"
             return Harvested(ended, _event("setback", ended, record.usage, verdict=Verdict.FAIL, message=message))
         peak_memory = spawn.peak_memory or (ended.status and ended.status.usage.peak_memory)

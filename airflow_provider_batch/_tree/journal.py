@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 
 from airflow_provider_batch._model.codec import check_version, decode, encode
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.errors import Outage, Unreadable
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._supervision.batcher import Batcher, let_others_run
@@ -56,7 +56,7 @@ class Journal:
         self.site, self.directory, self.owner = site, directory, owner
         self.state = TreeState(definition)
         self._requests: Batcher[Sequence[Event], None] = Batcher(self._serve)
-        self._damage: InvalidInput | None = None
+        self._damage: Unreadable | None = None
 
     @classmethod
     async def create(cls, site: Site, owner: Owner, definition: Definition, first: Sequence[Event]) -> Journal:
@@ -75,7 +75,7 @@ class Journal:
         if (journal := journals.get(directory)) is None:
             [content] = await site.read([files.Slice(f"{directory}/{DEFINITION_FILE}", 0, MAX_FILE_BYTES)])
             if content is None:
-                raise InvalidInput(
+                raise Unreadable(
                     f"There is no journal in {directory} on {site.transport.host}. Workers, triggerer and submit host "
                     "must share one work_dir. If it was deleted, clear the task that began it."
                 )
@@ -116,7 +116,7 @@ class Journal:
             self.state.apply(json.loads(line))
         except (ValueError, LookupError, TypeError) as error:
             where = f"{self.directory}/journal/{self.state.position}"
-            self._damage = InvalidInput(f"The journal entry {where} cannot be used: {error}")
+            self._damage = Unreadable(f"The journal entry {where} cannot be used: {error}")
             raise self._damage from error
 
 

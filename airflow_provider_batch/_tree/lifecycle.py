@@ -8,18 +8,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.attempt import Try
+from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import Owner, owner_prefix
 from airflow_provider_batch._model.spec import LONGEST_WORD, JobSpec
 from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._runtime.python_job import NotJson, as_json
-from airflow_provider_batch._supervision import control
 from airflow_provider_batch._supervision.inputs import send_inputs
 from airflow_provider_batch._supervision.log import Log
 from airflow_provider_batch._supervision.outputs import fetch_from
 from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    check_stopped,
+    stop,
+)
 from airflow_provider_batch._tree import code
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.dispatch import void
@@ -129,11 +133,14 @@ async def close(journal: Journal) -> bool:
         await journal.append({"event": "close", "reason": "its task was started afresh"})
     await void(journal, set(state.intents))
     handles = [batch.handle.only(batch.open) for batch in state.batches.values()]
-    reason = "its Airflow task was started anew"
-    return not any(await control.act_on_unfinished(site, handles, lambda live: site.scheduler.cancel(live, reason)))
+    if not handles:
+        return True
+    await stop(site, handles, StopReason.REPLACED)
+    shown = (await site.scheduler.query(handles)).statuses
+    return all(status.state.is_final for statuses in shown for status in statuses.values())
 
 
-async def stop(journal: Journal, this: Try, node: Node | None, reason: str) -> None:
+async def stop_jobs(journal: Journal, this: Try, node: Node | None, why: StopReason) -> None:
     """Cancel the jobs of a task that no longer wants them."""
     site, state = journal.site, journal.state
     own = owner_prefix(site.settings.deployment, this.owner)
@@ -142,7 +149,6 @@ async def stop(journal: Journal, this: Try, node: Node | None, reason: str) -> N
         batch.handle.only(member for member, each in batch.open.items() if each.fate and node in (None, each))
         for batch in state.batches.values()
     ]
-    results = await control.cancel(site, [handle for handle in handles if handle.members], reason)
+    results = await stop(site, [handle for handle in handles if handle.members], why)
     await void(journal, [key for key in state.intents if key.startswith(f"{own}{this.number}:")])
-    if refused := [result for result in results if not result.ok]:
-        raise Outage(f"Job {refused[0].job_id} was not cancelled: {refused[0].detail}")
+    check_stopped(results)

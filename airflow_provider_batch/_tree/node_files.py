@@ -29,7 +29,9 @@ def node_files(
     """By path relative to the submission's directory. A single node is no array, and has that directory to itself."""
     texts = {job_directory.ONCE: ""}
     if any("function" in node.work for node in nodes):
-        texts |= python_jobs.runtime_files() | {f"{python_jobs.LIBRARY}/{path}": text for path, text in modules.items()}
+        texts |= python_jobs.runtime_files() | {
+            f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in modules.items()
+        }
     for index, node in enumerate(nodes):
         own = _item_files(node) if definition.is_array else _tree_node_files(definition, tree, node)
         texts |= {f"{index}/{path}" if len(nodes) > 1 else path: text for path, text in own.items()}
@@ -52,7 +54,7 @@ def _tree_node_files(definition: Definition, tree: str, node: Node) -> dict[str,
         texts[CHILD_RESULTS] = json.dumps([child.result for child in node.parent.children])
         lines.append(f'export BATCH_CHILD_RESULTS="$BATCH_DIR/{CHILD_RESULTS}"')
     if "function" in work:
-        texts[python_jobs.CALL] = json.dumps(
+        texts[job_directory.PYTHON_CALL] = json.dumps(
             {name: work[name] for name in ("function", "args", "kwargs") if name in work}
         )
         command = python_jobs.python_command(definition.python)

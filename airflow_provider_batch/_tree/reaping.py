@@ -108,7 +108,7 @@ def _unwanted_by_attempt(handle: JobHandle, task: TaskRecord, attempt: Attempt) 
         return handle, "its task has gone on to another job"
     if attempt.abandoned:
         return handle, "its task has given it up"
-    if attempt.max_tries != task.max_tries and task.waits_to_run:
+    if task.waits_to_run and task.coming_try(Owner()).follows_a_clear_of(attempt):
         return handle, "its task was cleared"
     recorded = set(attempt.handle.members) if attempt.handle else set()
     if recorded and (copies := [member for member in handle.members if member not in recorded]):

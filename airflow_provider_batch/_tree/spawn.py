@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_provider_batch._model.codec import encode
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import BadResult, InvalidInput
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.units import MIB, parse_count
@@ -34,7 +34,7 @@ class Spawn:
 
 
 def parse_spawn(data: bytes, path: str) -> Spawn:
-    """Raises ``InvalidInput``, naming the first line that is wrong."""
+    """Raises ``BadResult``, naming the first line that is wrong."""
     spawn = Spawn()
     for number, line in enumerate(data.splitlines(), 1):
         try:
@@ -42,7 +42,7 @@ def parse_spawn(data: bytes, path: str) -> Spawn:
                 _add(spawn, parse_json(line))
         except (ValueError, RecursionError) as error:
             fault = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else str(error)
-            raise InvalidInput(f"$BATCH_SPAWN ({path}), line {number}: {fault}") from None
+            raise BadResult(f"$BATCH_SPAWN ({path}), line {number}: {fault}") from None
     return spawn
 
 
@@ -53,7 +53,7 @@ def messages_in(data: bytes) -> list[str]:
         if b'"message"' in line:
             try:
                 messages += parse_spawn(line, "").messages
-            except InvalidInput:
+            except BadResult:
                 continue
     return messages
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from airflow_provider_batch._model.codec import decode
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import owner_prefix_of
 from airflow_provider_batch._model.resources import Resources
@@ -87,7 +87,7 @@ class TreeState:
         for event in events:
             handler: Callable[[Event], None] | None = getattr(self, f"_on_{event['event']}", None)
             if handler is None:
-                raise InvalidInput(f"The journal has an event {event['event']!r} from a newer release. Upgrade.")
+                raise Unreadable(f"The journal has an event {event['event']!r} from a newer release. Upgrade.")
             handler(event)
         self.position += 1
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner
 
 
@@ -18,6 +19,13 @@ class TaskRecord:
     max_tries: int = 0
     job: Mapping[str, Any] | None = None
     tree: Mapping[str, Any] | None = None
+    try_number: int = 0
+    clear_number: int | None = None
+
+    def coming_try(self, owner: Owner) -> Try:
+        """The database does not have ``retries``. But only a clear leaves no state, and ``max_tries`` then tells."""
+        retries = self.max_tries - self.try_number if self.state is None else None
+        return Try(owner, self.try_number + 1, self.max_tries, retries, self.clear_number)
 
     @property
     def waits_to_run(self) -> bool:

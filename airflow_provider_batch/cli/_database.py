@@ -53,13 +53,16 @@ class Database:
 
     def task(self, owner: Owner) -> TaskRecord | None:
         with create_session() as session:
-            query = select(TaskInstance.state, TaskInstance.max_tries).filter_by(**vars(owner))
+            query = select(TaskInstance.state, TaskInstance.max_tries, TaskInstance.try_number, DagRun.clear_number)
+            query = query.select_from(TaskInstance).filter_by(**vars(owner)).join(TaskInstance.dag_run)
             if (row := session.execute(query).one_or_none()) is None:
                 return None
             scope, backend = TaskScope(**vars(owner)), get_state_backend()
             stored = [backend.get(scope, key, session=session) for key in (attempt.STORE_KEY, entry.STORE_KEY)]
         job, tree = (json.loads(each) if each else None for each in stored)
-        return TaskRecord(row.state, row.state in State.finished, row.max_tries, job, tree)
+        return TaskRecord(
+            row.state, row.state in State.finished, row.max_tries, job, tree, row.try_number, row.clear_number
+        )
 
     def is_run_unfinished(self, owner: Owner) -> bool:
         with create_session() as session:

@@ -60,7 +60,7 @@ async def _remembered(site: Site, job_id: str, told: Sequence[JobStatus]) -> lis
         known = "is unknown" if all(each.state is State.LOST for each in told) else "names no output file"
         raise InvalidInput(f"Job {job_id} {known} on connection {site.settings.conn_id!r}.")
     handle = max(named, key=lambda each: each.submitted_at or 0)  # ids get reused
-    noted = (await WatchNotes.load(site, handle)).status
+    noted = (await WatchNotes.load(site, handle, Commentary())).status
     statuses = []
     for member in [job_id] if job_id in handle.members else handle.members[:MAX_JOBS]:
         status, directory = JobStatus(member, State.LOST), handle.directory_of(member)

@@ -9,6 +9,10 @@ from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._model.units import format_duration
 from airflow_provider_batch._supervision import control
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop,
+)
 from airflow_provider_batch._tree.reaping import Orphan, find_orphans
 from airflow_provider_batch.cli._database import Database
 from airflow_provider_batch.cli._terminal import Commentary, command, note, owner_columns, parse_age, print_rows
@@ -21,7 +25,7 @@ def reap(args: Namespace) -> bool:
     async def work(site: Site) -> tuple[list[Orphan], list[ActionResult]]:
         orphans = await find_orphans(site, Database(), older_than, Commentary())
         doomed = [orphan.handle for orphan in orphans if args.cancel]
-        return orphans, await control.cancel(site, doomed, "reaped: no Airflow task wants it") if doomed else []
+        return orphans, await stop(site, doomed, StopReason.REQUESTED, "reaped: no Airflow task wants it")
 
     orphans, results = run_on_site(args.conn_id, work)
     rows = [

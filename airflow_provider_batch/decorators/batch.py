@@ -35,6 +35,7 @@ class BatchFunctionOperator(DecoratedOperator, BaseJobOperator):
 
     def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
         from airflow_provider_batch._airflow.job_leg import JobLeg
+        from airflow_provider_batch._model import job_directory
         from airflow_provider_batch._model.units import format_size
         from airflow_provider_batch._supervision import python_jobs
         from airflow_provider_batch._supervision.function_source import source_of
@@ -43,7 +44,7 @@ class BatchFunctionOperator(DecoratedOperator, BaseJobOperator):
         call = json.dumps({**source_of(self.python_callable), **self._arguments(context)})
         if len(call) > MAX_RESULT_BYTES:
             raise InvalidInput(f"The arguments are past the limit of {format_size(MAX_RESULT_BYTES)}. Pass a path.")
-        files = {**python_jobs.runtime_files(), python_jobs.CALL: call}
+        files = {**python_jobs.runtime_files(), job_directory.PYTHON_CALL: call}
         spec = self._spec(command=python_jobs.python_command(self.python), files=files)
         return JobLeg(site, context, event, self.deferrable, self.log, spec)
 

@@ -12,6 +12,7 @@ from airflow.sdk import BaseHook, get_current_context
 from airflow_provider_batch._airflow.connections import run_on_site, settings_of
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._airflow.task import owner_of
+from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
@@ -21,11 +22,14 @@ from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import ActionResult, JobStatus, ResubmitResult, State
 from airflow_provider_batch._model.units import parse_duration
-from airflow_provider_batch._supervision import control, credentials, job_search, resubmission, successors, waiting
+from airflow_provider_batch._supervision import control, credentials, job_search, resubmission, waiting
 from airflow_provider_batch._supervision.batcher import all_or_none
 from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
 from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop_with_replacements,
+)
 from airflow_provider_batch._transport.time_limit import within
 
 Answer = TypeVar("Answer")
@@ -103,7 +107,7 @@ class BatchHook(BaseHook):
         """Cancelling a finished or unknown job succeeds. A handle also stands for the job that has replaced its own."""
 
         def cancel(site: Site, handles: list[JobHandle]) -> Awaitable[list[ActionResult]]:
-            return all_or_none(successors.cancel(site, handle, reason) for handle in handles)
+            return all_or_none(stop_with_replacements(site, handle, StopReason.REQUESTED, reason) for handle in handles)
 
         return self._for_each(jobs, cancel, _refused)
 

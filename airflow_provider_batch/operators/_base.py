@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from airflow_provider_batch._airflow.leg import Leg
     from airflow_provider_batch._model.settings import Settings
     from airflow_provider_batch._supervision.site import Site
+    from airflow_provider_batch._supervision.stop import StopReason
     from airflow_provider_batch.hooks.batch import BatchHook
 
 # The trigger enforces the deadline. This much later Airflow does, in case no triggerer runs.
@@ -73,21 +74,33 @@ class BaseBatchOperator(BaseOperator):
         return super().render_template(content, context, jinja_env, seen_oids)
 
     def execute(self, context: Context) -> Any:
-        deadline = time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
-        return self._advance(context, {"deadline": deadline}, is_first=True)
+        return self._advance(context, {"deadline": self._deadline_from(time.time())}, is_first=True)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         if event.get("timed_out"):
-            self._in_background(context, event, lambda leg: leg.abandon_despite_kill("its task timed out"))
+            self._stop_for_time_out(context)
             raise AirflowTaskTimeout(f"The task ran longer than its execution_timeout of {self.execution_timeout}")
         return self._advance(context, event, is_first=False)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         if next_method == "__fail__":  # the trigger raised or timed out, and Airflow called no on_kill
-            self._in_background(
-                context, {}, lambda leg: leg.abandon_despite_kill("its task's trigger failed or timed out")
-            )
+            told = next_kwargs or {}
+            if told.get("error") != "Trigger timeout":
+                traceback = "".join(told.get("traceback") or ()).strip()
+                self.log.info("%s", traceback)
+                deadline = self._deadline_from(context["ti"].start_date.timestamp())
+                failure = traceback.rpartition("\n")[2] or str(told.get("error"))
+                return self._advance(context, {"deadline": deadline, "trigger_failure": failure}, is_first=False)
+            self._stop_for_time_out(context)
         return super().resume_execution(next_method, next_kwargs, context)
+
+    def _deadline_from(self, began: float) -> float | None:
+        return began + self.execution_timeout.total_seconds() if self.execution_timeout else None
+
+    def _stop_for_time_out(self, context: Context) -> None:
+        from airflow_provider_batch._supervision.stop import StopReason
+
+        self._in_background(context, {}, lambda leg: leg.abandon_despite_kill(StopReason.TIMED_OUT))
 
     def on_kill(self) -> None:
         self._is_killed = True
@@ -113,10 +126,12 @@ class BaseBatchOperator(BaseOperator):
             raise JobCancelled(_STOPPED)
         return await leg.advance_or_abandon(self._why_stopped)
 
-    def _why_stopped(self) -> str:
+    def _why_stopped(self) -> StopReason:
         """Our deadline cannot tell: Airflow's timer starts before ``execute`` does, and anew on each leg."""
+        from airflow_provider_batch._supervision.stop import StopReason
+
         is_late = self._background and isinstance(self._background.interrupted_by, AirflowTaskTimeout)
-        return "its task timed out" if is_late else "its task was stopped in Airflow"
+        return StopReason.TIMED_OUT if is_late else StopReason.STOPPED
 
     def _in_background(self, context: Context, event: dict[str, Any], step: Callable[[Leg], Awaitable[Any]]) -> Any:
         import asyncio

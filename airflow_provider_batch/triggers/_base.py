@@ -17,6 +17,9 @@ from airflow_provider_batch._airflow.ownership import is_still_wanted
 from airflow_provider_batch._model.codec import check_version
 from airflow_provider_batch._supervision.backoff import jittered_delay
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+)
 from airflow_provider_batch._transport.time_limit import within
 
 VERSION = 1
@@ -50,21 +53,34 @@ class BaseBatchTrigger(BaseTrigger):
         """Wait through any outage. Being cancelled must leave the jobs alone: the triggerer may only be restarting."""
 
     @abstractmethod
-    async def abandon(self, site: Site, reason: str) -> None:
+    async def abandon(self, site: Site, why: StopReason) -> None:
         """Cancel the jobs, or raise ``Outage``."""
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        check_version({"version": self.version}, VERSION, "a deferred task")
         earliest = time.monotonic() + SHORTEST_DEFERRAL_SECONDS
         try:
-            news = await within(self.deadline and self.deadline - time.time(), self._connect_and_wait())
-        except TimeoutError:
-            news = {"timed_out": True}
-            abandoning = _detached(self._abandon_patiently("its task timed out"))
-            await asyncio.wait([abandoning], timeout=_TIMEOUT_CANCEL_SECONDS)
-        if self.task_instance is not None:  # under dag.test() there is none, and no executor to race with
-            await asyncio.sleep(earliest - time.monotonic())
+            news = await self._wait_until_deadline()
+        except Exception:  # a failure resumes the task too
+            await self._let_the_executor_catch_up(earliest)
+            raise
+        await self._let_the_executor_catch_up(earliest)
         yield TriggerEvent({"version": VERSION, "deadline": self.deadline, **news})
+
+    async def _let_the_executor_catch_up(self, until: float) -> None:
+        if self.task_instance is not None:  # under dag.test() there is none, and no executor to race with
+            await asyncio.sleep(until - time.monotonic())
+
+    async def _wait_until_deadline(self) -> dict[str, Any]:
+        check_version({"version": self.version}, VERSION, "a deferred task")
+        limit = self.deadline and self.deadline - time.time()
+        try:
+            return await within(limit, self._connect_and_wait())
+        except TimeoutError:
+            if self.deadline is None or time.time() < self.deadline - 1:  # not ours
+                raise
+        abandoning = _detached(self._abandon_patiently(StopReason.TIMED_OUT))
+        await asyncio.wait([abandoning], timeout=_TIMEOUT_CANCEL_SECONDS)
+        return {"timed_out": True}
 
     async def _connect_and_wait(self) -> dict[str, Any]:
         return await self.wait(await shared_site(self.conn_id, self.log))
@@ -87,11 +103,11 @@ class BaseBatchTrigger(BaseTrigger):
         if is_wanted:
             self.log.info("The task has gone on without this trigger, so the job is left alone")
         else:
-            await self._abandon_patiently("its task was cleared, marked or timed out in Airflow")
+            await self._abandon_patiently(StopReason.STOPPED)
 
-    async def _abandon_patiently(self, reason: str) -> None:
+    async def _abandon_patiently(self, why: StopReason) -> None:
         site = await shared_site(self.conn_id, self.log)
-        await site.patiently(lambda: self.abandon(site, reason), self.log)
+        await site.patiently(lambda: self.abandon(site, why), self.log)
 
 
 def _detached(work: Awaitable[None]) -> asyncio.Task[None]:

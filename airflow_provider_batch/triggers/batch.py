@@ -12,8 +12,12 @@ from airflow_provider_batch._model.codec import decode, encode
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
-from airflow_provider_batch._supervision.job_run import cancel_attempt
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop_by_key,
+    stop_task_job,
+)
 from airflow_provider_batch._supervision.watch import watch_all
 from airflow_provider_batch.triggers._base import BaseBatchTrigger
 
@@ -49,10 +53,10 @@ class BatchJobTrigger(BaseBatchTrigger):
         outcomes = await watch_all(site, self._handles, decode(Rules, self.work["rules"]), self.log, secrets)
         return {"outcomes": [encode(outcome) for outcome in outcomes]}
 
-    async def abandon(self, site: Site, reason: str) -> None:
+    async def abandon(self, site: Site, why: StopReason) -> None:
         if not decode(Rules, self.work["rules"]).watch_only:
             for handle in self._handles:
-                await cancel_attempt(site, handle, None, reason, self.log)
+                await stop_task_job(site, handle, why, self.log)
 
 
 class BatchPauseTrigger(BaseBatchTrigger):
@@ -72,6 +76,6 @@ class BatchPauseTrigger(BaseBatchTrigger):
         # a worker adopts or cancels what the key tags.
         return await is_under_way(self.task_instance)
 
-    async def abandon(self, site: Site, reason: str) -> None:
+    async def abandon(self, site: Site, why: StopReason) -> None:
         if self.work["key"]:
-            await cancel_attempt(site, None, self.work["key"], reason, self.log)
+            await stop_by_key(site, [self.work["key"]], why)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.codec import decode, encode
 from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+)
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
@@ -27,9 +30,9 @@ class BatchTreeTrigger(BaseBatchTrigger):
         await Driver(*await site.patiently(lambda: self._open(site), self.log), self.log).run()
         return {}
 
-    async def abandon(self, site: Site, reason: str) -> None:
-        self.log.warning("Cancelling the task's jobs: %s", reason)
-        await lifecycle.stop(*await self._open(site), reason)
+    async def abandon(self, site: Site, why: StopReason) -> None:
+        self.log.warning("Cancelling the task's jobs: %s", why)
+        await lifecycle.stop_jobs(*await self._open(site), why)
 
     async def _open(self, site: Site) -> tuple[Journal, Try, Node | None]:
         journal = await Journal.open(site, self.work["journal"])

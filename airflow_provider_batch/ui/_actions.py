@@ -11,6 +11,10 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._supervision import control, resubmission
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+    stop,
+)
 
 Action = Literal["cancel", "hold", "release", "resubmit"]
 
@@ -21,7 +25,7 @@ async def act(
     site: Site, action: Action, handles: Sequence[JobHandle], resources: Resources, user: str
 ) -> Sequence[ActionResult]:
     if action == "cancel":
-        return await control.cancel(site, handles, f"cancelled by {user} in Airflow")
+        return await stop(site, handles, StopReason.REQUESTED, f"cancelled by {user} in Airflow")
     if action == "hold":
         return await control.hold(site, handles, f"held by {user} in Airflow")
     if action == "release":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from typing import Any
 
 from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.errors import Unreadable
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
@@ -116,7 +118,8 @@ async def _read(site: Site, handle: JobHandle, directory: str) -> Job:
     if described.get("key") != handle.key:
         raise NotOwned
     job.spec = described["spec"]
-    job.notes = WatchNotes.parse(notes.data) if notes else job.notes
+    with contextlib.suppress(Unreadable):  # caught half written
+        job.notes = WatchNotes.parse(notes.data) if notes else job.notes
     job.record = ExitRecord.parse(record.data) if record else None
     timeline = job.notes.timeline
     if handle.submitted_at and not (timeline and timeline[0].state in (State.QUEUED, State.HELD)):

@@ -17,6 +17,7 @@ import psutil
 from airflow_provider_batch._airflow.connections import load_settings
 from airflow_provider_batch._supervision.poller import Poller
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import StopReason
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
@@ -89,7 +90,7 @@ async def closed(site, shape, size, _):
     await meter.polls(site)
     driver.cancel()
     with meter.timing("cancel s"):
-        await lifecycle.stop(journal, THIS, None, "the benchmark is over")
+        await lifecycle.stop_jobs(journal, THIS, None, StopReason.STOPPED)
     return meter.close()
 
 

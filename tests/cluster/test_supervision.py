@@ -162,5 +162,7 @@ def test_missing_script_and_another_work_dir_are_refused(backend):
         backend.submit(script="/no/such.sbatch")
     handle = backend.submit("true")
     os.unlink(handle["marker"])
+    assert backend.hook.wait([handle], timeout=60)[0].state == "succeeded"
+    os.unlink(f"{handle['directory']}/.batch/job.json")
     with pytest.raises(InvalidInput, match="another work_dir"):
         backend.hook.wait([handle], timeout=60)

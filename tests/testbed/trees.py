@@ -4,10 +4,11 @@ import asyncio
 
 from airflow_provider_batch import JobSpec
 from airflow_provider_batch._airflow.connections import load_settings
+from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._runtime.python_job import function_name
 from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._supervision.stop import StopReason
 from airflow_provider_batch._tree import code, lifecycle
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.driver import Driver
@@ -77,7 +78,7 @@ class Tree:
         )
 
     def stop(self):
-        self.with_journal(lambda journal: lifecycle.stop(journal, THIS, None, "the test is over"))
+        self.with_journal(lambda journal: lifecycle.stop_jobs(journal, THIS, None, StopReason.STOPPED))
 
     def _on_site(self, work):
         async def run():

@@ -15,7 +15,7 @@ from airflow_provider_batch._airflow.background import Background
 
 class SlowToCancel(leg.Leg):
     def __init__(self, ending):
-        super().__init__(None, {"ti": SimpleNamespace()}, {}, True, logging)
+        super().__init__(None, {"ti": SimpleNamespace(try_number=1, max_tries=0)}, {}, True, logging)
         self.ending, self.is_cancelling, self.cancelled = ending, threading.Event(), 0
         self.answer = asyncio.Event()
 

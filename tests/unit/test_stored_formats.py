@@ -73,11 +73,10 @@ def test_version_1_attempt_round_trips():
     assert attempt.to_json() == ATTEMPT
 
 
-def test_version_1_watch_notes_round_trip_and_half_written_ones_are_empty():
+def test_version_1_watch_notes_round_trip():
     notes = read_notes(NOTES)
     assert notes.memories["227_1"].ending.cause == "held_timeout"
     assert {"version": 1, **encode(notes)} == NOTES
-    assert WatchNotes.parse(json.dumps(NOTES).encode()[:50]) == WatchNotes()
 
 
 def test_handle_of_a_large_cluster_stays_small():

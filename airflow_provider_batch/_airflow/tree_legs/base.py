@@ -11,6 +11,9 @@ from airflow_provider_batch._airflow.masking import secrets_in
 from airflow_provider_batch._airflow.task import load_entry, save_entry, try_of
 from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, SubmitRefused
 from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+)
 from airflow_provider_batch._supervision.succession import wait_until_gone
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.entry import STORE_KEY, TreeEntry
@@ -24,7 +27,7 @@ def with_secrets(seed: Seed) -> Seed:
 
 
 class TreeLeg(Leg):
-    async def abandon(self, reason: str) -> None:
+    async def abandon(self, why: StopReason) -> None:
         """Only a task that drives has jobs."""
 
     @property
@@ -40,16 +43,14 @@ class TreeLeg(Leg):
         return entry
 
     def _entry(self, journal: Journal, **details: Any) -> TreeEntry:
-        this = try_of(self.context)
-        return TreeEntry(
-            self._conn_id, journal.directory, this.number, this.max_tries, position=journal.state.position, **details
-        )
+        marks = try_of(self.context).marks
+        return TreeEntry(self._conn_id, journal.directory, position=journal.state.position, **marks, **details)
 
     def _is_of_this_try(self, entry: TreeEntry) -> bool:
         return entry.try_number == try_of(self.context).number and not self._was_cleared(entry)
 
     def _was_cleared(self, entry: TreeEntry) -> bool:
-        return entry.max_tries != try_of(self.context).max_tries
+        return try_of(self.context).follows_a_clear_of(entry)
 
     def _has_changed(self, entry: TreeEntry, seed: Seed) -> bool:
         return (entry.conn_id, entry.fingerprint) != (self._conn_id, seed.fingerprint)

@@ -7,6 +7,9 @@ from airflow_provider_batch._airflow.task import try_of
 from airflow_provider_batch._airflow.tree_legs.base import TreeLeg, with_secrets
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.status import JobStatus, State
+from airflow_provider_batch._supervision.stop import (
+    StopReason,
+)
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver, is_settled
 from airflow_provider_batch._tree.entry import TreeEntry
@@ -19,12 +22,12 @@ from airflow_provider_batch.triggers.tree import BatchTreeTrigger
 class DrivingLeg(TreeLeg):
     _known_entry: TreeEntry | None = None  # after a clear, Airflow no longer lets this try read the store
 
-    async def abandon(self, reason: str) -> None:
+    async def abandon(self, why: StopReason) -> None:
         try:
             if entry := self._known_entry or await self._load():
                 journal = await Journal.open(self.site, entry.directory)
                 node = None if entry.node is None else journal.state.nodes[entry.node]
-                await lifecycle.stop(journal, try_of(self.context), node, reason)
+                await lifecycle.stop_jobs(journal, try_of(self.context), node, why)
         except errors.BatchError as error:
             self.log.warning("Could not cancel the jobs. The next try will, or `airflow batch reap`. %s", error)
 

@@ -8,12 +8,11 @@ import pytest
 
 from airflow_provider_batch import BatchHook, HTCondorDagOperator, InvalidInput, JobSpec
 from airflow_provider_batch._airflow.connections import load_settings
-from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.attempt import Attempt, Try
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._supervision.job_run import JobRun
 from airflow_provider_batch._supervision.site import Site
 from airflow_provider_batch._supervision.submit_retries import Later
-from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._supervision.watch import watch
 from tests.cluster.htcondor.pool import bindings
 from tests.testbed.backend import Backend

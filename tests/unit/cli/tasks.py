@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from airflow_provider_batch import JobSpec
 from airflow_provider_batch._airflow.connections import run_on_site, settings_of
+from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner, owner_prefix
 from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
-from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._tree.task_records import TaskRecord
 from tests.testbed.trees import Transcript
 

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from airflow_provider_batch import InvalidInput
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._supervision import python_jobs
 from airflow_provider_batch._supervision.function_source import source_of
 from airflow_provider_batch._tree.code import modules_of
@@ -87,9 +88,9 @@ def run_elsewhere(tmp_path, function, *args):
     """In a Python that sees neither Airflow nor this package. PYTHON39 names an older one to try."""
     call = json.dumps({**source_of(function), "args": args, "kwargs": {}})
     (tmp_path / ".batch").mkdir()
-    for path, text in {**python_jobs.runtime_files(), python_jobs.CALL: call}.items():
+    for path, text in {**python_jobs.runtime_files(), job_directory.PYTHON_CALL: call}.items():
         (tmp_path / path).write_text(text)
-    argv = [os.environ.get("PYTHON39", sys.executable), "-S", "-E", python_jobs.RUNTIME]
+    argv = [os.environ.get("PYTHON39", sys.executable), "-S", "-E", job_directory.PYTHON_RUNTIME]
     env = {"BATCH_DIR": str(tmp_path), "BATCH_RESULT": "result"}
     ended = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
     return ended.stderr if ended.returncode else json.loads((tmp_path / "result").read_text())
