@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.errors import MissingCommand, Outage
 from airflow_provider_batch._transport.time_limit import within
 
 
@@ -27,6 +27,11 @@ class Completed:
     @property
     def err(self) -> str:
         return self.stderr.decode(errors="replace").strip()
+
+    @property
+    def was_not_found(self) -> bool:
+        """The shell could not find the program."""
+        return self.returncode == 127
 
 
 async def spawn(*argv: str, **options: Any) -> asyncio.subprocess.Process:
@@ -52,7 +57,7 @@ async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[asyncio.
     try:
         process = await spawn(*argv, start_new_session=True, **options)
     except FileNotFoundError:
-        raise InvalidInput(f"{argv[0]} is not installed on this Airflow host, or not on its PATH.") from None
+        raise MissingCommand(f"{argv[0]} is not installed on this Airflow host, or not on its PATH.") from None
     except OSError as error:
         raise Outage(f"Could not start {argv[0]}: {error}") from error
     try:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 import math
 import random
+import re
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from airflow_provider_batch._model.errors import Unreachable
+from airflow_provider_batch._model.errors import MissingCommand, Unreachable
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._transport.base import Transport
-from airflow_provider_batch._transport.framing import BOOTSTRAP
+from airflow_provider_batch._transport.framing import BOOTSTRAP, Frame
 from airflow_provider_batch._transport.locks import one_of
 from airflow_provider_batch._transport.process import Completed, run_process
 from airflow_provider_batch._transport.ssh_master import SshMaster
@@ -26,6 +27,7 @@ MAX_STREAMS = 3
 # and its message proves that the command was never sent.
 _NOT_SENT = "not-sent-through-master"
 _ONLY_THROUGH_MASTER = ("-o", "ControlMaster=no", "-o", f"ProxyCommand=sh -c 'echo {_NOT_SENT} >&2'")
+_NO_BASH = re.compile(r"\bbash: (command )?not found|not found: bash\b|Unknown command: bash\b")
 
 
 class SshTransport(Transport):
@@ -38,6 +40,14 @@ class SshTransport(Transport):
 
     def _limited(self, argv: Sequence[str], timeout: float) -> Sequence[str]:
         return ["timeout", "-k", "5", str(math.ceil(timeout) + 2), *argv]
+
+    def _answer(self, frame: Frame, raw: Completed, argv: Sequence[str]) -> Completed:
+        try:
+            return super()._answer(frame, raw, argv)
+        except Unreachable as error:
+            if raw.was_not_found and _NO_BASH.search(raw.err):
+                raise MissingCommand(str(error)) from None
+            raise
 
     async def _exchange(self, request: bytes, timeout: float, what: str) -> Completed:
         return await self._on_channel(lambda ssh: run_process(ssh, stdin=request, timeout=timeout, what=what), timeout)

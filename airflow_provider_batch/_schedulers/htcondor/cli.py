@@ -25,7 +25,6 @@ from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
 
 _TOOLS = {Action.REMOVE: "condor_rm", Action.HOLD: "condor_hold", Action.RELEASE: "condor_release"}
-_NOT_INSTALLED = 127
 # History records to read when no job bounds the scan, and when one does. The tool reads some 7,000 a second.
 _BLIND_SCAN, _BOUNDED_SCAN = 20_000, 200_000
 _CLOCK = re.compile(r"^clock (\d+)$", re.MULTILINE)
@@ -71,8 +70,10 @@ class CommandLineClient(Client):
             raise Outage(f"condor_submit named cluster {clusters[0][0]}, and then failed: {answer.err[-500:]}")
         if answer.returncode:
             said = "\n".join(filter(None, (answer.out.strip(), answer.err)))
-            is_verdict = answer.returncode == _NOT_INSTALLED or bool(re.search(r"\bERROR\b|: cd: ", said))
-            raise refusals.failed_submit("condor_submit", said, is_verdict=is_verdict)
+            is_verdict = bool(re.search(r"\bERROR\b|: cd: ", said))
+            raise refusals.failed_submit(
+                "condor_submit", said, is_verdict=is_verdict, was_not_found=answer.was_not_found
+            )
         if not clusters and not answer.stdout.strip() and not submission.spec.kind.is_wrapped:
             raise SubmitRefused(f"{submission.source_name} queues no job. {answer.err}".strip())
         if not clusters:
@@ -170,6 +171,6 @@ class CommandLineClient(Client):
 
 def _failure(tool: str, answer: Completed) -> Outage:
     said = answer.err or _CLOCK.sub("", answer.out[-500:]).strip() or f"exit code {answer.returncode}"
-    if answer.returncode == _NOT_INSTALLED:
+    if answer.was_not_found:
         said += ". If the site keeps it off PATH, add it there with the connection's login_setup."
-    return refusals.failed_call(tool, said)
+    return refusals.failed_call(tool, said, was_not_found=answer.was_not_found)

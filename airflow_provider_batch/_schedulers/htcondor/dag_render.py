@@ -154,5 +154,5 @@ async def _submit_file(transport: Transport, cwd: str, copy: str, flags: list[st
     [content] = await files.read(transport, [files.Slice(f"{cwd}/{copy}.condor.sub", 0, dag_file.LONGEST_FILE)])
     if answer.returncode or content is None:
         said = f"{answer.err[:500]} {answer.out.partition('Usage:')[0][:500]}".strip()
-        raise refusals.failed_submit("condor_submit_dag", said, is_verdict=True)
+        raise refusals.failed_submit("condor_submit_dag", said, is_verdict=True, was_not_found=answer.was_not_found)
     return to_text(content.data)

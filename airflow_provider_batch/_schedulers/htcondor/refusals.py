@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import re
 
-from airflow_provider_batch._model.errors import AccessDenied, BatchError, Outage, QueueFull, SubmitRefused
+from airflow_provider_batch._model.errors import (
+    AccessDenied,
+    BatchError,
+    MissingCommand,
+    Outage,
+    QueueFull,
+    SubmitRefused,
+)
 
 # The bindings give only the schedd's number for these two.
 _FULL = re.compile(r"MAX_JOBS_SUBMITTED|MAX_JOBS_PER_OWNER|Schedd says -[23]\b")
@@ -26,13 +33,13 @@ _NO_REPLY = re.compile(
 _LONGEST = 2000
 
 
-def failed_call(what: str, said: str) -> Outage:
+def failed_call(what: str, said: str, *, was_not_found: bool = False) -> Outage:
     if _DENIED.search(said):
         return AccessDenied(f"HTCondor rejected the credential of {what}; it may have expired: {said[-_LONGEST:]}")
-    return Outage(f"{what} failed: {said[:_LONGEST]}")
+    return (MissingCommand if was_not_found else Outage)(f"{what} failed: {said[:_LONGEST]}")
 
 
-def failed_submit(what: str, said: str, *, is_verdict: bool) -> BatchError:
+def failed_submit(what: str, said: str, *, is_verdict: bool, was_not_found: bool = False) -> BatchError:
     """:param is_verdict: HTCondor itself reported the error, as opposed to a crash or a site's wrapper"""
     message = f"{what} refused the job: {said[-_LONGEST:]}"
     if _FULL.search(said):
@@ -41,6 +48,8 @@ def failed_submit(what: str, said: str, *, is_verdict: bool) -> BatchError:
         return failed_call(what, said)
     if _NEVER_REACHED.search(said) and "MAX_JOBS_PER_SUBMISSION" not in said:
         return SubmitRefused(message, permanent=False)
+    if was_not_found:
+        return MissingCommand(message)
     return SubmitRefused(message) if is_verdict else failed_call(what, said)
 
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
@@ -19,6 +17,7 @@ from airflow_provider_batch._model.status import ActionResult, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
+from airflow_provider_batch._schedulers.grouping import per_group
 from airflow_provider_batch._schedulers.htcondor import (
     ads,
     constraints,
@@ -38,8 +37,6 @@ from airflow_provider_batch._schedulers.htcondor.render import LONGEST_INCLUDE, 
 from airflow_provider_batch._schedulers.htcondor.spool import Spool
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
-
-Item = TypeVar("Item")
 
 _DEFAULT_MAX_JOBS = 20_000  # HTCondor's own default
 _MOST_INCLUDES = 100
@@ -140,7 +137,7 @@ class HTCondorScheduler(Scheduler):
             clocks.append(now)
             return statuses
 
-        statuses = await _per_schedd(handles, ask)
+        statuses = await per_group(handles, ask)
         if not clocks:
             clocks.append((await self._ask_for_nothing()).now)
         return Snapshot(max(clocks), statuses)
@@ -155,7 +152,7 @@ class HTCondorScheduler(Scheduler):
         return await asyncio.to_thread(_statuses, answer, asked, stranded)
 
     async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
-        return await _per_schedd(handles, lambda schedd, asked: history.final_statuses(self.client, schedd, asked))
+        return await per_group(handles, lambda schedd, asked: history.final_statuses(self.client, schedd, asked))
 
     async def cancel(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
         return await self._control(handles, lambda control: control.cancel(reason))
@@ -174,7 +171,7 @@ class HTCondorScheduler(Scheduler):
         return await self._control(handles, lambda control: control.edit(expressions))
 
     async def give_proxy(self, handles: Sequence[JobHandle], path: str, expires: float) -> list[ActionResult]:
-        given = await _per_schedd(handles, lambda schedd, own: proxy.give(self.client, schedd, own, path, int(expires)))
+        given = await per_group(handles, lambda schedd, own: proxy.give(self.client, schedd, own, path, int(expires)))
         return [result for results in given for result in results]
 
     async def _control(
@@ -184,23 +181,10 @@ class HTCondorScheduler(Scheduler):
             results = iter(await act(Control(self.client, schedd, asked)))
             return [[next(results) for _ in handle.members] for handle in asked]
 
-        return [result for results in await _per_schedd([h for h in chosen if h.members], on) for result in results]
+        return [result for results in await per_group([h for h in chosen if h.members], on) for result in results]
 
     async def close(self) -> None:
         await self.client.close()
-
-
-async def _per_schedd(
-    asked: Sequence[JobHandle], call: Callable[[str | None, Sequence[JobHandle]], Awaitable[Sequence[Item]]]
-) -> list[Item]:
-    """Call once for each schedd with its handles, and put the answers back in the order of ``asked``."""
-    positions = defaultdict(list)
-    for position, handle in enumerate(asked):
-        positions[handle.cluster].append(position)
-    answers: dict[int, Item] = {}
-    for schedd, own in positions.items():
-        answers.update(zip(own, await call(schedd, [asked[position] for position in own]), strict=True))
-    return [answers[position] for position in range(len(asked))]
 
 
 def _statuses(

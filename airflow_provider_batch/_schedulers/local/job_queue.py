@@ -61,9 +61,9 @@ def find(store: Store, key_prefix: str) -> list[JobHandle]:
     return handles
 
 
-def select(store: Store, handle: JobHandle) -> dict[str, sqlite3.Row]:
+def select(store: Store | None, handle: JobHandle) -> dict[str, sqlite3.Row]:
     """The handle's jobs by id. Another key under the same id means that the queue's file was made anew."""
-    if not handle.job_id.isdecimal():
+    if store is None or not handle.job_id.isdecimal():
         return {}
     query, number = f"{_JOBS_BRIEFLY} WHERE submission = ?", int(handle.job_id)
     if handle.members:
@@ -107,12 +107,12 @@ def status_of(member: str, job: sqlite3.Row, *, host: str, now: float) -> JobSta
     )
 
 
-def act(store: Store, handle: JobHandle, action: Action, *, is_done_when_gone: bool) -> Sequence[ActionResult]:
+def act(store: Store | None, handle: JobHandle, action: Action, *, is_done_when_gone: bool) -> Sequence[ActionResult]:
     jobs = select(store, handle)
     results = []
     for member in handle.members or jobs or [handle.job_id]:
         job = jobs.get(member)
-        if job is None or State(job["state"]).is_final:
+        if store is None or job is None or State(job["state"]).is_final:
             results.append(ActionResult(member, is_done_when_gone, "already finished" if job else "no such job"))
         else:
             refusal = action(store, job)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import socket
 import sqlite3
 import time
@@ -20,16 +21,19 @@ from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
+from airflow_provider_batch._schedulers.grouping import per_group
 from airflow_provider_batch._schedulers.local import job_queue
 from airflow_provider_batch._schedulers.local.dispatch import dispatch
 from airflow_provider_batch._schedulers.local.plan import Plan, plan_command, slots_of
 from airflow_provider_batch._schedulers.local.sbatch_script import plan_script
-from airflow_provider_batch._schedulers.local.store import Store
+from airflow_provider_batch._schedulers.local.store import Store, has_queue
 from airflow_provider_batch._schedulers.local.submit_file import plan_submit_file
 from airflow_provider_batch._transport.base import Transport
 
 Answer = TypeVar("Answer")
 PATIENCE = 30.0  # seconds to wait for another process that is changing the queue
+# Where a job's directory is in its work_dir. A tree's comes first, since a work_dir may itself be named "jobs".
+_JOB_DIRECTORY = re.compile(r"(.*)/trees/[0-9a-f]+/jobs/[0-9a-f]+|(.*)/jobs(?:/[^/]+){4}", re.DOTALL)
 
 
 class LocalScheduler(Scheduler):
@@ -104,15 +108,11 @@ class LocalScheduler(Scheduler):
             if refusal := self._refusal(handle):
                 raise InvalidInput(refusal)
 
-        def read(store: Store) -> list[dict[str, sqlite3.Row]]:
-            dispatch(store)  # with no daemon, this is what notices a dead supervisor or a restart
-            return [job_queue.select(store, handle) for handle in handles]
-
         def describe(selections: list[dict[str, sqlite3.Row]]) -> Snapshot:
             status_of = partial(job_queue.status_of, host=self._host, now=(now := time.time()))
             return Snapshot(now, [{name: status_of(name, job) for name, job in jobs.items()} for jobs in selections])
 
-        return await asyncio.to_thread(describe, await self._with_queue(read))
+        return await asyncio.to_thread(describe, await self._with_own_queues(handles, job_queue.select))
 
     async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
         snapshot = await self.query(handles)
@@ -120,7 +120,8 @@ class LocalScheduler(Scheduler):
 
     async def cancel(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
         results = await self._act(handles, partial(job_queue.cancel, reason=reason), is_done_when_gone=True)
-        await self._with_queue(job_queue.wake_cancelled)
+        for directory in filter(None, set((await asyncio.to_thread(self._queues_of, handles)).values())):
+            await self._with_queue(job_queue.wake_cancelled, directory)
         return results
 
     async def hold(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
@@ -147,17 +148,13 @@ class LocalScheduler(Scheduler):
     async def _act(
         self, handles: Sequence[JobHandle], action: job_queue.Action, *, is_done_when_gone: bool = False
     ) -> list[ActionResult]:
-        def change(store: Store) -> list[ActionResult]:
-            results: list[ActionResult] = []
-            for handle in handles:
-                if refusal := self._refusal(handle):
-                    results += [ActionResult(member, False, refusal) for member in handle.members or [handle.job_id]]
-                else:
-                    results += job_queue.act(store, handle, action, is_done_when_gone=is_done_when_gone)
-            dispatch(store)
-            return results
+        def change(store: Store | None, handle: JobHandle) -> Sequence[ActionResult]:
+            if refusal := self._refusal(handle):
+                return [ActionResult(member, False, refusal) for member in handle.members or [handle.job_id]]
+            return job_queue.act(store, handle, action, is_done_when_gone=is_done_when_gone)
 
-        return await self._with_queue(change)
+        changed = await self._with_own_queues(handles, change, dispatch_first=False)
+        return [result for results in changed for result in results]
 
     def _refusal(self, handle: JobHandle) -> str | None:
         if handle.cluster in (None, self._host):
@@ -168,12 +165,55 @@ class LocalScheduler(Scheduler):
             "Run the worker and the triggerer on one host, or set deferrable=False."
         )
 
-    async def _with_queue(self, work: Callable[[Store], Answer]) -> Answer:
-        """Do the work in one transaction, off the event loop."""
+    def _queue_in(self, work_dir: str) -> str:
+        """Hosts that share a home directory each have a queue of their own."""
+        return os.path.join(os.path.expanduser(work_dir), ".local-queue", self._host)
+
+    def _queues_of(self, handles: Sequence[JobHandle]) -> dict[str | None, str | None]:
+        """
+        For the work_dir of each handle, the directory of its queue, or None if that is gone.
+
+        The connection's present queue stands in for a missing one: the work_dir may have been moved there.
+        """
+        return {
+            work_dir: next(
+                filter(has_queue, map(self._queue_in, filter(None, (work_dir, self.settings.work_dir)))), None
+            )
+            for work_dir in set(map(_work_dir_of, handles))
+        }
+
+    async def _with_own_queues(
+        self,
+        handles: Sequence[JobHandle],
+        work: Callable[[Store | None, JobHandle], Answer],
+        *,
+        dispatch_first: bool = True,
+    ) -> list[Answer]:
+        """
+        Do the work for each handle in the queue that it was submitted to, with None for a queue that is gone.
+
+        With no daemon, the dispatch is what notices a dead supervisor or a restart, and starts the jobs that fit.
+        """
+        queues = await asyncio.to_thread(self._queues_of, handles)
+
+        async def in_queue(directory: str | None, own: Sequence[JobHandle]) -> list[Answer]:
+            def work_on_all(store: Store) -> list[Answer]:
+                if dispatch_first:
+                    dispatch(store)
+                answers = [work(store, handle) for handle in own]
+                if not dispatch_first:
+                    dispatch(store)
+                return answers
+
+            return await self._with_queue(work_on_all, directory) if directory else [work(None, each) for each in own]
+
+        return await per_group(handles, in_queue, lambda handle: queues[_work_dir_of(handle)])
+
+    async def _with_queue(self, work: Callable[[Store], Answer], directory: str | None = None) -> Answer:
+        """Do the work in one transaction, off the event loop. The connection's own queue is made if it is missing."""
+        directory = directory or self._queue_in(self.settings.work_dir)
 
         def run() -> Answer:
-            # Hosts that share a home directory each have a queue of their own.
-            directory = os.path.join(os.path.expanduser(self.settings.work_dir), ".local-queue", self._host)
             try:
                 with closing(Store(directory, patience=PATIENCE)) as store, store.transaction():
                     return work(store)
@@ -186,3 +226,11 @@ class LocalScheduler(Scheduler):
         except asyncio.CancelledError:  # the thread goes on, and whoever cleans up must see the job that it adds
             await asyncio.gather(transaction, return_exceptions=True)
             raise
+
+
+def _work_dir_of(handle: JobHandle) -> str | None:
+    """The one that the job was submitted with, whatever the connection says now. A bare id does not tell."""
+    if handle.marker:
+        return os.path.dirname(handle.marker)
+    match = _JOB_DIRECTORY.fullmatch(handle.directory or "")
+    return (match[1] or match[2]) if match else None

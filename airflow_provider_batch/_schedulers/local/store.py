@@ -14,6 +14,7 @@ from airflow_provider_batch._model.status import Hold, State
 from airflow_provider_batch._schedulers.local.launch import Outcome
 
 VERSION = 1
+_FILE = "queue.sqlite"
 
 _SCHEMA = f"""
 PRAGMA user_version = {VERSION};
@@ -47,7 +48,7 @@ class Store:
 
     def __init__(self, directory: str, *, patience: float) -> None:
         self.directory = directory
-        path = os.path.join(directory, "queue.sqlite")
+        path = os.path.join(directory, _FILE)
         if not os.path.exists(path):
             _create(path)
         self._database = sqlite3.connect(path, timeout=patience, isolation_level=None)
@@ -94,6 +95,15 @@ class Store:
         query = f"{JOBS} WHERE state = 'running' AND supervisor = ?"
         job: sqlite3.Row | None = self.execute(query, (supervisor,)).fetchone()
         return job
+
+
+def has_queue(directory: str) -> bool:
+    """A queue that cannot be looked at counts as there, so that opening it says what is wrong."""
+    try:
+        os.stat(os.path.join(directory, _FILE))
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+    return True
 
 
 def _create(path: str) -> None:

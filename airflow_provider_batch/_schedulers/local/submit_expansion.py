@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model.errors import InvalidInput, MissingCommand, Outage
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Submission
 from airflow_provider_batch._schedulers.htcondor import quoting
@@ -65,6 +65,8 @@ async def expand(
         done = await run_process(
             argv, stdin=json.dumps(request).encode(), env=env, timeout=TIME_LIMIT, what="htcondor2"
         )
+    except MissingCommand:
+        raise
     except Outage as error:
         raise InvalidInput(
             f"{name} could not be read: {error}. Look for macros that refer to each other, or a command that hangs."

@@ -7,12 +7,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from airflow_provider_batch._model.errors import InvalidInput, Outage, QueueFull
+from airflow_provider_batch._model.errors import Outage, QueueFull
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.slurm import cli_output, directives, hosts, refusals, rest_output
 from airflow_provider_batch._schedulers.slurm.cli_output import Table
-from airflow_provider_batch._schedulers.slurm.cli_shell import Shell
+from airflow_provider_batch._schedulers.slurm.cli_shell import MissingSlurmCommand, Shell
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,
     Action,
@@ -53,6 +53,7 @@ class CliClient(Client):
         super().__init__(settings, transport)
         self._shell = Shell(transport, self.token, settings.conn_id)
         self._accounting_fields: Sequence[str] = cli_output.ACCOUNTING_FIELDS
+        self._has_sacct = False
 
     async def version(self) -> str:
         found = re.search(r"^SLURM_VERSION\s*= (\S+)", await self._config_text(), re.MULTILINE)
@@ -154,8 +155,11 @@ class CliClient(Client):
         argv += [f"--delimiter={table.separator}", f"--format={','.join(table.fields)}"]
         try:
             answer = (await self._shell.run(argv, timeout=timeout))[1]
-        except InvalidInput:  # sacct is not installed
-            return []
+        except MissingSlurmCommand:
+            if self._has_sacct:
+                raise
+            return []  # a site without accounting need not install it
+        self._has_sacct = True
         if "accounting storage is disabled" in answer.err:
             return []
         unknown = re.search(r'Invalid field requested: "(Restarts|StdOut|StdErr|SubmitLine)"', answer.err)

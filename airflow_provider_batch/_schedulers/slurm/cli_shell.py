@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage
+from airflow_provider_batch._model.errors import AccessDenied, MissingCommand, Outage
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.slurm import refusals
 from airflow_provider_batch._schedulers.token import Token
@@ -49,6 +49,10 @@ exit "${{PIPESTATUS[0]}}"
 )
 
 
+class MissingSlurmCommand(MissingCommand):
+    """The submit host was reached, and it is the Slurm command itself that it lacks."""
+
+
 class Shell:
     """A number beside an answer is the submit host's clock just before the command."""
 
@@ -85,8 +89,8 @@ class Shell:
             return answer
 
         answer = await self._token.use(call)
-        if answer.returncode == 127:
-            raise InvalidInput(
+        if answer.was_not_found:
+            raise MissingSlurmCommand(
                 f"{argv[0]} was not found on {self._transport.host}. If Slurm comes from a module, "
                 f"load it in the login_setup of connection {self._conn_id!r}. ({answer.err[-200:]})"
             )

@@ -58,13 +58,15 @@ class Session:
         self._opening = asyncio.Lock()
         self.version: str | None = None
         self._has_accounting = True
+        self._answered: set[str] = set()  # services
 
     async def call(self, method: str, service: str, path: str, **options: Any) -> Reply:
         path = f"{service}/{await self._api_version()}/{path}"
         if reply := await self._request(method, path, **options):
+            self._answered.add(service)
             return reply
         self.version = None  # the site may have been upgraded
-        if service == "slurmdb":  # slurmrestd can be started without that part
+        if service == "slurmdb" and service not in self._answered:  # slurmrestd can be started without that part
             return Reply({"jobs": []})
         raise Outage(f"{self._url} does not serve {path}")
 
