@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Imported on first use, because Airflow parses a DAG file again for each leg of each task.
+# Imported on first use, because Airflow parses a DAG file again for each step of each task.
 _EXPORTS = {
     "_model.errors": ("BatchError", "InvalidInput", "JobCancelled", "JobFailed", "JobLost", "Outage", "SubmitRefused"),
     "_model.spec": ("JobSpec",),

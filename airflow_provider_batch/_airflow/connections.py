@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk.observability import stats
 
 from airflow_provider_batch._airflow.background import Background
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
-from airflow_provider_batch._airflow.metrics import with_metrics
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._schedulers import PACKAGES
-from airflow_provider_batch._supervision.backoff import jittered_delay
-from airflow_provider_batch._supervision.batcher import Batcher
-from airflow_provider_batch._supervision.log import Log
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.batcher import Batcher
+from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._site.retry import jittered_delay, keep_trying
+from airflow_provider_batch._site.site import Site
 
 Answer = TypeVar("Answer")
 
@@ -94,7 +94,9 @@ def site_for(settings: Settings) -> Site:
     """A site that takes up later edits to its connection."""
     # Airflow reports a failed look-up as "not found", which must not turn a real batch_local into the implicit one.
     is_implicit = settings.model_fields_set <= {"conn_id", "conn_type"}
-    return with_metrics(Site(settings, lambda: settings_of(settings.conn_id, may_be_implicit=is_implicit)))
+    site = Site(settings, lambda: settings_of(settings.conn_id, may_be_implicit=is_implicit))
+    site.metrics.sink = stats  # wherever Airflow's [metrics] section sends its own
+    return site
 
 
 class _SharedSites:
@@ -122,12 +124,18 @@ _shared: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _SharedSites] = we
 async def shared_site(conn_id: str, log: Log) -> Site:
     """The site that all triggers on this event loop share. Waits for a connection that cannot be loaded."""
     sites = _shared.setdefault(asyncio.get_running_loop(), _SharedSites())
-    failures = 0
-    while isinstance(site := (await sites.get([conn_id]))[0], Exception):
-        if not failures:
-            log.warning("The triggerer cannot load the connection. Jobs are left alone, and we keep trying. %s", site)
-        await asyncio.sleep(jittered_delay(failures := failures + 1, first=5))
-    return site
+
+    async def load() -> Site:
+        if isinstance(site := (await sites.get([conn_id]))[0], Exception):
+            raise site
+        return site
+
+    def pause(error: Exception, failures: int) -> float:
+        if failures == 1:
+            log.warning("The triggerer cannot load the connection. Jobs are left alone, and we keep trying. %s", error)
+        return jittered_delay(failures, first=5)
+
+    return await keep_trying(load, Exception, pause)
 
 
 def run_on_site(conn_id: str, work: Callable[[Site], Awaitable[Answer]]) -> Answer:

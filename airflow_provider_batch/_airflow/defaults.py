@@ -2,5 +2,5 @@
 
 LOCAL_CONN_ID = "batch_local"
 
-# A trigger that fires before the executor has seen the worker's first leg end makes the scheduler fail the task.
+# A trigger that fires before the executor has seen the worker's first step end makes the scheduler fail the task.
 SHORTEST_DEFERRAL_SECONDS = 10

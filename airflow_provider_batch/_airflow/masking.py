@@ -13,11 +13,10 @@ from dataclasses import asdict, dataclass
 from airflow.sdk._shared.secrets_masker import _secrets_masker
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.codec import check_version, decode
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.secrets import Secrets, written_forms
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.watch_notes import MAX_BYTES
+from airflow_provider_batch._model.stored import check_version, decode
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Slice
 
 
@@ -44,7 +43,7 @@ async def leave(site: Site, handle: JobHandle, secrets: Secrets) -> str:
 async def recall(site: Site, handle: JobHandle, path: str) -> Secrets | None:
     """None if the file is not visible yet, or the job has deleted or damaged it."""
     await site.check_reaches(handle)
-    [content] = await site.read([Slice(path, 0, MAX_BYTES)])
+    [content] = await site.read([Slice(path, 0, job_directory.MAX_BYTES)])
     try:
         stored = decode(_Stored, json.loads(content.data if content else b""))
     except ValueError:

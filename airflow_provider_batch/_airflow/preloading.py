@@ -1,7 +1,7 @@
 """
 Loads the core once, in the long-lived Airflow processes that gain from it.
 
-The scheduler forks LocalExecutor's tasks, each leg of which would import it anew. In the triggerer, the first trigger
+The scheduler forks LocalExecutor's tasks, each step of which would import it anew. In the triggerer, the first trigger
 would import it on the event loop.
 """
 
@@ -14,12 +14,11 @@ from importlib import import_module
 _COMMANDS = ("scheduler", "triggerer")
 # None of these imports Airflow, which is itself still loading.
 _MODULES = (
-    "_supervision.job_run",
-    "_supervision.waiting",
+    "_jobs.attempts",
+    "_admin.foreground",
     "_tree.driver",
     "_tree.lifecycle",
     "_tree.report",
-    "_tree.statistics",
     "_schedulers.slurm.scheduler",
     "_schedulers.slurm.cli",
     "_schedulers.htcondor.scheduler",
@@ -41,7 +40,7 @@ def preload_for(argv: Sequence[str]) -> None:
 
 
 def _build_validators() -> None:
-    from airflow_provider_batch._model import codec
+    from airflow_provider_batch._jobs.notes import WatchNotes
     from airflow_provider_batch._model.attempt import Attempt
     from airflow_provider_batch._model.handle import JobHandle
     from airflow_provider_batch._model.key import Owner
@@ -49,7 +48,7 @@ def _build_validators() -> None:
     from airflow_provider_batch._model.rules import Rules
     from airflow_provider_batch._model.settings import Settings
     from airflow_provider_batch._model.status import JobStatus
-    from airflow_provider_batch._supervision.watch_notes import WatchNotes
+    from airflow_provider_batch._model.stored import prepare
 
     Settings.model_rebuild()
-    codec.prepare(Attempt, JobHandle, JobStatus, Outcome, Owner, Rules, WatchNotes)
+    prepare(Attempt, JobHandle, JobStatus, Outcome, Owner, Rules, WatchNotes)

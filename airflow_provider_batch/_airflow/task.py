@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import NEVER_EXPIRE  # type: ignore[attr-defined]  # public, but missing from the stub
 
 from airflow_provider_batch._model.attempt import STORE_KEY, Attempt, Try
-from airflow_provider_batch._model.codec import encode
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.status import JobStatus
+from airflow_provider_batch._model.stored import encode
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

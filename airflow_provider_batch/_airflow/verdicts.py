@@ -10,7 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.rules import Verdict
-from airflow_provider_batch._supervision.log import Log
+from airflow_provider_batch._site.log import Log
 
 
 # Each is caught under its usual name, and also tells Airflow not to retry.

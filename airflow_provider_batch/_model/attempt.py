@@ -1,4 +1,4 @@
-"""What a task remembers of its job, in Airflow's task state store."""
+"""What a task remembers of its job, its array or its tree, in Airflow's task state store."""
 
 from __future__ import annotations
 
@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from airflow_provider_batch._model.codec import check_version, decode, encode, reading
 from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.stored import check_version, decode, encode, reading
 
 VERSION = 1
 STORE_KEY = "batch_job"
+
+TREE_STORE_KEY = "batch_tree"
 
 
 class MadeByATry(Protocol):
@@ -75,7 +77,7 @@ class Attempt:
     :param may_have_copies: a submit went unanswered, so held jobs with our key may exist or yet appear
     :param refusals: the site's answer to each failed submit
     :param full_queue_waits: how often the site has had no room
-    :param abandoned: we have cancelled the job, or meant to, so no retry adopts it
+    :param is_stopped: we have cancelled the job, or meant to, so no retry adopts it
     :param earlier: the directories of the task's earlier jobs, oldest first
     """
 
@@ -93,7 +95,7 @@ class Attempt:
     full_queue_waits: int = 0
     handle: JobHandle | None = None
     released: bool = False
-    abandoned: bool = False
+    is_stopped: bool = False
     outcome: Outcome | None = None
     earlier: tuple[str, ...] = ()
     resumption: Resumption | None = None
@@ -110,3 +112,35 @@ class Attempt:
         handle = JobHandle.from_json(stored["handle"]) if "handle" in stored else None
         with reading(f"The entry {STORE_KEY!r} in the task's state store"):
             return replace(decode(cls, {**stored, "handle": None}), handle=handle)
+
+
+@dataclass(frozen=True)
+class TreeEntry:
+    """
+    :param directory: the journal's
+    :param node: for a wave's row. The store goes by map index, so the entry may be that of another node.
+    :param position: the journal's, when this try began
+    :param offered: for ``finish``, the journal that ``start`` named. A changed spec makes it begin its own.
+    :param is_done: the task has seen it succeed
+    """
+
+    conn_id: str
+    directory: str
+    try_number: int
+    max_tries: int
+    fingerprint: str | None = None
+    node: int | None = None
+    position: int = 0
+    offered: str | None = None
+    is_done: bool = False
+    retries: int | None = None
+    clear_number: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": VERSION, **encode(self)}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> TreeEntry:
+        check_version(stored, VERSION, "a state-store entry")
+        with reading(f"The entry {TREE_STORE_KEY!r} in the task's state store"):
+            return decode(cls, stored)

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 
-from airflow_provider_batch._model.codec import check_version, decode
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
+from airflow_provider_batch._model.stored import check_version, decode
 
 VERSION = 1
 MAX_BYTES = 4096

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from airflow_provider_batch._model.codec import check_version, decode, encode
 from airflow_provider_batch._model.errors import Unreadable
+from airflow_provider_batch._model.stored import check_version, decode, encode
 
 VERSION = 1
 _INDEXED = re.compile(r"(.*[._])(\d+)")

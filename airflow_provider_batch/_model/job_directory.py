@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 VERSION = 1
+MAX_BYTES = 32 * 1024**2  # of each of our own files
 
 STDOUT = "stdout"
 STDERR = "stderr"
@@ -11,8 +12,8 @@ DESCRIPTION = ".batch/job.json"  # version, key, owner and spec
 SUBMITTED = ".batch/submitted"  # what the scheduler was given
 WATCH = ".batch/watch.json"  # the handle, each change of state, and the last status with its usage
 SECRETS = ".batch/secrets.json"  # what the triggerer hides of the job's output; only if there is any
-SUCCESSOR = ".batch/successor"  # the job that replaced this one; written once
-SUCCESSOR_RELEASED = ".batch/successor-released"
+REPLACEMENT = ".batch/successor"  # the job that replaced this one; written once
+REPLACEMENT_RELEASED = ".batch/successor-released"
 
 WRAPPER = ".batch/run.sh"
 COMMAND = ".batch/command.sh"

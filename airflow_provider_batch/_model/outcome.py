@@ -17,21 +17,21 @@ from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State
 from airflow_provider_batch._model.units import MIB
 
 _TELLING = [State.SUCCEEDED, State.CANCELLED, State.LOST, State.FAILED, State.QUEUED, State.RUNNING, State.HELD]
-_MAX_SETBACKS = 20
+_MAX_FAILURES = 20
 
 
 @dataclass(frozen=True)
 class Outcome:
     """
     :param status: of the job that fared worst
-    :param setbacks: a sample of the failed jobs that covers each cause and node
+    :param failures: a sample of the failed jobs that covers each cause and node
     :param has_results: some job wrote to ``$BATCH_RESULT``
     """
 
     status: JobStatus
     verdict: Verdict
     message: str
-    setbacks: tuple[JobStatus, ...] = ()
+    failures: tuple[JobStatus, ...] = ()
     has_results: bool = False
 
     @property
@@ -40,8 +40,8 @@ class Outcome:
 
     def without(self, secrets: Secrets) -> Outcome:
         """Its words quote the job's stderr, and end up in Airflow's database."""
-        status, *setbacks = (replace(each, reason=secrets.hide(each.reason)) for each in (self.status, *self.setbacks))
-        return replace(self, status=status, message=secrets.hide(self.message), setbacks=tuple(setbacks))
+        status, *failures = (replace(each, reason=secrets.hide(each.reason)) for each in (self.status, *self.failures))
+        return replace(self, status=status, message=secrets.hide(self.message), failures=tuple(failures))
 
 
 def most_telling(statuses: Collection[JobStatus], rules: Rules) -> JobStatus:
@@ -54,19 +54,19 @@ def most_telling(statuses: Collection[JobStatus], rules: Rules) -> JobStatus:
     return max(statuses, key=weight)
 
 
-def sample_setbacks(failed: Iterable[JobStatus]) -> tuple[JobStatus, ...]:
+def sample_failures(failed: Iterable[JobStatus]) -> tuple[JobStatus, ...]:
     distinct = {(each.cause, each.hold, each.cause is Cause.NODE_FAILURE and each.usage.node): each for each in failed}
-    return tuple(distinct.values())[:_MAX_SETBACKS]
+    return tuple(distinct.values())[:_MAX_FAILURES]
 
 
-def failed_nodes(setbacks: Iterable[JobStatus]) -> tuple[str, ...]:
-    return tuple(each.usage.node for each in setbacks if each.cause is Cause.NODE_FAILURE and each.usage.node)
+def failed_nodes(failures: Iterable[JobStatus]) -> tuple[str, ...]:
+    return tuple(each.usage.node for each in failures if each.cause is Cause.NODE_FAILURE and each.usage.node)
 
 
-def escalated(spec: JobSpec, setbacks: Iterable[JobStatus]) -> Resources:
+def escalated(spec: JobSpec, failures: Iterable[JobStatus]) -> Resources:
     """New amounts for the resources that ran out and have a factor in ``spec.escalate``; None for all others."""
     raised = Resources()
-    for status in setbacks:
+    for status in failures:
         name, used = _exhausted(status)
         if name not in spec.escalate:
             continue

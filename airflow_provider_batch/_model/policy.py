@@ -31,7 +31,7 @@ class Action(Word):
 
 
 @dataclass(frozen=True)
-class Ending:
+class CancelReason:
     """Why we cancelled a job. The scheduler will only say that it was removed."""
 
     state: State
@@ -42,7 +42,7 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Memory:
+class PolicyState:
     """
     What we know of a job that its status does not say.
 
@@ -55,13 +55,13 @@ class Memory:
     since: float
     starts: int = 0
     releases: int = 0
-    ending: Ending | None = None
+    cancel_reason: CancelReason | None = None
     first_release: float | None = None
     released_for: float | None = None
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class SiteFacts:
     """
     What the connection and the submission add to the author's rules.
 
@@ -78,90 +78,90 @@ class Circumstances:
 
 @dataclass(frozen=True)
 class Decision:
-    """``memory`` is what to remember once the action is taken; ``due`` is when to decide again if nothing changes."""
+    """``state`` is what to remember once the action is taken; ``due`` is when to decide again if nothing changes."""
 
     action: Action
-    memory: Memory
+    state: PolicyState
     due: float | None = None
 
 
-def decide(status: JobStatus, memory: Memory | None, rules: Rules, site: Circumstances, now: float) -> Decision:
-    memory = _remember(status, memory, now)
-    if status.state is State.LOST and rules.wait_when_lost and not memory.ending:
-        return Decision(Action.WAIT, memory)
+def decide(status: JobStatus, known: PolicyState | None, rules: Rules, site: SiteFacts, now: float) -> Decision:
+    known = _updated(status, known, now)
+    if status.state is State.LOST and rules.wait_when_lost and not known.cancel_reason:
+        return Decision(Action.WAIT, known)
     if status.state.is_final:
-        return Decision(Action.FINISH, memory)
+        return Decision(Action.FINISH, known)
     if rules.watch_only:
-        return Decision(Action.WAIT, memory)
-    if ending := memory.ending:
-        return _cancel_at(ending.at + CANCEL_AGAIN_SECONDS, replace(ending, at=now), memory)
+        return Decision(Action.WAIT, known)
+    if why := known.cancel_reason:
+        return _cancel_at(why.at + CANCEL_AGAIN_SECONDS, replace(why, at=now), known)
     if status.starts > site.max_starts:
         reason = f"it was started {status.starts} times, and the connection's max_starts is {site.max_starts}"
-        return _cancel_at(now, Ending(State.FAILED, Cause.PREEMPTED, reason, now), memory)
+        return _cancel_at(now, CancelReason(State.FAILED, Cause.PREEMPTED, reason, now), known)
     if status.state is State.HELD:
-        return _decide_held(status, memory, rules, site, now)
+        return _decide_held(status, known, rules, site, now)
     if status.state is State.QUEUED and rules.queue_timeout is not None:
         reason = _because(f"it waited longer than its queue_timeout of {format_duration(rules.queue_timeout)}", status)
-        ending = Ending(State.CANCELLED, Cause.QUEUE_TIMEOUT, reason, now)
-        return _cancel_at(max(memory.since, site.progress_at) + rules.queue_timeout.total_seconds(), ending, memory)
+        why = CancelReason(State.CANCELLED, Cause.QUEUE_TIMEOUT, reason, now)
+        return _cancel_at(max(known.since, site.progress_at) + rules.queue_timeout.total_seconds(), why, known)
     if status.state is State.RUNNING and status.requested.walltime and not site.enforces_walltime:
-        ending = Ending(State.FAILED, Cause.WALLTIME, "the scheduler did not enforce the limit, so we did", now)
-        return _cancel_at(memory.since + (status.requested.walltime + WALLTIME_GRACE).total_seconds(), ending, memory)
-    return Decision(Action.WAIT, memory)
+        why = CancelReason(State.FAILED, Cause.WALLTIME, "the scheduler did not enforce the limit, so we did", now)
+        return _cancel_at(known.since + (status.requested.walltime + WALLTIME_GRACE).total_seconds(), why, known)
+    return Decision(Action.WAIT, known)
 
 
-def _decide_held(status: JobStatus, memory: Memory, rules: Rules, site: Circumstances, now: float) -> Decision:
+def _decide_held(status: JobStatus, known: PolicyState, rules: Rules, site: SiteFacts, now: float) -> Decision:
     hold = Hold.PERSON if status.hold is Hold.SUBMITTED and site.user_hold else status.hold
-    if hold is Hold.CREDENTIAL and (site.credential_until or 0) > max(now, memory.released_for or 0):
-        return Decision(Action.RELEASE, replace(memory, since=now, released_for=site.credential_until), due=now)
-    if hold is Hold.SUBMITTED and memory.first_release is None:
+    if hold is Hold.CREDENTIAL and (site.credential_until or 0) > max(now, known.released_for or 0):
+        return Decision(Action.RELEASE, replace(known, since=now, released_for=site.credential_until), due=now)
+    if hold is Hold.SUBMITTED and known.first_release is None:
         # It materialised after its cluster was released. The time that nobody was watching is not its fault.
-        memory = replace(memory, since=now, first_release=now)
+        known = replace(known, since=now, first_release=now)
     if hold in _HOPELESS_HOLDS:
-        return _cancel_at(now, Ending(*_HOPELESS_HOLDS[hold], status.reason, now, hold), memory)
+        return _cancel_at(now, CancelReason(*_HOPELESS_HOLDS[hold], status.reason, now, hold), known)
 
-    decision = Decision(Action.WAIT, memory)
+    decision = Decision(Action.WAIT, known)
     if rules.held_timeout is not None:
         reason = _because(f"it was held longer than its held_timeout of {format_duration(rules.held_timeout)}", status)
-        ending = Ending(State.CANCELLED, Cause.HELD_TIMEOUT, reason, now, hold)
-        decision = _cancel_at(memory.since + rules.held_timeout.total_seconds(), ending, memory)
+        why = CancelReason(State.CANCELLED, Cause.HELD_TIMEOUT, reason, now, hold)
+        decision = _cancel_at(known.since + rules.held_timeout.total_seconds(), why, known)
     if decision.action is Action.WAIT and hold is Hold.SUBMITTED:
-        return Decision(Action.RELEASE, memory, due=now)
-    if decision.action is Action.WAIT and hold is Hold.TRANSIENT and memory.releases < len(RELEASE_DELAYS):
-        release_at = memory.since + RELEASE_DELAYS[memory.releases]
+        return Decision(Action.RELEASE, known, due=now)
+    if decision.action is Action.WAIT and hold is Hold.TRANSIENT and known.releases < len(RELEASE_DELAYS):
+        release_at = known.since + RELEASE_DELAYS[known.releases]
         if now >= release_at:
-            return Decision(Action.RELEASE, replace(memory, since=now, releases=memory.releases + 1), due=now)
+            return Decision(Action.RELEASE, replace(known, since=now, releases=known.releases + 1), due=now)
         return replace(decision, due=min(release_at, decision.due or release_at))
     return decision
 
 
-def _cancel_at(moment: float, ending: Ending, memory: Memory) -> Decision:
-    if ending.at < moment:
-        return Decision(Action.WAIT, memory, due=moment)
-    return Decision(Action.CANCEL, replace(memory, ending=ending), due=ending.at)
+def _cancel_at(moment: float, why: CancelReason, known: PolicyState) -> Decision:
+    if why.at < moment:
+        return Decision(Action.WAIT, known, due=moment)
+    return Decision(Action.CANCEL, replace(known, cancel_reason=why), due=why.at)
 
 
 def _because(text: str, status: JobStatus) -> str:
     return f"{text} ({status.reason})" if status.reason else text
 
 
-def _remember(status: JobStatus, memory: Memory | None, now: float) -> Memory:
-    if memory is None:
+def _updated(status: JobStatus, known: PolicyState | None, now: float) -> PolicyState:
+    if known is None:
         is_first_wait = status.state is State.QUEUED and not status.starts
-        return Memory(status.state, status.since or (is_first_wait and status.submitted_at) or now, status.starts)
-    if status.since and status.since > memory.since:
+        return PolicyState(status.state, status.since or (is_first_wait and status.submitted_at) or now, status.starts)
+    if status.since and status.since > known.since:
         since = status.since
     else:
-        since = memory.since if (status.state, status.starts) == (memory.state, memory.starts) else now
-    return replace(memory, state=status.state, starts=status.starts, since=since)
+        since = known.since if (status.state, status.starts) == (known.state, known.starts) else now
+    return replace(known, state=status.state, starts=status.starts, since=since)
 
 
-def with_our_reason(status: JobStatus, memory: Memory | None) -> JobStatus:
+def with_our_reason(status: JobStatus, known: PolicyState | None) -> JobStatus:
     """A final status, telling why we cancelled the job, unless it ended by itself first."""
-    if not (memory and memory.ending) or not (status.state in (State.CANCELLED, State.LOST) or status.signal):
+    if not (known and known.cancel_reason) or not (status.state in (State.CANCELLED, State.LOST) or status.signal):
         return status
-    ending = memory.ending
-    return replace(status, state=ending.state, cause=ending.cause, reason=ending.reason, hold=ending.hold, signal=None)
+    why = known.cancel_reason
+    return replace(status, state=why.state, cause=why.cause, reason=why.reason, hold=why.hold, signal=None)
 
 
 def verdict_of(status: JobStatus, rules: Rules) -> Verdict:

@@ -1,4 +1,4 @@
-"""What a DAG author has said about how a job's fate is to be judged."""
+"""What a DAG author has said about how a job is to be judged."""
 
 from __future__ import annotations
 

@@ -61,7 +61,7 @@ class Proxy:
     def renewal_due(self) -> float:
         return self.expires - max(0, self.expires - self.begins) * _SHARE_LEFT_AT_RENEWAL
 
-    def fault_as_successor_of(self, old: Proxy | None, now: float) -> str | None:
+    def fault_as_replacement_of(self, old: Proxy | None, now: float) -> str | None:
         if self.expires <= now:
             return "has expired"
         if old is None:

@@ -1,4 +1,4 @@
-"""The contract between supervision and a scheduler."""
+"""The contract between the engine and a scheduler."""
 
 from __future__ import annotations
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from airflow_provider_batch._model.codec import encode
 from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.stored import encode
 
 VERSION = 1
 DEFAULT_MAX_NODES = 1_000_000

@@ -10,34 +10,23 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from airflow_provider_batch._jobs.stop import StopReason, stop_by_key
+from airflow_provider_batch._jobs.submit import full_for_too_long, full_queue_delay, give_up_or_wait, refused
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import InvalidInput, Outage, QueueFull, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import new_key, token_of
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._supervision import control, credentials, submitting
-from airflow_provider_batch._supervision.inputs import share_inputs
-from airflow_provider_batch._supervision.job_files import job_files
-from airflow_provider_batch._supervision.log import Log
-from airflow_provider_batch._supervision.metrics import Metrics
-from airflow_provider_batch._supervision.pace import saving_pause
-from airflow_provider_batch._supervision.stop import (
-    StopReason,
-    stop_by_key,
-)
-from airflow_provider_batch._supervision.submit_retries import (
-    full_for_too_long,
-    full_queue_delay,
-    give_up_or_wait,
-    refused,
-)
+from airflow_provider_batch._site import control, proxy
+from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._site.pace import saving_pause
+from airflow_provider_batch._staging.inputs import share_inputs
+from airflow_provider_batch._staging.job_files import describe_submission, job_files
 from airflow_provider_batch._transport import files
-from airflow_provider_batch._tree import code
-from airflow_provider_batch._tree.gathering import Gathering
-from airflow_provider_batch._tree.journal import Journal
-from airflow_provider_batch._tree.node_files import node_files, shared_spec
+from airflow_provider_batch._tree.journal import Journal, shipped_code
 from airflow_provider_batch._tree.nodes import Node, Stage
 from airflow_provider_batch._tree.state import TreeState
+from airflow_provider_batch._tree.submission import SubmitDelay, node_files, shared_spec
 
 MAX_NODES_PER_SUBMISSION = 10_000
 _MAX_SUBMISSIONS_TOLD = 50
@@ -64,7 +53,7 @@ class Dispatcher:
     def __init__(self, journal: Journal, this: Try, node: Node | None, log: Log) -> None:
         self._journal, self._site, self._this, self._node, self._log = journal, journal.site, this, node, log
         self._not_before = 0.0  # after a refusal
-        self._gathering = Gathering(0 if node else saving_pause(self._site.settings.poll_interval))
+        self._delay = SubmitDelay(0 if node else saving_pause(self._site.settings.poll_interval))
         self._site_most: int | None = None
         self._most = MAX_NODES_PER_SUBMISSION
         self._refusals: tuple[str, ...] = ()
@@ -78,7 +67,7 @@ class Dispatcher:
     @property
     def alarm(self) -> float:
         """When to call ``submit_next`` again, even with no news."""
-        return self._not_before or self._gathering.until
+        return self._not_before or self._delay.until
 
     def take_if_fresh(self, key: str | None) -> bool:
         """Whether this key's submission has only just been made. True once."""
@@ -90,7 +79,7 @@ class Dispatcher:
         """Make at most one submission. Return whether there may be more to do at once."""
         await self.void_unsettled()
         nodes, throttle = await self._choose()
-        if not self._gathering.lets_go(len(nodes), self._journal.state.counts, time.monotonic()):
+        if not self._delay.lets_go(len(nodes), self._journal.state.counts, time.monotonic()):
             return False
         try:
             await self._submit(nodes, throttle)
@@ -127,18 +116,18 @@ class Dispatcher:
         handle = await site.scheduler.submit_held(rendered)
         bounds = {"throttle": throttle, "bounded": self._node is None}
         event = {"event": "claim", "handle": handle.to_json(), **claim, **bounds}
-        await site.patiently(lambda: journal.append(event), self._log)
+        await site.retry_outages(lambda: journal.append(event), self._log)
         if key not in journal.state.voided:  # or else another driver was quicker
             self._unsettled_key, self._fresh_key = None, key
-            site.shared(Metrics).submitted(len(nodes))
+            site.metrics.submitted(len(nodes))
             self._tell(handle, nodes)
 
     async def _prepare(self, nodes: Sequence[Node], throttle: int | None, key: str) -> Rendered:
         journal, site, owner = self._journal, self._site, self._this.owner
         definition = journal.state.definition
         directory = f"{journal.directory}/jobs/{token_of(key)}"
-        await credentials.check_before_submit(site, None, self._log)
-        submission = await submitting.describe_submission(site, shared_spec(definition, nodes), owner, key, directory)
+        await proxy.check_before_submit(site, None, self._log)
+        submission = await describe_submission(site, shared_spec(definition, nodes), owner, key, directory)
         size, avoid_nodes = len(nodes) if len(nodes) > 1 else None, nodes[0].request.avoid_nodes
         rendered = await site.scheduler.render(
             replace(submission, size=size, max_running=throttle, avoid_nodes=avoid_nodes)
@@ -148,7 +137,7 @@ class Dispatcher:
         for warning in set(rendered.warnings) - self._warnings:
             self._warnings.add(warning)
             self._log.warning("%s", warning)
-        modules = await code.shipped(journal) if any("function" in node.work for node in nodes) else {}
+        modules = await shipped_code(journal) if any("function" in node.work for node in nodes) else {}
         contents = await asyncio.to_thread(
             lambda: job_files(rendered, owner) | node_files(definition, journal.directory, nodes, modules)
         )

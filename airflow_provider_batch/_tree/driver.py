@@ -7,22 +7,22 @@ import contextlib
 import math
 import time
 
+from airflow_provider_batch._jobs.logs import LogFollower
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.key import owner_prefix, owner_prefix_of
-from airflow_provider_batch._supervision.batcher import let_others_run
-from airflow_provider_batch._supervision.control import release_recorded
-from airflow_provider_batch._supervision.log import Log, OutageNotice, discreet
-from airflow_provider_batch._supervision.log_following import LogFollower
+from airflow_provider_batch._site.batcher import let_others_run
+from airflow_provider_batch._site.control import release_recorded
+from airflow_provider_batch._site.log import Log, OutageNotice, masked
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.time_limit import within
 from airflow_provider_batch._tree.dispatch import Dispatcher, void
 from airflow_provider_batch._tree.flight import Flight
 from airflow_provider_batch._tree.harvest import Harvester
 from airflow_provider_batch._tree.journal import Journal
-from airflow_provider_batch._tree.narration import Narrator
-from airflow_provider_batch._tree.nodes import Batch, Node, Stage
+from airflow_provider_batch._tree.nodes import Node, NodeSubmission, Stage
 from airflow_provider_batch._tree.state import TreeState
+from airflow_provider_batch._tree.tree_log import TreeLog
 
 _NODES_PER_HARVEST = 500
 _QUEUED_RECORDS_SOUGHT = 200
@@ -34,40 +34,40 @@ def is_settled(state: TreeState, node: Node | None) -> bool:
     """No job is in flight, and none can be submitted."""
     if node:
         return node.stage is not Stage.CLAIMED and (node.stage is not Stage.READY or bool(state.closed))
-    return not state.batches and (not state.ready or bool(state.closed))
+    return not state.submissions and (not state.ready or bool(state.closed))
 
 
 class Driver:
     """With ``node`` None it drives the whole tree. Cancelling ``run`` leaves the jobs alone."""
 
     def __init__(self, journal: Journal, this: Try, node: Node | None, log: Log) -> None:
-        log = discreet(log, journal.state.secrets)
+        log = masked(log, journal.state.secrets)
         self._journal, self._site, self._state = journal, journal.site, journal.state
         self._this, self._node, self._log = this, node, log
         self._rules = self._state.definition.spec.rules
         self._dispatcher = Dispatcher(journal, this, node, log)
         self._harvester = Harvester(self._site, self._state.definition)
-        self._narrator = Narrator(self._site, self._state, log, in_detail=node is not None)
+        self._tree_log = TreeLog(self._site, self._state, log, in_detail=node is not None)
         self._notice = OutageNotice(log)
-        self._flights: dict[Batch, Flight] = {}
+        self._flights: dict[NodeSubmission, Flight] = {}
         self._news = asyncio.Event()
         self._late_files_at = math.inf
 
     async def run(self) -> None:
-        patiently, log = self._site.patiently, self._log
+        retry_outages, log = self._site.retry_outages, self._log
         own = owner_prefix(self._site.settings.deployment, self._this.owner)
         try:
-            await patiently(
+            await retry_outages(
                 lambda: void(self._journal, [k for k in self._state.intents if owner_prefix_of(k) == own]), log
             )
             while not is_settled(self._state, self._node):
                 self._news.clear()
-                if not await patiently(self._step, log):
+                if not await retry_outages(self._step, log):
                     await self._wait()
         finally:
             for flight in self._flights.values():
                 flight.land()
-        await patiently(self._tidy_up, log)
+        await retry_outages(self._tidy_up, log)
 
     async def _step(self) -> bool:
         """Return whether there is more to do at once. Safe to repeat after an outage at any point."""
@@ -75,7 +75,7 @@ class Driver:
         await self._follow_claims()
         for number, flight in enumerate(list(self._flights.values()), 1):
             for node, status in await flight.take_news():
-                self._narrator.status(node, status)
+                self._tree_log.status(node, status)
             await let_others_run(number)
         outages = (flight.subscription.tracker.outage for flight in self._flights.values())
         self._notice.update(next(filter(None, outages), None))
@@ -86,7 +86,7 @@ class Driver:
         sought = _QUEUED_RECORDS_SOUGHT
         for flight in () if is_busy else self._flights.values():
             sought -= flight.expect_files(sought)
-        self._narrator.progress(lambda: sum(flight.running for flight in self._flights.values()))
+        self._tree_log.progress(lambda: sum(flight.running for flight in self._flights.values()))
         return is_busy or self._state.position != position
 
     async def _wait(self) -> None:
@@ -95,30 +95,32 @@ class Driver:
             await within(min(_IDLE_SECONDS, max(0, alarm - time.monotonic())), self._news.wait())
         except TimeoutError:
             if not self._node:  # another driver may have moved the tree on
-                await self._site.patiently(self._journal.append, self._log)
+                await self._site.retry_outages(self._journal.append, self._log)
 
     async def _follow_claims(self) -> None:
-        for batch, flight in list(self._flights.items()):
+        for submission, flight in list(self._flights.items()):
             flight.drop_settled()
             if flight.is_over:
-                self._flights.pop(batch).land()
+                self._flights.pop(submission).land()
         node = self._node
-        claimed = self._state.batches.values() if node is None else [node.batch] * (node.stage is Stage.CLAIMED)
-        for batch in [batch for batch in claimed if batch and batch not in self._flights]:
-            is_fresh = self._dispatcher.take_if_fresh(batch.handle.key)
-            await self._release(batch, is_fresh=is_fresh)
-            if nodes := {member: each for member, each in batch.open.items() if node in (None, each)}:
+        claimed = (
+            self._state.submissions.values() if node is None else [node.submission] * (node.stage is Stage.CLAIMED)
+        )
+        for submission in [submission for submission in claimed if submission and submission not in self._flights]:
+            is_fresh = self._dispatcher.take_if_fresh(submission.handle.key)
+            await self._release(submission, is_fresh=is_fresh)
+            if nodes := {member: each for member, each in submission.open.items() if node in (None, each)}:
                 logs = LogFollower(self._site, self._log) if node else None
-                self._flights[batch] = Flight(
-                    self._site, batch, nodes, self._rules, self._news, self._log, logs, is_fresh=is_fresh
+                self._flights[submission] = Flight(
+                    self._site, submission, nodes, self._rules, self._news, self._log, logs, is_fresh=is_fresh
                 )
 
-    async def _release(self, batch: Batch, *, is_fresh: bool) -> None:
-        if batch.released or batch.handle.user_hold:
+    async def _release(self, submission: NodeSubmission, *, is_fresh: bool) -> None:
+        if submission.released or submission.handle.user_hold:
             return
-        if members := [member for member, node in batch.open.items() if node.fate is None]:
-            await release_recorded(self._site, batch.handle.only(members), self._log, is_fresh=is_fresh)
-        await self._journal.append({"event": "released", "key": batch.handle.key})
+        if members := [member for member, node in submission.open.items() if node.after_cancel is None]:
+            await release_recorded(self._site, submission.handle.only(members), self._log, is_fresh=is_fresh)
+        await self._journal.append({"event": "released", "key": submission.handle.key})
 
     async def _harvest(self) -> None:
         now = time.monotonic()
@@ -147,7 +149,7 @@ class Driver:
                 await flight.drain_logs()
             await self._journal.append(*(each.event for each in harvested))
             for each in harvested:
-                self._narrator.harvested(each)
+                self._tree_log.harvested(each)
 
     async def _remove_spent_directories(self) -> None:
         spent, self._state.spent = self._state.spent, []

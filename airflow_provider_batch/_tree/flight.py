@@ -6,18 +6,17 @@ import asyncio
 import contextlib
 import itertools
 
+from airflow_provider_batch._jobs.follow import Enforcer
+from airflow_provider_batch._jobs.logs import LogFollower
 from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.status import JobStatus, State
-from airflow_provider_batch._supervision.enforcer import Enforcer
-from airflow_provider_batch._supervision.log import Log
-from airflow_provider_batch._supervision.log_following import LogFollower
-from airflow_provider_batch._supervision.poller import Poller
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch._tree.harvest import Ended
-from airflow_provider_batch._tree.nodes import Batch, Node
+from airflow_provider_batch._tree.nodes import Node, NodeSubmission
 
 
 class Flight:
@@ -30,7 +29,7 @@ class Flight:
     def __init__(
         self,
         site: Site,
-        batch: Batch,
+        submission: NodeSubmission,
         nodes: dict[str, Node],
         rules: Rules,
         news: asyncio.Event,
@@ -39,16 +38,16 @@ class Flight:
         *,
         is_fresh: bool,
     ) -> None:
-        self._site, self._batch, self._nodes, self.logs = site, batch, nodes, logs
+        self._site, self._batch, self._nodes, self.logs = site, submission, nodes, logs
         self._attempts = {member: node.attempts for member, node in nodes.items()}
         self._exit_stack = contextlib.ExitStack()
         self.subscription = self._exit_stack.enter_context(
-            site.shared(Poller).subscribe(batch.handle.only(nodes), news, records_suffice=is_fresh and not logs)
+            site.poller.subscribe(submission.handle.only(nodes), news, records_suffice=is_fresh and not logs)
         )
         self._enforcer = Enforcer(site, self.subscription, rules, log)
         self._running: set[str] = set()
         self._record_paths: dict[str, str] = {}
-        self._open_count = len(batch.open)
+        self._open_count = len(submission.open)
         self._withdrawals_seen = 0
         self.ended: dict[str, Ended] = {}
 
@@ -74,11 +73,11 @@ class Flight:
                 self._enforcer.forget(member)
 
     def _end_withdrawn(self) -> None:
-        if self._batch.withdrawn != self._withdrawals_seen:
-            self._withdrawals_seen = self._batch.withdrawn
-            for member in [member for member, node in self._nodes.items() if node.fate]:
+        if self._batch.cancel_orders != self._withdrawals_seen:
+            self._withdrawals_seen = self._batch.cancel_orders
+            for member in [member for member, node in self._nodes.items() if node.after_cancel]:
                 self._enforcer.end(member, "its task was stopped or cleared, or its tree was stopped")
-            self._site.shared(Poller).hurry(self.subscription)  # only a job that a query has shown is cancelled
+            self._site.poller.hurry(self.subscription)  # only a job that a query has shown is cancelled
 
     async def take_news(self) -> list[tuple[Node, JobStatus]]:
         """Apply the policy, note which jobs have ended, and return the changes of state."""
@@ -117,7 +116,7 @@ class Flight:
             elif member in self._nodes and (record := ExitRecord.parse(content.data)):
                 self._ended(member).record = record
                 if record.exit_code != 0 or record.stopped:  # a failure waits for the scheduler's word
-                    self._site.shared(Poller).hurry(self.subscription)
+                    self._site.poller.hurry(self.subscription)
 
     def expect_files(self, queued: int) -> int:
         """

@@ -8,20 +8,24 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
+from airflow_provider_batch._jobs.finish import (
+    FILE_SYSTEM_PATIENCE,
+    check_result_size,
+    explain,
+    parse_result,
+    unconfirmed,
+)
 from airflow_provider_batch._model import exit_record, job_directory
-from airflow_provider_batch._model.codec import encode
 from airflow_provider_batch._model.errors import BadResult
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.outcome import escalated, failed_nodes
 from airflow_provider_batch._model.policy import verdict_of
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import JobStatus, Usage
+from airflow_provider_batch._model.stored import encode
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._model.wording import describe_failure
-from airflow_provider_batch._supervision import evidence
-from airflow_provider_batch._supervision.metrics import Metrics
-from airflow_provider_batch._supervision.results import check_result_size, parse_result
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Content, Slice
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.nodes import Node
@@ -55,7 +59,7 @@ class Ended:
 
     @property
     def queue_time(self) -> timedelta | None:
-        if self.record and self.node.batch and (submitted_at := self.node.batch.handle.submitted_at):
+        if self.record and self.node.submission and (submitted_at := self.node.submission.handle.submitted_at):
             return timedelta(seconds=max(0, self.record.started - submitted_at))
         return self.status.usage.queue_time if self.status else None
 
@@ -96,13 +100,13 @@ class Harvester:
                     late.append(each)
                 else:
                     failed.append((each, each.status))
-        overdue = [each for each in late if each.status and each.waited >= evidence.FILE_SYSTEM_PATIENCE]
+        overdue = [each for each in late if each.status and each.waited >= FILE_SYSTEM_PATIENCE]
         fault = "its exit record, result and spawn file are missing or disagree"
-        failed += [(each, evidence.unconfirmed(each.status, fault)) for each in overdue if each.status]
+        failed += [(each, unconfirmed(each.status, fault)) for each in overdue if each.status]
         harvested += await self._setbacks(failed)
         for settled in harvested:
             outcome = "succeeded" if settled.event["event"] == "commit" else settled.event.get("cause", "unknown")
-            self._site.shared(Metrics).ended(outcome, settled.ended.queue_time)
+            self._site.metrics.ended(outcome, settled.ended.queue_time)
         return harvested, [each for each in late if each not in overdue]
 
     async def _read_records(self, jobs: Sequence[Ended]) -> None:
@@ -157,7 +161,7 @@ class Harvester:
         site, harvested = self._site, []
         spawn_files = [Slice(f"{each.directory}/{job_directory.SPAWN}", 0, _MAX_MESSAGE_BYTES) for each, _ in failed]
         explained, spawned = await asyncio.gather(
-            evidence.explain(site, [status for _, status in failed]), site.read(spawn_files)
+            explain(site, [status for _, status in failed]), site.read(spawn_files)
         )
         for (ended, _), (status, stderr_tail), content in zip(failed, explained, spawned, strict=True):
             status = replace(status, usage=status.usage.over(ended.record.usage)) if ended.record else status

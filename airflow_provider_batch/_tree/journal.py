@@ -8,17 +8,19 @@ name and then linked into place. ``ln`` fails if the number is taken, on NFS too
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import json
+import os
 import secrets
 import weakref
 from collections.abc import Mapping, Sequence
 
-from airflow_provider_batch._model.codec import check_version, decode, encode
 from airflow_provider_batch._model.errors import Outage, Unreadable
 from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.stored import check_version, decode, encode
 from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._supervision.batcher import Batcher, let_others_run
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.batcher import Batcher, let_others_run
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._tree.definition import VERSION, Definition
 from airflow_provider_batch._tree.state import Event, TreeState
@@ -48,6 +50,8 @@ done
 [ ${#entries[@]} = 0 ] || cat "${entries[@]}"
 """
 
+_open: weakref.WeakValueDictionary[tuple[Site, str], Journal] = weakref.WeakValueDictionary()
+
 
 class Journal:
     """``state`` is as of our last read or write."""
@@ -71,8 +75,7 @@ class Journal:
     @classmethod
     async def open(cls, site: Site, directory: str) -> Journal:
         """Up to date, and shared by all who use this tree on this event loop."""
-        journals = site.shared(_open_journals)
-        if (journal := journals.get(directory)) is None:
+        if (journal := _open.get((site, directory))) is None:
             [content] = await site.read([files.Slice(f"{directory}/{DEFINITION_FILE}", 0, MAX_FILE_BYTES)])
             if content is None:
                 raise Unreadable(
@@ -82,7 +85,7 @@ class Journal:
             stored = json.loads(content.data)
             check_version(stored, VERSION, "a tree's journal")
             journal = cls(site, directory, decode(Definition, stored["definition"]), decode(Owner, stored["owner"]))
-            journal = journals.setdefault(directory, journal)
+            journal = _open.setdefault((site, directory), journal)
         await journal.append()
         return journal
 
@@ -124,5 +127,23 @@ def _encode(events: Sequence[Mapping[str, object]]) -> bytes:
     return json.dumps(events, separators=(",", ":")).encode() + b"\n"
 
 
-def _open_journals(site: Site) -> weakref.WeakValueDictionary[str, Journal]:
-    return weakref.WeakValueDictionary()
+async def ship_code(journal: Journal, modules: Mapping[str, str]) -> None:
+    """Jobs submitted from now on get this code."""
+    data = json.dumps(modules, sort_keys=True).encode()
+    digest = hashlib.sha256(data).hexdigest()[:16]
+    if modules and digest not in (journal.state.code or ""):
+        name = f"code-{digest}-{journal.state.position}-{os.getpid()}.json"  # never rewritten under a reader
+        await files.write(journal.site.transport, journal.directory, {name: data})
+        await journal.append({"event": "code", "file": name})
+
+
+async def shipped_code(journal: Journal) -> dict[str, str]:
+    if journal.state.code is None:
+        return {}
+    [content] = await journal.site.read(
+        [files.Slice(path := f"{journal.directory}/{journal.state.code}", 0, MAX_FILE_BYTES)]
+    )
+    if content is None:
+        raise Unreadable(f"The tree's code is gone from {path}. Clear its start task to begin afresh.")
+    modules: dict[str, str] = json.loads(content.data)
+    return modules

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from airflow_provider_batch._jobs.stop import StopReason, check_stopped, stop
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import Owner, owner_prefix
@@ -15,19 +16,13 @@ from airflow_provider_batch._model.spec import LONGEST_WORD, JobSpec
 from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._runtime.python_job import NotJson, as_json
-from airflow_provider_batch._supervision.inputs import send_inputs
-from airflow_provider_batch._supervision.log import Log
-from airflow_provider_batch._supervision.outputs import fetch_from
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.stop import (
-    StopReason,
-    check_stopped,
-    stop,
-)
-from airflow_provider_batch._tree import code
+from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging.inputs import send_inputs
+from airflow_provider_batch._staging.outputs import fetch_from
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.dispatch import void
-from airflow_provider_batch._tree.journal import Journal
+from airflow_provider_batch._tree.journal import Journal, ship_code
 from airflow_provider_batch._tree.nodes import Node, Stage
 from airflow_provider_batch._tree.state import Event
 
@@ -35,7 +30,7 @@ MAX_ITEMS_BYTES = 64 * MIB
 
 
 @dataclass(frozen=True)
-class Seed:
+class TreeStart:
     """All that a tree begins from. ``first`` is its first event, and ``modules`` its Python code."""
 
     definition: Definition
@@ -43,7 +38,7 @@ class Seed:
     modules: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of_items(cls, definition: Definition, items: Iterable[object]) -> Seed:
+    def of_items(cls, definition: Definition, items: Iterable[object]) -> TreeStart:
         texts = [_item_text(item, f"items[{index}]") for index, item in enumerate(items)]
         if len(texts) > definition.max_nodes or sum(map(len, texts)) > MAX_ITEMS_BYTES:
             raise InvalidInput(f"items is past the limit of {definition.max_nodes} or {format_size(MAX_ITEMS_BYTES)}.")
@@ -64,14 +59,14 @@ def _item_text(item: object, name: str) -> str:
     return text
 
 
-async def begin(site: Site, owner: Owner, seed: Seed) -> Journal:
+async def begin(site: Site, owner: Owner, start: TreeStart) -> Journal:
     default_cpus = site.settings.defaults.resources.cpus or 1
-    definition = replace(seed.definition, default_cpus=default_cpus, begun_from=seed.fingerprint)
+    definition = replace(start.definition, default_cpus=default_cpus, begun_from=start.fingerprint)
     if definition.spec.outputs and not definition.is_array:
         raise InvalidInput(NO_TREE_OUTPUTS)
-    journal = await Journal.create(site, owner, definition, [seed.first])
+    journal = await Journal.create(site, owner, definition, [start.first])
     await send_inputs(site, definition.spec, journal.directory, None, shared=True)
-    await code.ship(journal, seed.modules)
+    await ship_code(journal, start.modules)
     return journal
 
 
@@ -132,7 +127,7 @@ async def close(journal: Journal) -> bool:
     if not state.closed:
         await journal.append({"event": "close", "reason": "its task was started afresh"})
     await void(journal, set(state.intents))
-    handles = [batch.handle.only(batch.open) for batch in state.batches.values()]
+    handles = [submission.handle.only(submission.open) for submission in state.submissions.values()]
     if not handles:
         return True
     await stop(site, handles, StopReason.REPLACED)
@@ -146,8 +141,10 @@ async def stop_jobs(journal: Journal, this: Try, node: Node | None, why: StopRea
     own = owner_prefix(site.settings.deployment, this.owner)
     await journal.append({"event": "stop", **({"node": node.id} if node else {}), **_speaker(journal, this)})
     handles = [
-        batch.handle.only(member for member, each in batch.open.items() if each.fate and node in (None, each))
-        for batch in state.batches.values()
+        submission.handle.only(
+            member for member, each in submission.open.items() if each.after_cancel and node in (None, each)
+        )
+        for submission in state.submissions.values()
     ]
     results = await stop(site, [handle for handle in handles if handle.members], why)
     await void(journal, [key for key in state.intents if key.startswith(f"{own}{this.number}:")])

@@ -1,16 +1,19 @@
-"""The parts of a tree in memory. Only ``TreeState`` changes them."""
+"""The parts of a tree in memory, and what they are called. Only ``TreeState`` changes them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import Cause, Word
-from airflow_provider_batch._tree.labels import kind_of, label_of
 from airflow_provider_batch._tree.spawn import Work
+
+_LABEL_LENGTH = 48
 
 
 class Stage(Word):
@@ -21,7 +24,7 @@ class Stage(Word):
     FAILED = "failed"
 
 
-class Fate(Word):
+class AfterCancel(Word):
     """What becomes of a node whose job is being cancelled on purpose. Neither costs it a retry."""
 
     STOP = "stop"
@@ -58,7 +61,7 @@ class FailedJob:
 
 
 @dataclass(eq=False)
-class Batch:
+class NodeSubmission:
     """One submission. ``open`` has its nodes that have neither committed nor failed, by job id."""
 
     handle: JobHandle
@@ -66,7 +69,7 @@ class Batch:
     throttle: int | None = None
     open: dict[str, Node] = field(default_factory=dict)
     released: bool = False
-    withdrawn: int = 0  # grows whenever one of its jobs is to be cancelled
+    cancel_orders: int = 0  # grows whenever one of its jobs is to be cancelled
 
     @property
     def load(self) -> int:
@@ -83,8 +86,8 @@ class Node:
     :param unfinished: how many of its children's subtrees are not done
     :param result: its own; in a head whose subtree ``is_done``, that of its last follow-on. Dropped once used.
     :param attempts: all jobs ever recorded for it
-    :param setbacks: the failures that count against its retries
-    :param batch: with ``member``, its latest job
+    :param failures: the failures that count against its retries
+    :param submission: with ``member``, its latest job
     :param reset_at: the journal's position when its own row was last cleared together with ``finish``
     """
 
@@ -101,10 +104,10 @@ class Node:
     is_done: bool = False
     result: Any = None
     attempts: int = 0
-    setbacks: int = 0
-    batch: Batch | None = None
+    failures: int = 0
+    submission: NodeSubmission | None = None
     member: str = ""
-    fate: Fate | None = None
+    after_cancel: AfterCancel | None = None
     failure: Failure | None = None
     failed_jobs: tuple[FailedJob, ...] = ()
     peak_memory: int | None = None
@@ -126,7 +129,7 @@ class Node:
 
     @property
     def directory(self) -> str | None:
-        return self.batch.handle.directory_of(self.member) if self.batch else None
+        return self.submission.handle.directory_of(self.member) if self.submission else None
 
 
 @dataclass
@@ -137,3 +140,58 @@ class Totals:
     retries: int = 0
     cpu_time: float = 0
     wall_time: float = 0
+
+
+def without_secrets(work: Work, hide: Callable[[str], str]) -> Work:
+    """A label shortens what a node runs, and no mask would find what is left of a secret. So this comes first."""
+
+    def argument(value: object) -> object:
+        if isinstance(value, list | dict):  # a label does not show what is in these
+            return value
+        hidden = hide(str(value))
+        return value if hidden == str(value) else hidden
+
+    shown = dict(work)
+    for name in ("name", "item", "command", "args", "kwargs"):
+        if isinstance(part := work.get(name), str):
+            shown[name] = hide(part)
+        elif isinstance(part, Mapping):
+            shown[name] = {key: argument(each) for key, each in part.items()}
+        elif part:
+            shown[name] = [argument(each) for each in part]
+    return shown
+
+
+def kind_of(work: Work) -> str:
+    """What statistics are grouped by: the function, or the command's name or program."""
+    if "item" in work:
+        return "item"
+    if "function" in work:
+        return str(work["function"]).rpartition(":")[2]
+    words = work["command"].split() if isinstance(work["command"], str) else work["command"]
+    return str(work.get("name") or os.path.basename(words[0]))[:_LABEL_LENGTH]
+
+
+def label_of(work: Work) -> str:
+    """Short, and as telling as can be, such as ``split('part-3.txt', 2)``."""
+    if "name" in work:
+        text = work["name"]
+    elif "function" in work:
+        arguments = [_brief(each) for each in work.get("args", ())[:5]]
+        arguments += [f"{name}={_brief(each)}" for name, each in list(work.get("kwargs", {}).items())[:5]]
+        text = f"{kind_of(work)}({', '.join(arguments)})"
+    elif "item" in work:
+        text = work["item"]
+    else:
+        words = work["command"].split() if isinstance(work["command"], str) else work["command"]
+        text = " ".join(map(_last_name, words[:20]))
+    text = re.sub(r"[\s\x00-\x1f\ud800-\udfff]+", " ", text[:500]).strip()
+    return str(text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "…")
+
+
+def _brief(value: object) -> str:
+    return repr(_last_name(value)) if isinstance(value, str) else "…" if isinstance(value, list | dict) else repr(value)
+
+
+def _last_name(word: str) -> str:
+    return (os.path.basename(word) or word) if word.startswith("/") else word

@@ -1,20 +1,26 @@
-"""What a settled tree or array tells its task: which nodes failed and why, and what the others printed."""
+"""What a settled tree or array tells its task: which nodes failed and why, their output, and their usage."""
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
+from datetime import timedelta
 
+from airflow_provider_batch._jobs.logs import TAIL_BYTES, last_lines
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._supervision.log import Log, discreet
-from airflow_provider_batch._supervision.log_following import TAIL_BYTES, last_lines
+from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.units import MIB, format_duration, format_size
+from airflow_provider_batch._site.log import Log, masked
+from airflow_provider_batch._site.tracker import Tracker, look
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch._tree.journal import Journal
-from airflow_provider_batch._tree.nodes import Node, Stage
+from airflow_provider_batch._tree.nodes import Node, NodeSubmission, Stage
 from airflow_provider_batch._tree.state import TreeState
 
 MAX_FAILURES_LISTED = 20
 _NODES_PER_READ = 100
+_MAX_KINDS = 30
+_MAX_JOBS_ASKED_ABOUT = 10_000
 
 
 def describe_failures(journal: Journal) -> str:
@@ -42,7 +48,7 @@ def is_hopeless(state: TreeState) -> bool:
 
 async def log_all_output(journal: Journal, log: Log) -> None:
     """The end of each succeeded node's stdout and stderr, up to the connection's ``log_limit``."""
-    log = discreet(log, journal.state.secrets)
+    log = masked(log, journal.state.secrets)
     budget = journal.site.settings.log_limit * MIB
     nodes = [node for node in journal.state.nodes if node.stage is Stage.COMMITTED and node.directory]
     for start in range(0, len(nodes), _NODES_PER_READ):
@@ -60,3 +66,39 @@ async def log_all_output(journal: Journal, log: Log) -> None:
                     log.warning("The connection's log_limit is reached. The rest is in %s/jobs", journal.directory)
                     return
                 log.info("%s, %s (%s/%s):\n%s", node.label, name, node.directory, name, text)
+
+
+async def collect_statistics(journal: Journal) -> dict[str, dict[str, float | None]]:
+    """By function or command, the costliest first. Times are seconds, and ``peak_memory`` is bytes."""
+    peaks: dict[str, int] = defaultdict(int)
+    for node, peak in (await _peak_memories(journal)).items():
+        peaks[node.kind] = max(peak, peaks[node.kind])
+    totals = sorted(journal.state.totals.items(), key=lambda each: -each[1].wall_time)[:_MAX_KINDS]
+    return {kind: {**vars(total), "peak_memory": peaks.get(kind)} for kind, total in totals}
+
+
+async def _peak_memories(journal: Journal) -> dict[Node, int]:
+    """Nodes commit before the scheduler has their usage, so for commands we ask once at the end."""
+    nodes = journal.state.nodes
+    peaks = {node: node.peak_memory for node in nodes if node.peak_memory}
+    unknown: dict[NodeSubmission, dict[str, Node]] = defaultdict(dict)
+    for node in nodes[-_MAX_JOBS_ASKED_ABOUT:]:
+        if node.submission and node not in peaks:
+            unknown[node.submission][node.member] = node
+    trackers = [Tracker(submission.handle.only(members)) for submission, members in unknown.items()]
+    if trackers:
+        with contextlib.suppress(Outage):
+            await look(journal.site, trackers)
+    for tracker, members in zip(trackers, unknown.values(), strict=True):
+        peaks |= {members[job]: peak for job, each in tracker.statuses.items() if (peak := each.usage.peak_memory)}
+    return peaks
+
+
+def statistics_table(statistics: dict[str, dict[str, float | None]]) -> str:
+    rows = [("", "nodes", "retries", "CPU time", "wall time", "peak memory")]
+    for kind, each in statistics.items():
+        times = (format_duration(timedelta(seconds=each[name] or 0)) for name in ("cpu_time", "wall_time"))
+        peak = format_size(each["peak_memory"]) if each["peak_memory"] else "-"
+        rows.append((kind, str(each["nodes"]), str(each["retries"]), next(times), next(times), peak))
+    width = max(len(row[0]) for row in rows)
+    return "\n".join(row[0].ljust(width) + "".join(cell.rjust(13) for cell in row[1:]) for row in rows)

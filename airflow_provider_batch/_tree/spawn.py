@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from airflow_provider_batch._model.codec import encode
+from airflow_provider_batch._jobs.finish import parse_json
 from airflow_provider_batch._model.errors import BadResult, InvalidInput
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
 from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.stored import encode
 from airflow_provider_batch._model.units import MIB, parse_count
-from airflow_provider_batch._supervision.results import parse_json
 
 MAX_SPAWN_BYTES = 16 * MIB
 

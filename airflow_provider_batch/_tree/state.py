@@ -12,16 +12,25 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from airflow_provider_batch._model.codec import decode
 from airflow_provider_batch._model.errors import Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import owner_prefix_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.secrets import Secrets
+from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._tree.definition import Definition
-from airflow_provider_batch._tree.labels import without_secrets
-from airflow_provider_batch._tree.nodes import Batch, FailedJob, Failure, Fate, Node, Request, Stage, Totals
+from airflow_provider_batch._tree.nodes import (
+    AfterCancel,
+    FailedJob,
+    Failure,
+    Node,
+    NodeSubmission,
+    Request,
+    Stage,
+    Totals,
+    without_secrets,
+)
 from airflow_provider_batch._tree.spawn import Work
 
 Event = Mapping[str, Any]
@@ -32,7 +41,7 @@ MAX_ARRAY_RESULT_BYTES = 64 * MIB
 class TreeState:
     """
     :ivar position: how many journal entries have been applied
-    :ivar batches: those with open nodes, by key
+    :ivar submissions: those with open nodes, by key
     :ivar intents: keys that may be in the queue, held, with no claim yet
     :ivar voided: keys that can never be claimed, so that any job with one is safe to cancel
     :ivar closed: why the tree will submit nothing more
@@ -47,7 +56,7 @@ class TreeState:
         self.counts: Counter[Stage] = Counter()
         self.ready: dict[Request, dict[int, Node]] = {}
         self.failed: dict[int, Node] = {}
-        self.batches: dict[str, Batch] = {}
+        self.submissions: dict[str, NodeSubmission] = {}
         self.intents: set[str] = set()
         self.voided: set[str] = set()
         self.plans: dict[int, dict[int, None]] = defaultdict(dict)
@@ -74,7 +83,7 @@ class TreeState:
     def room(self) -> int | None:
         """What is left of ``max_cpus`` or ``max_running``."""
         limit = self.definition.max_running or self.definition.max_cpus
-        return None if limit is None else limit - sum(batch.load for batch in self.batches.values())
+        return None if limit is None else limit - sum(submission.load for submission in self.submissions.values())
 
     def weight_of(self, request: Request) -> int:
         resources = request.resources
@@ -124,24 +133,24 @@ class TreeState:
         """All of a submission's nodes or none: each must be ready, and have had no other job for this attempt."""
         handle = JobHandle.from_json(event["handle"])
         key, nodes = str(handle.key), [self.nodes[node_id] for node_id in event["nodes"]]
-        batch = Batch(handle, self.weight_of(nodes[0].request), event.get("throttle"))
-        batch.open = dict(zip(handle.members, nodes, strict=True))
+        submission = NodeSubmission(handle, self.weight_of(nodes[0].request), event.get("throttle"))
+        submission.open = dict(zip(handle.members, nodes, strict=True))
         room = self.room if event.get("bounded") else None
         attempts = zip(nodes, event["attempts"], strict=True)
         are_free = all(node.stage is Stage.READY and node.attempts + 1 == attempt for node, attempt in attempts)
-        if key not in self.intents or self.closed or not are_free or (room is not None and batch.load > room):
+        if key not in self.intents or self.closed or not are_free or (room is not None and submission.load > room):
             self._on_void({"key": key})
             return
         self.intents.remove(key)
-        self.batches[key] = batch
-        for member, node in batch.open.items():
+        self.submissions[key] = submission
+        for member, node in submission.open.items():
             self._move(node, Stage.CLAIMED)
-            node.batch, node.member, node.attempts = batch, member, node.attempts + 1
+            node.submission, node.member, node.attempts = submission, member, node.attempts + 1
             self.totals[node.kind].retries += node.attempts > 1
 
     def _on_released(self, event: Event) -> None:
-        if batch := self.batches.get(event["key"]):
-            batch.released = True
+        if submission := self.submissions.get(event["key"]):
+            submission.released = True
 
     def _on_commit(self, event: Event) -> None:
         if (node := self._end_attempt(event)) is None:
@@ -164,20 +173,20 @@ class TreeState:
     def _on_setback(self, event: Event) -> None:
         if (node := self._end_attempt(event)) is None:
             return
-        if node.batch:
+        if node.submission:
             failure = Failure(event.get("message", ""), event.get("verdict", "retry"), event.get("cause"))
-            node.failed_jobs += (FailedJob(node.batch.handle, node.member, failure),)
-        fate, node.fate = node.fate, None
-        if fate is Fate.STOP:
+            node.failed_jobs += (FailedJob(node.submission.handle, node.member, failure),)
+        after_cancel, node.after_cancel = node.after_cancel, None
+        if after_cancel is AfterCancel.STOP:
             self._fail(node, Failure("Its job was cancelled, because its task was stopped in Airflow.", "stop"))
             return
-        if fate is None:
-            node.setbacks += 1
+        if after_cancel is None:
+            node.failures += 1
             resources = decode(Resources, event.get("raised", {})).over(node.request.resources)
             node.request = Request(
                 resources, tuple(dict.fromkeys((*node.request.avoid_nodes, *event.get("avoid", ()))))
             )
-            if event["verdict"] == "fail" or node.setbacks > node.work.get("retries", self.definition.retries):
+            if event["verdict"] == "fail" or node.failures > node.work.get("retries", self.definition.retries):
                 self._fail(node, Failure(event["message"], event["verdict"], event.get("cause")))
                 return
         self._make_ready(node)
@@ -194,10 +203,10 @@ class TreeState:
             return
         for node in self._claimed(event):
             has_own_row = "node" not in event and node.reset_at >= began_at
-            if has_own_row and node.batch and owner_prefix_of(str(node.batch.handle.key)) != event["owner"]:
+            if has_own_row and node.submission and owner_prefix_of(str(node.submission.handle.key)) != event["owner"]:
                 continue
-            if node.fate is None:
-                self._withdraw(node, Fate.STOP)
+            if node.after_cancel is None:
+                self._mark_for_cancel(node, AfterCancel.STOP)
 
     def _on_reset(self, event: Event) -> None:
         """A task began a new try. What was stopped always runs again; ``failed`` and ``cleared`` add to that."""
@@ -207,9 +216,9 @@ class TreeState:
         if "secrets" in event:
             self.secrets = Secrets({*self.secrets.values, *event["secrets"]})
         for node in self._claimed(event):
-            if event["cleared"] or node.fate:
-                self._withdraw(node, Fate.AGAIN)
-            node.setbacks *= not event["cleared"]
+            if event["cleared"] or node.after_cancel:
+                self._mark_for_cancel(node, AfterCancel.AGAIN)
+            node.failures *= not event["cleared"]
         own = self.nodes[event["node"]] if "node" in event else None
         for node in [own] if own else list(self.failed.values()):
             verdict = node.failure.verdict if node.failure else None
@@ -217,7 +226,7 @@ class TreeState:
             # A node whose own row was cleared in the same go has had its new retries.
             has_new_budget = is_asked_for and (own or node.reset_at < event["since"])
             if verdict and (has_new_budget or verdict == "stop"):
-                node.setbacks *= not has_new_budget
+                node.failures *= not has_new_budget
                 self._make_ready(node)
         if own and event["cleared"] and event["with_finish"]:
             own.reset_at = self.position
@@ -225,25 +234,25 @@ class TreeState:
     def _claimed(self, event: Event) -> list[Node]:
         if "node" in event:
             return [node for node in [self.nodes[event["node"]]] if node.stage is Stage.CLAIMED]
-        return [node for batch in self.batches.values() for node in batch.open.values()]
+        return [node for submission in self.submissions.values() for node in submission.open.values()]
 
-    def _withdraw(self, node: Node, fate: Fate) -> None:
-        node.fate = fate
-        if node.batch:
-            node.batch.withdrawn += 1
+    def _mark_for_cancel(self, node: Node, after_cancel: AfterCancel) -> None:
+        node.after_cancel = after_cancel
+        if node.submission:
+            node.submission.cancel_orders += 1
 
     def _close(self, reason: str) -> None:
         self.closed = self.closed or reason
         for node in self._claimed({}):
-            self._withdraw(node, Fate.AGAIN)
+            self._mark_for_cancel(node, AfterCancel.AGAIN)
 
     def _end_attempt(self, event: Event) -> Node | None:
         node = self.nodes[event["node"]]
-        if node.stage is not Stage.CLAIMED or node.attempts != event["attempt"] or node.batch is None:
+        if node.stage is not Stage.CLAIMED or node.attempts != event["attempt"] or node.submission is None:
             return None
-        del node.batch.open[node.member]
-        if not node.batch.open:
-            del self.batches[str(node.batch.handle.key)]
+        del node.submission.open[node.member]
+        if not node.submission.open:
+            del self.submissions[str(node.submission.handle.key)]
         totals = self.totals[node.kind]
         totals.cpu_time += event.get("cpu_time", 0)
         totals.wall_time += event.get("wall_time", 0)

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
+from airflow_provider_batch._admin import foreground
 from airflow_provider_batch._airflow.background import Background
 from airflow_provider_batch._airflow.connections import load_settings, settings_of
 from airflow_provider_batch._model.errors import BatchError, InvalidInput, JobFailed, Outage
@@ -17,8 +18,7 @@ from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.units import format_duration, parse_duration
-from airflow_provider_batch._supervision import foreground
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.time_limit import within
 from airflow_provider_batch.cli._terminal import command, note, one_line, print_rows

@@ -5,11 +5,11 @@ from __future__ import annotations
 from argparse import Namespace
 from collections import Counter
 
+from airflow_provider_batch._admin import inventory
+from airflow_provider_batch._admin.clean import Leftover, survey
 from airflow_provider_batch._airflow.connections import run_on_site
 from airflow_provider_batch._model.units import format_duration
-from airflow_provider_batch._supervision import inventory
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._tree.cleaning import Leftover, survey
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch.cli._database import Database
 from airflow_provider_batch.cli._terminal import command, note, owner_columns, parse_age, print_rows
 

@@ -13,10 +13,9 @@ from airflow.utils.session import create_session
 from airflow.utils.state import State
 from sqlalchemy import select
 
+from airflow_provider_batch._admin.inventory import TaskRecord
 from airflow_provider_batch._model import attempt
 from airflow_provider_batch._model.key import Owner, owner_prefix_of, run_prefix, task_prefix
-from airflow_provider_batch._tree import entry
-from airflow_provider_batch._tree.task_records import TaskRecord
 
 
 class Database:
@@ -58,7 +57,7 @@ class Database:
             if (row := session.execute(query).one_or_none()) is None:
                 return None
             scope, backend = TaskScope(**vars(owner)), get_state_backend()
-            stored = [backend.get(scope, key, session=session) for key in (attempt.STORE_KEY, entry.STORE_KEY)]
+            stored = [backend.get(scope, key, session=session) for key in (attempt.STORE_KEY, attempt.TREE_STORE_KEY)]
         job, tree = (json.loads(each) if each else None for each in stored)
         return TaskRecord(
             row.state, row.state in State.finished, row.max_tries, job, tree, row.try_number, row.clear_number

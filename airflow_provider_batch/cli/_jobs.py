@@ -6,14 +6,15 @@ from argparse import Namespace
 from datetime import timedelta
 from typing import Any
 
+from airflow_provider_batch._admin import inventory
 from airflow_provider_batch._airflow.connections import run_on_site
 from airflow_provider_batch._model.key import deployment_prefix
 from airflow_provider_batch._model.outcome import most_telling
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.units import format_duration
 from airflow_provider_batch._model.wording import count_states
-from airflow_provider_batch._supervision import control, inventory
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site import control
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch.cli._terminal import command, filters_of, owner_columns, print_rows
 
 

@@ -8,15 +8,16 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
+from airflow_provider_batch._admin import inventory
 from airflow_provider_batch._airflow.connections import run_on_site
+from airflow_provider_batch._jobs.notes import WatchNotes
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._supervision import control, inventory
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.watch_notes import WatchNotes
+from airflow_provider_batch._site import control
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch.cli._terminal import Commentary, command, note
 
@@ -41,8 +42,8 @@ async def _show(site: Site, job_id: str, tail: int | None, *, follow: bool) -> N
     await copier.copy(statuses)
     while follow and not all(status.state.is_final for status in statuses):
         await asyncio.sleep(site.settings.poll_interval)
-        [statuses] = await site.patiently(lambda: control.statuses(site, [handle]), Commentary())
-        await site.patiently(lambda: copier.copy(statuses), Commentary())  # noqa: B023 (awaited at once)
+        [statuses] = await site.retry_outages(lambda: control.statuses(site, [handle]), Commentary())
+        await site.retry_outages(lambda: copier.copy(statuses), Commentary())  # noqa: B023 (awaited at once)
     if not copier.has_found_a_file:
         paths = " or ".join(dict.fromkeys(filter(None, (statuses[0].stdout, statuses[0].stderr))))
         if statuses[0].state.is_final:

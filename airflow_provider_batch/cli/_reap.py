@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from argparse import Namespace
 
+from airflow_provider_batch._admin.reap import Orphan, find_orphans
 from airflow_provider_batch._airflow.connections import run_on_site
+from airflow_provider_batch._jobs.stop import StopReason, stop
 from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._model.units import format_duration
-from airflow_provider_batch._supervision import control
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.stop import (
-    StopReason,
-    stop,
-)
-from airflow_provider_batch._tree.reaping import Orphan, find_orphans
+from airflow_provider_batch._site import control
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch.cli._database import Database
 from airflow_provider_batch.cli._terminal import Commentary, command, note, owner_columns, parse_age, print_rows
 

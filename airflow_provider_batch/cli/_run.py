@@ -11,6 +11,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from airflow_provider_batch._admin import foreground
 from airflow_provider_batch._airflow.connections import load_settings, run_on_site, settings_of
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.rules import Verdict
@@ -18,7 +19,8 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.htcondor.submit_file import statements
-from airflow_provider_batch._supervision import foreground, submitting, user_file
+from airflow_provider_batch._staging import user_file
+from airflow_provider_batch._staging.job_files import safe_name
 from airflow_provider_batch.cli._terminal import Commentary, command, note
 
 _RUNS = {"slurm": "script", "htcondor": "submit-file"}
@@ -63,7 +65,7 @@ def _spec(args: Namespace, settings: Settings) -> JobSpec:
         raise InvalidInput(f"{args.file} is {what}, and connection {settings.conn_id!r} has type {settings.conn_type}.")
     if args.scratch is not None and (kind, settings.conn_type) != ("submit-file", "batch_local"):
         raise InvalidInput("--scratch is only for a submit file on a batch_local connection.")
-    name = submitting.safe_name(os.path.basename(path))
+    name = safe_name(os.path.basename(path))
     cwd = args.cwd if settings.host else os.path.abspath(args.cwd or ".")
     if kind == "script":
         return JobSpec(local_script=path, args=args.words, cwd=cwd, name=name)

@@ -15,8 +15,8 @@ from airflow_provider_batch.operators._job import BaseJobOperator
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_provider_batch._airflow.leg import Leg
-    from airflow_provider_batch._supervision.site import Site
+    from airflow_provider_batch._airflow.steps.base import Step
+    from airflow_provider_batch._site.site import Site
 
 
 class BatchFunctionOperator(DecoratedOperator, BaseJobOperator):
@@ -33,20 +33,19 @@ class BatchFunctionOperator(DecoratedOperator, BaseJobOperator):
         super().__init__(**kwargs)
         self.python = python
 
-    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
-        from airflow_provider_batch._airflow.job_leg import JobLeg
+    def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
+        from airflow_provider_batch._airflow.steps.job import JobStep
+        from airflow_provider_batch._jobs.finish import MAX_RESULT_BYTES
         from airflow_provider_batch._model import job_directory
         from airflow_provider_batch._model.units import format_size
-        from airflow_provider_batch._supervision import python_jobs
-        from airflow_provider_batch._supervision.function_source import source_of
-        from airflow_provider_batch._supervision.results import MAX_RESULT_BYTES
+        from airflow_provider_batch._staging.python import python_command, runtime_files, source_of
 
         call = json.dumps({**source_of(self.python_callable), **self._arguments(context)})
         if len(call) > MAX_RESULT_BYTES:
             raise InvalidInput(f"The arguments are past the limit of {format_size(MAX_RESULT_BYTES)}. Pass a path.")
-        files = {**python_jobs.runtime_files(), job_directory.PYTHON_CALL: call}
-        spec = self._spec(command=python_jobs.python_command(self.python), files=files)
-        return JobLeg(site, context, event, self.deferrable, self.log, spec)
+        files = {**runtime_files(), job_directory.PYTHON_CALL: call}
+        spec = self._spec(command=python_command(self.python), files=files)
+        return JobStep(site, context, event, self.deferrable, self.log, spec)
 
     def _arguments(self, context: Context) -> dict[str, Any]:
         """As for any task, a parameter named like a context key, such as ``ds`` or ``params``, gets its value."""

@@ -9,9 +9,14 @@ from typing import Any, TypeVar
 
 from airflow.sdk import BaseHook, get_current_context
 
+from airflow_provider_batch._admin import foreground, search
+from airflow_provider_batch._admin.resubmit import resubmit
 from airflow_provider_batch._airflow.connections import run_on_site, settings_of
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._airflow.task import owner_of
+from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.replacements import standing_for
+from airflow_provider_batch._jobs.stop import StopReason, stop_with_replacements
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
@@ -22,14 +27,9 @@ from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import ActionResult, JobStatus, ResubmitResult, State
 from airflow_provider_batch._model.units import parse_duration
-from airflow_provider_batch._supervision import control, credentials, job_search, resubmission, waiting
-from airflow_provider_batch._supervision.batcher import all_or_none
-from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.stop import (
-    StopReason,
-    stop_with_replacements,
-)
+from airflow_provider_batch._site import control, proxy
+from airflow_provider_batch._site.batcher import all_or_none
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.time_limit import within
 
 Answer = TypeVar("Answer")
@@ -62,7 +62,7 @@ class BatchHook(BaseHook):
             owner = owner_of(get_current_context()["ti"])
 
         def submit(site: Site) -> Awaitable[JobHandle]:
-            return waiting.submit(JobRun(site, spec, Try(owner), MemoryStore(), self.log, settings_of), self.log)
+            return foreground.submit(JobRun(site, spec, Try(owner), MemoryStore(), self.log, settings_of), self.log)
 
         return self._run(submit).to_json()
 
@@ -74,15 +74,15 @@ class BatchHook(BaseHook):
 
         :param failed: give instead the jobs that ended without success, and were neither retried nor resubmitted
         """
-        scope, search = job_search.Scope(dag_id, run_id, task_id), job_search.failed if failed else job_search.live
-        return [handle.to_json() for handle in self._run(lambda site: search(site, scope))]
+        scope, find = search.Scope(dag_id, run_id, task_id), search.failed if failed else search.live
+        return [handle.to_json() for handle in self._run(lambda site: find(site, scope))]
 
     def status(self, jobs: Iterable[Job]) -> list[JobStatus]:
         """Of many jobs under one id, an unfinished one stands for all while there is any, and then the worst."""
 
         async def look(site: Site, handles: list[JobHandle]) -> list[JobStatus]:
             found = zip(handles, await control.statuses(site, handles), strict=True)
-            return [waiting.standing_for(handle, most_telling(statuses, Rules())) for handle, statuses in found]
+            return [standing_for(handle, most_telling(statuses, Rules())) for handle, statuses in found]
 
         return self._for_each(jobs, look, _unknown)
 
@@ -97,7 +97,7 @@ class BatchHook(BaseHook):
 
         async def wait(site: Site, handles: list[JobHandle]) -> list[JobStatus]:
             try:
-                return await within(limit, all_or_none(waiting.wait(site, handle, self.log) for handle in handles))
+                return await within(limit, all_or_none(foreground.wait(site, handle, self.log) for handle in handles))
             except TimeoutError:
                 raise TimeoutError(f"The jobs had not all ended after {limit:g} s. They are left alone.") from None
 
@@ -133,7 +133,7 @@ class BatchHook(BaseHook):
         asked = Resources.parse(resources)
         return self._for_each(
             jobs,
-            lambda site, handles: resubmission.resubmit(site, handles, dag_nodes, asked, self.log),
+            lambda site, handles: resubmit(site, handles, dag_nodes, asked, self.log),
             lambda job_id, why: ResubmitResult(job_id, False, why),
         )
 
@@ -143,18 +143,18 @@ class BatchHook(BaseHook):
 
         With no ``proxy_command`` they get the file as it is. If the renewal fails, every result says why.
         """
-        reading, trouble = self._run(lambda site: credentials.renew_now(site, self.log))
+        reading, trouble = self._run(lambda site: proxy.renew_now(site, self.log))
 
         async def hand_over(site: Site, handles: list[JobHandle]) -> list[ActionResult]:
             if trouble:
                 return [_refused(control.name_of(handle), trouble) for handle in handles]
-            return await credentials.hand_over(site, handles, reading)
+            return await proxy.hand_over(site, handles, reading)
 
         return self._for_each(jobs, hand_over, _refused)
 
     def credential_life(self) -> timedelta | None:
         """What is left of the connection's ``x509_proxy``: zero if it is expired or missing, None if there is none."""
-        return self._run(credentials.life)
+        return self._run(proxy.life)
 
     def test_connection(self) -> tuple[bool, str]:
         async def describe(site: Site) -> str:

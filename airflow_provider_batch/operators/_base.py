@@ -20,11 +20,12 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_provider_batch._airflow.background import Background
-    from airflow_provider_batch._airflow.leg import Leg
+    from airflow_provider_batch._airflow.steps.base import Step, Wait
+    from airflow_provider_batch._jobs.stop import StopReason
     from airflow_provider_batch._model.settings import Settings
-    from airflow_provider_batch._supervision.site import Site
-    from airflow_provider_batch._supervision.stop import StopReason
+    from airflow_provider_batch._site.site import Site
     from airflow_provider_batch.hooks.batch import BatchHook
+    from airflow_provider_batch.triggers._base import BaseBatchTrigger
 
 # The trigger enforces the deadline. This much later Airflow does, in case no triggerer runs.
 _BACKSTOP = timedelta(seconds=60)
@@ -55,7 +56,7 @@ class BaseBatchOperator(BaseOperator):
 
         return BatchHook(self.conn_id)
 
-    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
+    def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
         raise NotImplementedError
 
     def render_template(
@@ -98,9 +99,9 @@ class BaseBatchOperator(BaseOperator):
         return began + self.execution_timeout.total_seconds() if self.execution_timeout else None
 
     def _stop_for_time_out(self, context: Context) -> None:
-        from airflow_provider_batch._supervision.stop import StopReason
+        from airflow_provider_batch._jobs.stop import StopReason
 
-        self._in_background(context, {}, lambda leg: leg.abandon_despite_kill(StopReason.TIMED_OUT))
+        self._in_background(context, {}, lambda step: step.stop_despite_kill(StopReason.TIMED_OUT))
 
     def on_kill(self) -> None:
         self._is_killed = True
@@ -109,31 +110,33 @@ class BaseBatchOperator(BaseOperator):
 
     def _advance(self, context: Context, event: dict[str, Any], *, is_first: bool) -> Any:
         from airflow_provider_batch._airflow import ownership
-        from airflow_provider_batch._airflow.leg import Deferral
+        from airflow_provider_batch._airflow.steps.base import Wait
 
         if is_first and self.deferrable:
             ownership.claim(context["ti"])
         answer = self._in_background(context, event, self._advance_unless_killed)
-        if isinstance(answer, Deferral):
+        if isinstance(answer, Wait):
             deadline = event["deadline"]
             timeout = timedelta(seconds=max(0, deadline - time.time())) + _BACKSTOP if deadline else None
-            self.defer(trigger=answer.trigger, method_name="execute_complete", timeout=timeout)
+            self.defer(
+                trigger=_trigger_for(answer, self.conn_id, deadline), method_name="execute_complete", timeout=timeout
+            )
         return answer
 
-    async def _advance_unless_killed(self, leg: Leg) -> Any:
+    async def _advance_unless_killed(self, step: Step) -> Any:
         if self._is_killed:  # Airflow's SIGTERM handler calls on_kill, and then lets the task carry on
-            await leg.abandon_despite_kill(self._why_stopped())
+            await step.stop_despite_kill(self._why_stopped())
             raise JobCancelled(_STOPPED)
-        return await leg.advance_or_abandon(self._why_stopped)
+        return await step.advance_or_stop(self._why_stopped)
 
     def _why_stopped(self) -> StopReason:
-        """Our deadline cannot tell: Airflow's timer starts before ``execute`` does, and anew on each leg."""
-        from airflow_provider_batch._supervision.stop import StopReason
+        """Our deadline cannot tell: Airflow's timer starts before ``execute`` does, and anew on each step."""
+        from airflow_provider_batch._jobs.stop import StopReason
 
         is_late = self._background and isinstance(self._background.interrupted_by, AirflowTaskTimeout)
         return StopReason.TIMED_OUT if is_late else StopReason.STOPPED
 
-    def _in_background(self, context: Context, event: dict[str, Any], step: Callable[[Leg], Awaitable[Any]]) -> Any:
+    def _in_background(self, context: Context, event: dict[str, Any], work: Callable[[Step], Awaitable[Any]]) -> Any:
         import asyncio
 
         from airflow_provider_batch._airflow.background import Background
@@ -142,7 +145,7 @@ class BaseBatchOperator(BaseOperator):
 
         async def run() -> Any:
             async with site_for(settings) as site:
-                return await step(self._leg(site, context, event))
+                return await work(self._step(site, context, event))
 
         with without_futile_retries():
             settings = self._settings = load_settings(self.conn_id)
@@ -158,3 +161,17 @@ class BaseBatchOperator(BaseOperator):
                 raise JobCancelled(_STOPPED) from None
             finally:
                 self._background = None
+
+
+def _trigger_for(wait: Wait, conn_id: str, deadline: float | None) -> BaseBatchTrigger:
+    from airflow_provider_batch._airflow.steps.base import JobWait, Pause, TreeWait
+    from airflow_provider_batch.triggers.batch import BatchJobTrigger, BatchPauseTrigger
+
+    if isinstance(wait, JobWait):
+        return BatchJobTrigger.for_jobs(conn_id, [wait.handle], wait.rules, deadline, mask_file=wait.mask_file)
+    if isinstance(wait, Pause):
+        return BatchPauseTrigger.lasting(conn_id, wait.seconds, wait.key, deadline)
+    from airflow_provider_batch.triggers.tree import BatchTreeTrigger
+
+    assert isinstance(wait, TreeWait)
+    return BatchTreeTrigger.driving(conn_id, wait.directory, wait.this, wait.node, deadline)

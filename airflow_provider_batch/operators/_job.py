@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     import jinja2
     from airflow.sdk import Context
 
-    from airflow_provider_batch._airflow.leg import Leg
+    from airflow_provider_batch._airflow.steps.base import Step
     from airflow_provider_batch._model.spec import JobSpec
-    from airflow_provider_batch._supervision.site import Site
+    from airflow_provider_batch._site.site import Site
 
 _TEMPLATED = ("env", "setup", "cwd", "options", "container", "inputs", "outputs", *RESOURCE_NAMES)
 _UNTEMPLATED = ("exit_codes", "held_timeout", "queue_timeout", "on_lost", "escalate")
@@ -144,10 +144,10 @@ class BaseJobOperator(BaseBatchOperator):
         worker_dir = self.dag.folder if self.inputs or self.outputs else None
         return JobSpec(**arguments | payload, worker_dir=worker_dir)
 
-    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
-        from airflow_provider_batch._airflow.job_leg import JobLeg
+    def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
+        from airflow_provider_batch._airflow.steps.job import JobStep
 
-        return JobLeg(site, context, event, self.deferrable, self.log, self._spec())
+        return JobStep(site, context, event, self.deferrable, self.log, self._spec())
 
 
 def _is_literal(value: object) -> bool:

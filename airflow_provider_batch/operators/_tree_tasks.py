@@ -14,14 +14,14 @@ from airflow_provider_batch.operators._job import BaseJobOperator
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_provider_batch._airflow.leg import Leg
-    from airflow_provider_batch._supervision.site import Site
-    from airflow_provider_batch._tree.lifecycle import Seed
+    from airflow_provider_batch._airflow.steps.base import Step
+    from airflow_provider_batch._site.site import Site
+    from airflow_provider_batch._tree.lifecycle import TreeStart
 
 Root = Callable[..., Any]
 
 
-class _SeedOperator(BaseJobOperator):
+class _TreeStartOperator(BaseJobOperator):
     """A task that knows all of the tree's arguments."""
 
     template_fields: Sequence[str] = ("command", "root_args", "root_kwargs", *BaseJobOperator.template_fields)
@@ -43,10 +43,10 @@ class _SeedOperator(BaseJobOperator):
         self.root_kwargs = root_kwargs
         self.limits = limits
 
-    def _seed(self) -> Seed:
+    def _tree_start(self) -> TreeStart:
         from airflow_provider_batch._runtime.python_job import as_json, function_name
         from airflow_provider_batch._tree.definition import Definition
-        from airflow_provider_batch._tree.lifecycle import Seed
+        from airflow_provider_batch._tree.lifecycle import TreeStart
         from airflow_provider_batch._tree.spawn import parse_work
 
         work: dict[str, Any] = {"command": self._spec(command=self.command).command} if self.root is None else {}
@@ -61,16 +61,16 @@ class _SeedOperator(BaseJobOperator):
         except TypeError as error:
             raise InvalidInput(str(error)) from None
         definition = Definition(self._spec(command="true").to_json(), **self.limits)
-        return Seed(definition, {"event": "root", "work": parse_work(work)}, modules)
+        return TreeStart(definition, {"event": "root", "work": parse_work(work)}, modules)
 
 
-class JobTreeStartOperator(_SeedOperator):
+class JobTreeStartOperator(_TreeStartOperator):
     """Begins a journal, and returns its directory."""
 
-    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
-        from airflow_provider_batch._airflow.tree_legs import StartLeg
+    def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
+        from airflow_provider_batch._airflow.steps.tree import StartStep
 
-        return StartLeg(site, context, event, self.deferrable, self.log, self._seed())
+        return StartStep(site, context, event, self.deferrable, self.log, self._tree_start())
 
 
 class JobTreePlanOperator(BaseBatchOperator):
@@ -82,14 +82,14 @@ class JobTreePlanOperator(BaseBatchOperator):
         self.wave = wave
         self.later = later
 
-    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
+    def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
         from airflow.sdk.configuration import conf
 
-        from airflow_provider_batch._airflow.tree_legs import PlanLeg
+        from airflow_provider_batch._airflow.steps.tree import PlanStep
 
         directory = _journal_of(self.start_id, context)
         most = conf.getint("core", "max_map_length", fallback=1024)
-        return PlanLeg(site, context, event, self.deferrable, self.log, directory or "", self.wave, most)
+        return PlanStep(site, context, event, self.deferrable, self.log, directory or "", self.wave, most)
 
     def _advance(self, context: Context, event: dict[str, Any], *, is_first: bool) -> Any:
         from airflow.sdk.execution_time.xcom import XCom
@@ -111,17 +111,17 @@ class JobTreeNodeOperator(BaseBatchOperator):
         self.node = node
         self.root = root
 
-    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
-        from airflow_provider_batch._airflow.tree_legs import RowLeg
+    def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
+        from airflow_provider_batch._airflow.steps.tree import RowStep
 
         def is_finish_to_come() -> bool:
             return _state_of(f"{self.task_id.rpartition('.')[0]}.finish", context, map_index=-1) is None
 
         row = (self.node["journal"], self.node["id"], lambda: _modules_of(self.root), is_finish_to_come)
-        return RowLeg(site, context, event, self.deferrable, self.log, *row)
+        return RowStep(site, context, event, self.deferrable, self.log, *row)
 
 
-class JobTreeFinishOperator(_SeedOperator):
+class JobTreeFinishOperator(_TreeStartOperator):
     """Drives whatever remains, and returns the root's result."""
 
     def __init__(self, *, start_id: str, report_all_logs: bool, **kwargs: Any) -> None:
@@ -136,16 +136,18 @@ class JobTreeFinishOperator(_SeedOperator):
             raise AirflowFailException(f"The tree has not begun, because {self.start_id} is {state}")
         return super().execute(context)
 
-    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
-        from airflow_provider_batch._airflow.tree_legs import FinishLeg
+    def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
+        from airflow_provider_batch._airflow.steps.tree import FinishStep
 
         if (directory := _journal_of(self.start_id, context)) is None:
             raise InvalidInput(f"{self.start_id} has named no journal. Clear it, with its downstream tasks.")
-        return FinishLeg(site, context, event, self.deferrable, self.log, self._seed(), directory, self.report_all_logs)
+        return FinishStep(
+            site, context, event, self.deferrable, self.log, self._tree_start(), directory, self.report_all_logs
+        )
 
 
 def _modules_of(root: Root | None) -> dict[str, str]:
-    from airflow_provider_batch._tree.code import modules_of
+    from airflow_provider_batch._staging.python import modules_of
 
     return modules_of(root) if root else {}
 

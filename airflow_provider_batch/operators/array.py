@@ -12,8 +12,8 @@ from airflow_provider_batch.operators._job import BaseJobOperator
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_provider_batch._airflow.leg import Leg
-    from airflow_provider_batch._supervision.site import Site
+    from airflow_provider_batch._airflow.steps.base import Step
+    from airflow_provider_batch._site.site import Site
 
 
 class BatchArrayOperator(BaseJobOperator):
@@ -46,14 +46,14 @@ class BatchArrayOperator(BaseJobOperator):
         self.max_running = max_running
         self.item_retries = parse_count(item_retries, "item_retries", least=0)
 
-    def _leg(self, site: Site, context: Context, event: dict[str, Any]) -> Leg:
-        from airflow_provider_batch._airflow.tree_legs import ArrayLeg
+    def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
+        from airflow_provider_batch._airflow.steps.array import ArrayStep
         from airflow_provider_batch._tree.definition import Definition
-        from airflow_provider_batch._tree.lifecycle import Seed
+        from airflow_provider_batch._tree.lifecycle import TreeStart
 
         # A set has no order that would last from one try to the next.
         if isinstance(self.items, str | bytes | Mapping | set | frozenset) or not isinstance(self.items, Iterable):
             raise InvalidInput(f"items must be a list, not {type(self.items).__name__}.")
         max_running = None if self.max_running is None else parse_count(self.max_running, "max_running")
         definition = Definition(self._spec().to_json(), True, self.item_retries, max_running=max_running)
-        return ArrayLeg(site, context, event, self.deferrable, self.log, Seed.of_items(definition, self.items))
+        return ArrayStep(site, context, event, self.deferrable, self.log, TreeStart.of_items(definition, self.items))

@@ -78,15 +78,15 @@ class JobTree(TaskGroup):
         super().__init__(group_id, **{name: arguments.pop(name) for name in _GROUP_ARGUMENTS if name in arguments})
 
         job_names = inspect.signature(BaseJobOperator.__init__).parameters
-        seed = {name: arguments.pop(name) for name in list(arguments) if name in job_names}
-        seed |= {"root": root, "command": command, "root_args": args, "root_kwargs": kwargs, "limits": limits}
+        whole = {name: arguments.pop(name) for name in list(arguments) if name in job_names}
+        whole |= {"root": root, "command": command, "root_args": args, "root_kwargs": kwargs, "limits": limits}
         # These concern the group as a whole, so they belong to its first or its last task.
         first = {name: arguments.pop(name) for name in ("trigger_rule", "inlets") if name in arguments}
         last = {name: arguments.pop(name) for name in ("outlets", "multiple_outputs") if name in arguments}
         each = {**arguments, "dag": self.dag, "task_group": self}
         linked = {**each, "do_xcom_push": True}
 
-        start = JobTreeStartOperator(task_id="start", **seed, **first, **linked)
+        start = JobTreeStartOperator(task_id="start", **whole, **first, **linked)
         chain = [f"{self.group_id}.{kind}_{wave}" for wave in range(1, waves + 1) for kind in ("plan", "wave")]
         previous: Any = start
         for wave in range(1, waves + 1):
@@ -112,7 +112,7 @@ class JobTree(TaskGroup):
             start_id=start.task_id,
             report_all_logs=report_all_logs,
             trigger_rule="all_done",
-            **seed,
+            **whole,
             **last,
             **each,
         )

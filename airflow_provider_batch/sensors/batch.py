@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from airflow_provider_batch._model.handle import JobHandle
     from airflow_provider_batch._model.outcome import Outcome
-    from airflow_provider_batch._supervision.site import Site
+    from airflow_provider_batch._site.site import Site
 
 
 class BatchJobSensor(BaseSensorOperator):
@@ -77,19 +77,19 @@ class BatchJobSensor(BaseSensorOperator):
                 outcomes = run_on_site(self.conn_id, lambda site: within(seconds, self._watch(site)))
             except TimeoutError:
                 outcomes = None
-        return self._conclude(context, outcomes)
+        return self._finish(context, outcomes)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        from airflow_provider_batch._model.codec import decode
         from airflow_provider_batch._model.outcome import Outcome
+        from airflow_provider_batch._model.stored import decode
 
         outcomes = None if event.get("timed_out") else [decode(Outcome, each) for each in event["outcomes"]]
-        return self._conclude(context, outcomes)
+        return self._finish(context, outcomes)
 
     def poke(self, context: Context) -> bool | PokeReturnValue:
         from airflow_provider_batch._airflow.connections import run_on_site
         from airflow_provider_batch._model.status import State
-        from airflow_provider_batch._supervision import control
+        from airflow_provider_batch._site import control
 
         async def outcomes_if_ended(site: Site) -> list[Outcome] | None:
             states = {job.state for jobs in await control.statuses(site, await self._handles(site)) for job in jobs}
@@ -103,10 +103,10 @@ class BatchJobSensor(BaseSensorOperator):
         except Outage as outage:
             self.log.warning("The site does not answer: %s", outage)
             return False
-        return outcomes is not None and PokeReturnValue(True, self._conclude(context, outcomes))
+        return outcomes is not None and PokeReturnValue(True, self._finish(context, outcomes))
 
     async def _handles(self, site: Site) -> list[JobHandle]:
-        from airflow_provider_batch._supervision.control import handle_of
+        from airflow_provider_batch._site.control import handle_of
 
         jobs = [self.job_ids] if isinstance(self.job_ids, str | int | Mapping) else list(self.job_ids or ())
         if not jobs:
@@ -114,11 +114,11 @@ class BatchJobSensor(BaseSensorOperator):
         return [handle_of(site, job) for job in jobs]
 
     async def _watch(self, site: Site) -> list[Outcome]:
-        from airflow_provider_batch._supervision.watch import watch_all
+        from airflow_provider_batch._jobs.watch import watch_all
 
         return await watch_all(site, await self._handles(site), self._rules, self.log)
 
-    def _conclude(self, context: Context, outcomes: list[Outcome] | None) -> list[dict[str, Any]]:
+    def _finish(self, context: Context, outcomes: list[Outcome] | None) -> list[dict[str, Any]]:
         from airflow_provider_batch._airflow.task import job_summary
         from airflow_provider_batch._airflow.verdicts import enact
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable
@@ -14,20 +13,18 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from airflow_provider_batch._airflow.connections import shared_site
 from airflow_provider_batch._airflow.defaults import SHORTEST_DEFERRAL_SECONDS
 from airflow_provider_batch._airflow.ownership import is_still_wanted
-from airflow_provider_batch._model.codec import check_version
-from airflow_provider_batch._supervision.backoff import jittered_delay
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.stop import (
-    StopReason,
-)
+from airflow_provider_batch._jobs.stop import StopReason
+from airflow_provider_batch._model.stored import check_version
+from airflow_provider_batch._site.retry import jittered_delay, keep_trying
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.time_limit import within
 
 VERSION = 1
-_ABANDON_SECONDS = 3600
+_STOP_SECONDS = 3600
 _TIMEOUT_CANCEL_SECONDS = 30
 
 # The event loop keeps only weak references to tasks.
-_abandoning: set[asyncio.Task[None]] = set()
+_stopping: set[asyncio.Task[None]] = set()
 
 
 class BaseBatchTrigger(BaseTrigger):
@@ -53,7 +50,7 @@ class BaseBatchTrigger(BaseTrigger):
         """Wait through any outage. Being cancelled must leave the jobs alone: the triggerer may only be restarting."""
 
     @abstractmethod
-    async def abandon(self, site: Site, why: StopReason) -> None:
+    async def stop(self, site: Site, why: StopReason) -> None:
         """Cancel the jobs, or raise ``Outage``."""
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
@@ -78,41 +75,38 @@ class BaseBatchTrigger(BaseTrigger):
         except TimeoutError:
             if self.deadline is None or time.time() < self.deadline - 1:  # not ours
                 raise
-        abandoning = _detached(self._abandon_patiently(StopReason.TIMED_OUT))
-        await asyncio.wait([abandoning], timeout=_TIMEOUT_CANCEL_SECONDS)
+        stopping = _detached(self._stop_despite_outages(StopReason.TIMED_OUT))
+        await asyncio.wait([stopping], timeout=_TIMEOUT_CANCEL_SECONDS)
         return {"timed_out": True}
 
     async def _connect_and_wait(self) -> dict[str, Any]:
         return await self.wait(await shared_site(self.conn_id, self.log))
 
     async def on_kill(self) -> None:
-        await asyncio.wait([_detached(self._abandon_unless_wanted())])
+        await asyncio.wait([_detached(self._stop_unless_wanted())])
 
     async def is_wanted(self) -> bool:
         """Whether a killed trigger leaves the jobs alone."""
         return await is_still_wanted(self.task_instance)
 
-    async def _abandon_unless_wanted(self) -> None:
-        for failures in itertools.count(1):
-            try:
-                is_wanted = await self.is_wanted()
-                break
-            except Exception as error:
-                self.log.warning("Airflow does not say whether the task still wants its job: %s", error)
-                await asyncio.sleep(jittered_delay(failures, first=2))
-        if is_wanted:
+    async def _stop_unless_wanted(self) -> None:
+        def pause(error: Exception, failures: int) -> float:
+            self.log.warning("Airflow does not say whether the task still wants its job: %s", error)
+            return jittered_delay(failures, first=2)
+
+        if await keep_trying(self.is_wanted, Exception, pause):
             self.log.info("The task has gone on without this trigger, so the job is left alone")
         else:
-            await self._abandon_patiently(StopReason.STOPPED)
+            await self._stop_despite_outages(StopReason.STOPPED)
 
-    async def _abandon_patiently(self, why: StopReason) -> None:
+    async def _stop_despite_outages(self, why: StopReason) -> None:
         site = await shared_site(self.conn_id, self.log)
-        await site.patiently(lambda: self.abandon(site, why), self.log)
+        await site.retry_outages(lambda: self.stop(site, why), self.log)
 
 
 def _detached(work: Awaitable[None]) -> asyncio.Task[None]:
     """A task of its own, which outlasts Airflow's patience with ``on_kill`` when the site is down."""
-    task = asyncio.create_task(within(_ABANDON_SECONDS, work))
-    _abandoning.add(task)
-    task.add_done_callback(_abandoning.discard)
+    task = asyncio.create_task(within(_STOP_SECONDS, work))
+    _stopping.add(task)
+    task.add_done_callback(_stopping.discard)
     return task

@@ -8,17 +8,13 @@ from typing import Any
 
 from airflow_provider_batch._airflow import masking
 from airflow_provider_batch._airflow.ownership import is_under_way
-from airflow_provider_batch._model.codec import decode, encode
+from airflow_provider_batch._jobs.stop import StopReason, stop_by_key, stop_task_job
+from airflow_provider_batch._jobs.watch import watch_all
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.stop import (
-    StopReason,
-    stop_by_key,
-    stop_task_job,
-)
-from airflow_provider_batch._supervision.watch import watch_all
+from airflow_provider_batch._model.stored import decode, encode
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch.triggers._base import BaseBatchTrigger
 
 
@@ -46,14 +42,14 @@ class BatchJobTrigger(BaseBatchTrigger):
     async def wait(self, site: Site) -> dict[str, Any]:
         secrets: Secrets | None = NO_SECRETS
         if path := self.work.get("mask_file"):
-            secrets = await site.patiently(lambda: masking.recall(site, self._handles[0], path), self.log)
+            secrets = await site.retry_outages(lambda: masking.recall(site, self._handles[0], path), self.log)
         if secrets is None:
             self.log.warning("%s cannot be read. The task will write it again, and then defer again.", path)
             return {}
         outcomes = await watch_all(site, self._handles, decode(Rules, self.work["rules"]), self.log, secrets)
         return {"outcomes": [encode(outcome) for outcome in outcomes]}
 
-    async def abandon(self, site: Site, why: StopReason) -> None:
+    async def stop(self, site: Site, why: StopReason) -> None:
         if not decode(Rules, self.work["rules"]).watch_only:
             for handle in self._handles:
                 await stop_task_job(site, handle, why, self.log)
@@ -76,6 +72,6 @@ class BatchPauseTrigger(BaseBatchTrigger):
         # a worker adopts or cancels what the key tags.
         return await is_under_way(self.task_instance)
 
-    async def abandon(self, site: Site, why: StopReason) -> None:
+    async def stop(self, site: Site, why: StopReason) -> None:
         if self.work["key"]:
             await stop_by_key(site, [self.work["key"]], why)

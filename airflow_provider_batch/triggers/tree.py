@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from airflow_provider_batch._jobs.stop import StopReason
 from airflow_provider_batch._model.attempt import Try
-from airflow_provider_batch._model.codec import decode, encode
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.stop import (
-    StopReason,
-)
+from airflow_provider_batch._model.stored import decode, encode
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
@@ -27,10 +25,10 @@ class BatchTreeTrigger(BaseBatchTrigger):
         return cls(conn_id, {"journal": directory, "try": encode(this), "node": node.id if node else None}, deadline)
 
     async def wait(self, site: Site) -> dict[str, Any]:
-        await Driver(*await site.patiently(lambda: self._open(site), self.log), self.log).run()
+        await Driver(*await site.retry_outages(lambda: self._open(site), self.log), self.log).run()
         return {}
 
-    async def abandon(self, site: Site, why: StopReason) -> None:
+    async def stop(self, site: Site, why: StopReason) -> None:
         self.log.warning("Cancelling the task's jobs: %s", why)
         await lifecycle.stop_jobs(*await self._open(site), why)
 

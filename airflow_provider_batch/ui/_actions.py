@@ -6,15 +6,13 @@ import logging
 from collections.abc import Sequence
 from typing import Literal
 
+from airflow_provider_batch._admin.resubmit import resubmit
+from airflow_provider_batch._jobs.stop import StopReason, stop
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import ActionResult
-from airflow_provider_batch._supervision import control, resubmission
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.stop import (
-    StopReason,
-    stop,
-)
+from airflow_provider_batch._site import control
+from airflow_provider_batch._site.site import Site
 
 Action = Literal["cancel", "hold", "release", "resubmit"]
 
@@ -30,4 +28,4 @@ async def act(
         return await control.hold(site, handles, f"held by {user} in Airflow")
     if action == "release":
         return await control.release(site, handles)
-    return await resubmission.resubmit(site, handles, None, resources, log)
+    return await resubmit(site, handles, None, resources, log)

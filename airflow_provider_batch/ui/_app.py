@@ -18,7 +18,7 @@ from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.resources import AMOUNTS, Resources, check_names
-from airflow_provider_batch._supervision.control import name_of
+from airflow_provider_batch._site.control import name_of
 from airflow_provider_batch.links.batch import VIEW_ROUTE, task_instance_path
 from airflow_provider_batch.ui import _access
 from airflow_provider_batch.ui._actions import Action, act
@@ -136,7 +136,7 @@ async def _handles(
     if subject.journal and node is None:
         if action == "resubmit":
             raise InvalidInput("Choose the node to resubmit.")
-        return [batch.handle.only(batch.open) for batch in subject.journal.state.batches.values()]
+        return [submission.handle.only(submission.open) for submission in subject.journal.state.submissions.values()]
     jobs = await subjects.jobs(subject, node)
     if not jobs or jobs[-1].spec is None:
         raise Missing("This task instance has no job on the site.")

@@ -15,12 +15,10 @@ from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from airflow_provider_batch._model import attempt
-from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.attempt import Attempt, TreeEntry
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.secrets import written_forms
-from airflow_provider_batch._tree import entry
-from airflow_provider_batch._tree.entry import TreeEntry
 
 _IN_A_TREE = re.compile(r"(.+)\.(?:plan_\d+|finish)")
 
@@ -33,7 +31,7 @@ def entry_of(owner: Owner) -> Attempt | TreeEntry | None:
     try:
         if attempt.STORE_KEY in stored:
             return Attempt.from_json(json.loads(stored[attempt.STORE_KEY]))
-        return TreeEntry.from_json(json.loads(stored[entry.STORE_KEY])) if stored else None
+        return TreeEntry.from_json(json.loads(stored[attempt.TREE_STORE_KEY])) if stored else None
     except InvalidInput:
         raise
     except (ValueError, AttributeError):
@@ -45,7 +43,7 @@ def _stored(owner: Owner, task_id: str) -> dict[str, Any]:
     query = (
         select(store.key, store.value)
         .filter_by(dag_id=owner.dag_id, run_id=owner.run_id, task_id=task_id, map_index=owner.map_index)
-        .where(store.key.in_([attempt.STORE_KEY, entry.STORE_KEY]))
+        .where(store.key.in_([attempt.STORE_KEY, attempt.TREE_STORE_KEY]))
     )
     with create_session(scoped=False) as session:
         return dict(session.execute(query).tuples().all())

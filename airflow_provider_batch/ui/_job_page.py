@@ -15,8 +15,8 @@ from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
 from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._model.units import format_duration
-from airflow_provider_batch._supervision.control import name_of
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.control import name_of
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Content, Slice
 from airflow_provider_batch._tree.nodes import Node
 from airflow_provider_batch.ui._jobs import Job

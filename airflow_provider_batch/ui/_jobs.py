@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
+from airflow_provider_batch._jobs import replacements
+from airflow_provider_batch._jobs.notes import Change, WatchNotes
 from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.attempt import Attempt
 from airflow_provider_batch._model.errors import Unreadable
@@ -19,9 +21,7 @@ from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.outcome import most_telling
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
-from airflow_provider_batch._supervision import successors, watch_notes
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.watch_notes import Change, WatchNotes
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch._tree.nodes import Failure, Node, Stage
 from airflow_provider_batch.ui._ownership import NotOwned, check_key
@@ -52,12 +52,12 @@ class Job:
         return self.has_left or bool(self.notes.status and self.notes.status.state.is_final)
 
 
-async def jobs_of_task(site: Site, owner: Owner, attempt: Attempt) -> list[Job]:
+async def jobs_of_task(site: Site, queue: SharedQueue, owner: Owner, attempt: Attempt) -> list[Job]:
     """Oldest first, with those that ``resubmit`` made."""
     check_key(attempt.key, owner)
     handles = await _handles_in(site, attempt.earlier)
     handles += [attempt.handle] if attempt.handle else []
-    lines = await asyncio.gather(*(successors.line_of(site, handle) for handle in handles))
+    lines = await asyncio.gather(*(replacements.with_replacements(site, handle) for handle in handles))
     handles = list({handle.key: handle for line in lines for handle in line}.values())
     for handle in handles:
         check_key(handle.key, owner)
@@ -66,21 +66,21 @@ async def jobs_of_task(site: Site, owner: Owner, attempt: Attempt) -> list[Job]:
         if job.spec is None and job.handle == attempt.handle and attempt.outcome:
             job.notes = WatchNotes(attempt.outcome.status, message=attempt.outcome.message)
     if jobs and attempt.handle and jobs[-1].spec is not None and not jobs[-1].is_over:
-        _see(jobs[-1], await site.shared(SharedQueue).glimpse([jobs[-1].handle]))
+        _see(jobs[-1], await queue.glimpse([jobs[-1].handle]))
     for job in jobs:
         if job.has_left or job is not jobs[-1] or attempt.handle is None or job.spec is None:
             _close(job)
     return jobs
 
 
-async def jobs_of_node(site: Site, node: Node) -> list[Job]:
+async def jobs_of_node(site: Site, queue: SharedQueue, node: Node) -> list[Job]:
     """Oldest first. No watcher writes notes for a node, so the journal and the exit records tell."""
-    batch, member, stage, peak_memory = node.batch, node.member, node.stage, node.peak_memory
-    if batch is None:
+    submission, member, stage, peak_memory = node.submission, node.member, node.stage, node.peak_memory
+    if submission is None:
         return []
     failures = {(each.handle.key, each.member): each.failure for each in node.failed_jobs}
     known = {(each.handle.key, each.member): each.handle for each in node.failed_jobs[-_MAX_NODE_ATTEMPTS:]}
-    known[batch.handle.key, member] = batch.handle
+    known[submission.handle.key, member] = submission.handle
     jobs = await asyncio.gather(
         *(_read(site, handle.only([name]), str(handle.directory_of(name))) for (_, name), handle in known.items())
     )
@@ -91,14 +91,14 @@ async def jobs_of_node(site: Site, node: Node) -> list[Job]:
         elif stage is Stage.COMMITTED:
             _close(job, JobStatus(name, State.SUCCEEDED, usage=Usage(peak_memory=peak_memory)))
         else:
-            _see(job, await site.shared(SharedQueue).glimpse([batch.handle]))
+            _see(job, await queue.glimpse([submission.handle]))
             if job.has_left:
                 _close(job)
     return jobs
 
 
 async def _handles_in(site: Site, directories: Sequence[str]) -> list[JobHandle]:
-    pieces = [Slice(f"{directory}/{job_directory.WATCH}", 0, watch_notes.MAX_BYTES) for directory in directories]
+    pieces = [Slice(f"{directory}/{job_directory.WATCH}", 0, job_directory.MAX_BYTES) for directory in directories]
     stored = [_json_in(content.data) for content in await site.read(pieces) if content]
     return [JobHandle.from_json(each["handle"]) for each in stored if "handle" in each]
 
@@ -106,8 +106,8 @@ async def _handles_in(site: Site, directories: Sequence[str]) -> list[JobHandle]
 async def _read(site: Site, handle: JobHandle, directory: str) -> Job:
     description, notes, record = await site.read(
         [
-            Slice(f"{handle.directory}/{job_directory.DESCRIPTION}", 0, watch_notes.MAX_BYTES),
-            Slice(f"{directory}/{job_directory.WATCH}", 0, watch_notes.MAX_BYTES),
+            Slice(f"{handle.directory}/{job_directory.DESCRIPTION}", 0, job_directory.MAX_BYTES),
+            Slice(f"{directory}/{job_directory.WATCH}", 0, job_directory.MAX_BYTES),
             Slice(f"{directory}/{job_directory.EXIT_RECORD}", 0, exit_record.MAX_BYTES),
         ]
     )

@@ -9,8 +9,7 @@ from dataclasses import replace
 from airflow.sdk._shared.secrets_masker import redact
 
 from airflow_provider_batch._model.secrets import Secrets
-from airflow_provider_batch._tree.labels import without_secrets
-from airflow_provider_batch._tree.nodes import Node
+from airflow_provider_batch._tree.nodes import Node, without_secrets
 
 _ENVIRONMENT_COMMAND = re.compile(r"^(\s*env(?:ironment)?\s*=).*$", re.IGNORECASE | re.MULTILINE)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from airflow_provider_batch._model.errors import BatchError
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import JobStatus
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.site import Site
 
 QUERY_SECONDS = 15.0
 _INTEREST_SECONDS = 60

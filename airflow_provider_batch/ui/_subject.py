@@ -10,7 +10,7 @@ from typing import Any
 from airflow_provider_batch._airflow.connections import settings_of, site_for
 from airflow_provider_batch._model.attempt import Attempt
 from airflow_provider_batch._model.key import Owner
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Node
 from airflow_provider_batch.ui import _database
@@ -53,6 +53,7 @@ class Subjects:
 
     def __init__(self) -> None:
         self._sites: dict[str, Site] = {}
+        self._queues: dict[Site, SharedQueue] = {}
         self._journals: OrderedDict[tuple[Site, str], Journal] = OrderedDict()
         self._settings, self._files = Recent(_SETTINGS_SECONDS), Recent(FILE_SECONDS)
 
@@ -71,11 +72,12 @@ class Subjects:
         return Subject(owner, site, journal=journal, node=Subject(owner, site, journal=journal).node_for(entry.node))
 
     async def jobs(self, subject: Subject, node: Node | None) -> list[Job]:
+        queue = self._queues[subject.site]
         if node:
-            return await self._files.get(node, lambda: jobs_of_node(subject.site, node))
+            return await self._files.get(node, lambda: jobs_of_node(subject.site, queue, node))
         if attempt := subject.attempt:
             key = (subject.owner, attempt.key, attempt.handle)
-            return await self._files.get(key, lambda: jobs_of_task(subject.site, subject.owner, attempt))
+            return await self._files.get(key, lambda: jobs_of_task(subject.site, queue, subject.owner, attempt))
         return []
 
     async def job_page(self, subject: Subject, node: Node | None, index: int | None) -> dict[str, Any] | None:
@@ -90,20 +92,21 @@ class Subjects:
 
     async def picture(self, journal: Journal) -> TreePicture:
         async def load() -> TreePicture:
-            handles = [batch.handle for batch in journal.state.batches.values()]
-            return TreePicture(journal.state, await journal.site.shared(SharedQueue).glimpse(handles))
+            handles = [submission.handle for submission in journal.state.submissions.values()]
+            return TreePicture(journal.state, await self._queues[journal.site].glimpse(handles))
 
         return await self._files.get(journal, load)
 
     def note_action(self, site: Site) -> None:
         self._files.forget()
-        site.shared(SharedQueue).hurry()
+        self._queues[site].hurry()
 
     async def _site(self, conn_id: str) -> Site:
         if conn_id in self._sites:
             await self._sites[conn_id].reload()
         else:
-            self._sites[conn_id] = site_for(await settings_of(conn_id))
+            site = self._sites[conn_id] = site_for(await settings_of(conn_id))
+            self._queues[site] = SharedQueue(site)
         return self._sites[conn_id]
 
     async def _journal(self, site: Site, directory: str) -> Journal:

@@ -64,7 +64,7 @@ class TreePicture:
             "rows": rows,
             "is_cut": len(rows) == MAX_ROWS,
             "problem": mask(self._why_stopped(mask) or self._problem),
-            "actions": ["hold", "release", "cancel"] if self.state.batches else [],
+            "actions": ["hold", "release", "cancel"] if self.state.submissions else [],
         }
 
     def _walk(self, choices: Mapping[int, int]) -> Iterator[dict[str, Any]]:
@@ -130,9 +130,9 @@ class TreePicture:
 
 def _seen(node: Node, glimpse: Glimpse) -> tuple[str, str]:
     """A node's state and why. Only the journal can call it succeeded or failed."""
-    if node.stage is not Stage.CLAIMED or node.batch is None:
+    if node.stage is not Stage.CLAIMED or node.submission is None:
         return _BY_STAGE[node.stage], node.failure.message if node.failure else ""
-    shown = glimpse.jobs.get(node.batch.handle.key)
+    shown = glimpse.jobs.get(node.submission.handle.key)
     if shown is None:
         return "submitted", ""
     status = shown.get(node.member)

@@ -15,9 +15,8 @@ from pathlib import Path
 import psutil
 
 from airflow_provider_batch._airflow.connections import load_settings
-from airflow_provider_batch._supervision.poller import Poller
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.stop import StopReason
+from airflow_provider_batch._jobs.stop import StopReason
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
@@ -53,7 +52,7 @@ class Meter:
 
         async def poll():
             answered.clear()
-            site.shared(Poller).hurry()
+            site.poller.hurry()
             await answered.wait()
 
         site.settings, site.scheduler.query = settings.model_copy(update={"poll_interval": 0.5}), observed

@@ -11,11 +11,11 @@ import pytest
 
 from airflow_provider_batch import BatchHook, InvalidInput, JobSpec
 from airflow_provider_batch._airflow.connections import load_settings, settings_of
+from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner
-from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.watch import watch
+from airflow_provider_batch._site.site import Site
 from tests.testbed.backend import on
 
 LOG = logging.getLogger("control")
@@ -56,7 +56,7 @@ class Task:
         return replace(outcome.status, result=result)
 
     def stop(self, number):
-        self._in_try(number, lambda site, run: run.abandon("the task was stopped"))
+        self._in_try(number, lambda site, run: run.stop("the task was stopped"))
 
 
 @EACH_SCHEDULER

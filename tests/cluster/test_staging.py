@@ -9,11 +9,11 @@ import pytest
 
 from airflow_provider_batch import BatchHook, InvalidInput, JobSpec
 from airflow_provider_batch._airflow.connections import load_settings
+from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import Try
-from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
-from airflow_provider_batch._supervision.outputs import NotFetched
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.watch import watch
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging.outputs import NotFetched
 from airflow_provider_batch._tree import lifecycle
 from tests.cluster import staged_jobs
 from tests.testbed.backend import on

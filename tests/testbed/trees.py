@@ -4,16 +4,17 @@ import asyncio
 
 from airflow_provider_batch import JobSpec
 from airflow_provider_batch._airflow.connections import load_settings
+from airflow_provider_batch._jobs.stop import StopReason
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._runtime.python_job import function_name
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.stop import StopReason
-from airflow_provider_batch._tree import code, lifecycle
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging import python
+from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
-from airflow_provider_batch._tree.lifecycle import Seed
+from airflow_provider_batch._tree.lifecycle import TreeStart
 from airflow_provider_batch._tree.spawn import parse_work
 
 THIS = Try(Owner("dag", "run", "tree.finish"), 1)
@@ -37,21 +38,21 @@ def tree(root, *args, spec=None, **limits):
     definition = Definition(JobSpec(command="true", **spec or {}).to_json(), **limits)
     if callable(root):
         work = parse_work({"function": function_name(root), "args": list(args)})
-        return Seed(definition, {"event": "root", "work": work}, code.modules_of(root))
-    return Seed(definition, {"event": "root", "work": parse_work({"command": root})})
+        return TreeStart(definition, {"event": "root", "work": work}, python.modules_of(root))
+    return TreeStart(definition, {"event": "root", "work": parse_work({"command": root})})
 
 
 def array(command, items, spec=None, **limits):
-    return Seed.of_items(Definition(JobSpec(command=command, **spec or {}).to_json(), True, **limits), items)
+    return TreeStart.of_items(Definition(JobSpec(command=command, **spec or {}).to_json(), True, **limits), items)
 
 
 class Tree:
     """Each call is a new process, as far as the tree can tell."""
 
-    def __init__(self, conn_id, seed):
+    def __init__(self, conn_id, start):
         self.settings = load_settings(conn_id)
         self.log = Transcript()
-        self.directory = self._on_site(lambda site: lifecycle.begin(site, THIS.owner, seed)).directory
+        self.directory = self._on_site(lambda site: lifecycle.begin(site, THIS.owner, start)).directory
 
     def with_journal(self, work):
         async def run(site):

@@ -9,9 +9,9 @@ import pytest
 
 from airflow_provider_batch import InvalidInput, JobSpec
 from airflow_provider_batch._airflow.forms import connection_types
+from airflow_provider_batch._jobs.finish import parse_result
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._supervision.results import parse_result
-from airflow_provider_batch._supervision.user_file import MAX_FILE_BYTES, clean
+from airflow_provider_batch._staging.user_file import MAX_FILE_BYTES, clean
 
 SECRET = "hunter2"
 
@@ -125,10 +125,12 @@ def test_result_that_is_not_json_is_refused(data):
         parse_result(data, "/w/result")
 
 
-def test_importing_the_operators_loads_no_supervision_and_no_scheduler():
+def test_importing_the_operators_loads_no_engine_and_no_scheduler():
     names = "BatchJobOperator, SlurmJobOperator, HTCondorJobOperator, BatchJobSensor"
     code = f"import sys; from airflow_provider_batch import {names}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "airflow_provider_batch.operators.batch" in loaded
-    heavy = tuple(f"airflow_provider_batch.{layer}" for layer in ("_supervision", "_schedulers", "_transport"))
+    heavy = tuple(
+        f"airflow_provider_batch.{layer}" for layer in ("_jobs", "_site", "_staging", "_schedulers", "_transport")
+    )
     assert [name for name in loaded if name.startswith(heavy)] == []

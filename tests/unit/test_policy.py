@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from airflow_provider_batch import JobCancelled, JobFailed, JobLost, JobSpec
-from airflow_provider_batch._model.outcome import Outcome, escalated, failed_nodes, most_telling, sample_setbacks
-from airflow_provider_batch._model.policy import Circumstances, decide, verdict_of, with_our_reason
+from airflow_provider_batch._model.outcome import Outcome, escalated, failed_nodes, most_telling, sample_failures
+from airflow_provider_batch._model.policy import SiteFacts, decide, verdict_of, with_our_reason
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State, Usage
@@ -15,9 +15,9 @@ from airflow_provider_batch._model.wording import describe, describe_failure
 
 T0 = 1000
 MINUTE = timedelta(minutes=1)
-DEFAULT, SITE = Rules(), Circumstances()
-LAX = Circumstances(enforces_walltime=False)
-RENEWED = Circumstances(credential_until=T0 + 600)
+DEFAULT, SITE = Rules(), SiteFacts()
+LAX = SiteFacts(enforces_walltime=False)
+RENEWED = SiteFacts(credential_until=T0 + 600)
 IMPATIENT = Rules(queue_timeout=MINUTE)
 
 
@@ -51,7 +51,7 @@ TABLE = {
     "last allowed start": (job("running", starts=20), DEFAULT, SITE, 0, "wait", None),
     "one start too many": (job("running", starts=21), DEFAULT, SITE, 0, "cancel", "preempted"),
     "materialised late": (held("submitted"), DEFAULT, SITE, 0, "release", None),
-    "held by the user's file": (held("submitted"), DEFAULT, Circumstances(user_hold=True), 600, "wait", None),
+    "held by the user's file": (held("submitted"), DEFAULT, SiteFacts(user_hold=True), 600, "wait", None),
     "materialised long ago, unwatched": (held("submitted"), DEFAULT, SITE, 10**7, "release", None),
     "credential hold, proxy renewed": (held("credential"), DEFAULT, RENEWED, 0, "release", None),
     "credential hold, that proxy expired too": (held("credential"), DEFAULT, RENEWED, 600, "wait", None),
@@ -80,38 +80,38 @@ TABLE = {
 @pytest.mark.parametrize(("status", "rules", "site", "elapsed", "action", "cause"), TABLE.values(), ids=TABLE)
 def test_policy_table(status, rules, site, elapsed, action, cause):
     decision = decide(status, None, rules, site, T0 + elapsed)
-    assert (decision.action, decision.memory.ending and decision.memory.ending.cause) == (action, cause)
+    assert (decision.action, decision.state.cancel_reason and decision.state.cancel_reason.cause) == (action, cause)
 
 
 @pytest.mark.parametrize("since", [T0, None])
 def test_transient_hold_is_released_three_times_and_then_times_out(since):
     memory, now, steps = None, T0, []
-    while not (memory and memory.ending):
+    while not (memory and memory.cancel_reason):
         decision = decide(held("transient", since=since), memory, DEFAULT, SITE, now)
         steps += [(now - T0, decision.action)] if decision.action != "wait" else []
-        memory, now = decision.memory, decision.due
+        memory, now = decision.state, decision.due
     assert steps == [(5, "release"), (35, "release"), (155, "release"), (3755, "cancel")]
 
 
 def test_hold_of_submission_that_no_release_lifts_times_out():
-    memory = decide(held("submitted"), None, DEFAULT, SITE, T0).memory
+    memory = decide(held("submitted"), None, DEFAULT, SITE, T0).state
     still, late = (decide(held("submitted"), memory, DEFAULT, SITE, T0 + seconds) for seconds in (3599, 3600))
-    assert (still.action, late.action, late.memory.ending.cause) == ("release", "cancel", "held_timeout")
+    assert (still.action, late.action, late.state.cancel_reason.cause) == ("release", "cancel", "held_timeout")
 
 
 def test_credential_hold_is_released_once_for_each_proxy():
-    memory = decide(held("credential"), None, DEFAULT, RENEWED, T0).memory
-    sites = (RENEWED, Circumstances(credential_until=T0 + 900))
+    memory = decide(held("credential"), None, DEFAULT, RENEWED, T0).state
+    sites = (RENEWED, SiteFacts(credential_until=T0 + 900))
     assert [decide(held("credential"), memory, DEFAULT, site, T0 + 9).action for site in sites] == ["wait", "release"]
 
 
 def test_held_timeout_counts_from_the_start_of_the_present_hold():
-    memory = decide(held("person"), None, DEFAULT, SITE, T0).memory
+    memory = decide(held("person"), None, DEFAULT, SITE, T0).state
     assert decide(held("person", since=T0 + 3000), memory, DEFAULT, SITE, T0 + 3700).due == T0 + 6600
 
 
 def test_job_that_we_cancelled_is_cancelled_again_and_keeps_our_reason_unless_it_ended_first():
-    memory = decide(held("memory", reason="over 50M"), None, DEFAULT, SITE, T0).memory
+    memory = decide(held("memory", reason="over 50M"), None, DEFAULT, SITE, T0).state
     assert [decide(job("running"), memory, DEFAULT, SITE, T0 + s).action for s in (59, 60)] == ["wait", "cancel"]
     assert decide(job("lost"), memory, Rules(wait_when_lost=True), SITE, T0).action == "finish"
     ended = with_our_reason(job("cancelled", "removed"), memory)
@@ -173,7 +173,7 @@ def test_escalate_raises_only_what_ran_out(asked, status, raised):
 def test_only_nodes_that_failed_are_avoided():
     causes = {"c1": "node_failure", "c2": "node_failure", "c3": "exit"}
     failed = [job("failed", cause, usage=Usage(node=node)) for node, cause in causes.items()]
-    assert failed_nodes(sample_setbacks(failed * 50)) == ("c1", "c2")
+    assert failed_nodes(sample_failures(failed * 50)) == ("c1", "c2")
 
 
 def test_failure_names_job_cause_node_usage_stderr_and_files():

@@ -7,7 +7,7 @@ import pytest
 LOAD_PLUGIN = """
 import gc, json, sys
 import airflow_provider_batch.ui.plugin
-has_core = "airflow_provider_batch._supervision.poller" in sys.modules
+has_core = "airflow_provider_batch._site.poller" in sys.modules
 print(json.dumps([has_core, gc.get_freeze_count() > 0]))
 """
 

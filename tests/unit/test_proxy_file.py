@@ -10,8 +10,8 @@ import pytest
 
 from airflow_provider_batch import InvalidInput
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._supervision import credentials
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site import proxy as credentials
+from airflow_provider_batch._site.site import Site
 from tests.testbed.authority import HOUR, authority
 
 LOG = logging.getLogger("proxy")

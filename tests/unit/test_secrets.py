@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from airflow_provider_batch import InvalidInput
+from airflow_provider_batch._jobs.finish import parse_result
+from airflow_provider_batch._jobs.logs import last_lines
 from airflow_provider_batch._model.secrets import Secrets
-from airflow_provider_batch._supervision.log_following import last_lines
-from airflow_provider_batch._supervision.results import parse_result
 from airflow_provider_batch._transport.files import Content
 from airflow_provider_batch._tree.spawn import parse_spawn
 from airflow_provider_batch._tree.state import TreeState

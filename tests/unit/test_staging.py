@@ -11,8 +11,8 @@ import pytest
 from airflow.sdk import DAG, task
 
 from airflow_provider_batch import BatchArrayOperator, BatchJobOperator, InvalidInput, JobSpec, JobTree
-from airflow_provider_batch._supervision import inputs
-from airflow_provider_batch._supervision.unpacking import publish, unpack
+from airflow_provider_batch._staging import inputs
+from airflow_provider_batch._staging.unpacking import publish, unpack
 
 
 def archive(*members):
@@ -145,15 +145,18 @@ import asyncio, logging, sys
 from airflow_provider_batch import JobSpec
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._supervision import job_run, site, succession, waiting
+from airflow_provider_batch._admin import foreground, resubmit
+from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._model.attempt import Try
+from airflow_provider_batch._site import site
 
 async def main(name):
     spec = JobSpec(command=f'echo {{name}} $A "$(<{{name}})" > {{name}}2', env={{"A": name}},
                    files={{name + "1": name}}, inputs={{name: name}}, outputs={{name + "3": name + "2"}})
     extra = {{"work_dir": "{tmp_path}/work", "poll_interval": 0.2}}
     async with site.Site(Settings.parse(extra, conn_id="here", conn_type="batch_local")) as here:
-        run = job_run.JobRun(here, spec, succession.Try(Owner()), job_run.MemoryStore(), logging, None)
-        await waiting.wait(here, await waiting.submit(run, logging), logging)
+        run = JobRun(here, spec, Try(Owner()), MemoryStore(), logging, None)
+        await foreground.wait(here, await foreground.submit(run, logging), logging)
 
 assert sys.getfilesystemencoding() == "ascii"
 asyncio.run(main({"größe"!a}))
@@ -171,17 +174,20 @@ from airflow_provider_batch import JobSpec
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._supervision import job_run, resubmission, site, succession, waiting
+from airflow_provider_batch._admin import foreground, resubmit
+from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._model.attempt import Try
+from airflow_provider_batch._site import site
 
 async def main(path):
     extra = {{"work_dir": "{tmp_path}/work", "poll_interval": 0.2}}
     async with site.Site(Settings.parse(extra, conn_id="here", conn_type="batch_local")) as here:
         spec = JobSpec(local_script=path)
-        run = job_run.JobRun(here, spec, succession.Try(Owner()), job_run.MemoryStore(), logging, None)
-        await waiting.wait(here, handle := await waiting.submit(run, logging), logging)
-        [result] = await resubmission.resubmit(here, [handle], None, Resources(), logging)
+        run = JobRun(here, spec, Try(Owner()), MemoryStore(), logging, None)
+        await foreground.wait(here, handle := await foreground.submit(run, logging), logging)
+        [result] = await resubmit.resubmit(here, [handle], None, Resources(), logging)
         assert result.ok, result
-        await waiting.wait(here, handle, logging)
+        await foreground.wait(here, handle, logging)
 
 asyncio.run(main({f"{tmp_path}/größe"!a}))
 """

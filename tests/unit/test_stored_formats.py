@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 
 from airflow_provider_batch import InvalidInput
+from airflow_provider_batch._jobs.notes import WatchNotes
 from airflow_provider_batch._model.attempt import Attempt
-from airflow_provider_batch._model.codec import encode
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._supervision.watch_notes import WatchNotes
+from airflow_provider_batch._model.stored import encode
 
 KEY = "afb1:prod:0a1b:2c3d:-1:1:0123456789ab"
 HANDLE = {
@@ -75,7 +75,7 @@ def test_version_1_attempt_round_trips():
 
 def test_version_1_watch_notes_round_trip():
     notes = read_notes(NOTES)
-    assert notes.memories["227_1"].ending.cause == "held_timeout"
+    assert notes.policy_states["227_1"].cancel_reason.cause == "held_timeout"
     assert {"version": 1, **encode(notes)} == NOTES
 
 

@@ -9,6 +9,8 @@ import time
 import pytest
 
 from airflow_provider_batch import ActionResult, Cause, InvalidInput, JobStatus, Outage, State
+from airflow_provider_batch._jobs import finish, follow
+from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model import policy
 from airflow_provider_batch._model.errors import Unreachable
 from airflow_provider_batch._model.exit_record import ExitRecord
@@ -17,10 +19,8 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._schedulers.base import Snapshot
-from airflow_provider_batch._supervision import enforcer, evidence
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.tracker import Tracker, look
-from airflow_provider_batch._supervision.watch import watch
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._site.tracker import Tracker, look
 
 LOG = logging.getLogger("watching")
 DOWN = Outage("connection refused")
@@ -71,14 +71,14 @@ def write_record(directory, **changes):
 
 
 def states_seen(queue, history=(None,), directory=None):
-    async def follow():
+    async def main():
         site, tracker, seen = site_with(queue, history), Tracker(handle(directory=directory)), []
         for _ in queue:
             await look(site, [tracker])
             seen.append(tracker.statuses["1"].state)
         return seen
 
-    return asyncio.run(follow())
+    return asyncio.run(main())
 
 
 def test_final_state_never_goes_back():
@@ -115,7 +115,7 @@ def test_exit_record_counts_only_once_the_scheduler_has_forgotten_the_job(tmp_pa
 
 
 def test_success_waits_for_a_late_exit_record(tmp_path, caplog):
-    async def follow():
+    async def main():
         watching = asyncio.create_task(watch(site_with(["succeeded"]), handle(directory=tmp_path), Rules(), LOG))
         while "Waiting for the file system" not in caplog.text and not watching.done():  # noqa: ASYNC110
             await asyncio.sleep(0.02)
@@ -124,7 +124,7 @@ def test_success_waits_for_a_late_exit_record(tmp_path, caplog):
         return await watching
 
     caplog.set_level(logging.INFO, LOG.name)
-    assert asyncio.run(follow()).verdict == "success"
+    assert asyncio.run(main()).verdict == "success"
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_success_waits_for_a_late_exit_record(tmp_path, caplog):
     [(None, "no exit record"), ({"exit_code": 3}, "has exit code 3"), ({"result_bytes": 9}, "where the job wrote 9")],
 )
 def test_success_that_the_files_do_not_bear_out_is_a_failure(tmp_path, monkeypatch, changes, reason):
-    monkeypatch.setattr(evidence, "FILE_SYSTEM_PATIENCE", 0.1)
+    monkeypatch.setattr(finish, "FILE_SYSTEM_PATIENCE", 0.1)
     if changes:
         write_record(tmp_path, **changes)
     outcome = asyncio.run(watch(site_with(["succeeded"]), handle(directory=tmp_path), Rules(), LOG))
@@ -151,7 +151,7 @@ def test_cancel_that_meets_an_outage_is_tried_again_with_the_next_query(monkeypa
         return [ActionResult("1", True)]
 
     site.scheduler.cancel = cancel
-    for module in (policy, enforcer):
+    for module in (policy, follow):
         monkeypatch.setattr(module, "CANCEL_AGAIN_SECONDS", 10**6)
     outcome = asyncio.run(asyncio.wait_for(watch(site, handle(), Rules.parse(queue_timeout=0.01), LOG), 60))
     assert (outcome.status.cause, len(calls)) == (Cause.QUEUE_TIMEOUT, 2)
@@ -166,10 +166,10 @@ def test_exit_record_needs_a_version_that_we_can_read():
 
 
 def watch_together(site, jobs):
-    async def follow():
+    async def main():
         return await asyncio.gather(*(watch(site, handle(job), Rules(), LOG) for job in jobs), return_exceptions=True)
 
-    return asyncio.run(follow())
+    return asyncio.run(main())
 
 
 def test_refused_handle_does_not_spoil_the_others():

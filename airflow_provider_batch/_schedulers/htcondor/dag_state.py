@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from airflow_provider_batch._model.codec import check_version, decode, encode
 from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.stored import check_version, decode, encode
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._schedulers.htcondor.dag_file import LONGEST_FILE
 from airflow_provider_batch._transport import files

@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from airflow_provider_batch._model.codec import decode
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.slurm import directives, hosts, native
 from airflow_provider_batch._schedulers.slurm.client import (

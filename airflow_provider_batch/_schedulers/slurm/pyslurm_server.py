@@ -10,8 +10,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from airflow_provider_batch._model.codec import encode
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
+from airflow_provider_batch._model.stored import encode
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.slurm import hosts, native, refusals, states
 from airflow_provider_batch._schedulers.slurm.notation import base_id, unfold

@@ -8,12 +8,12 @@ import pytest
 
 from airflow_provider_batch import BatchHook, HTCondorDagOperator, InvalidInput, JobSpec
 from airflow_provider_batch._airflow.connections import load_settings
+from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.submit import TryLater
+from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import Attempt, Try
 from airflow_provider_batch._model.key import Owner
-from airflow_provider_batch._supervision.job_run import JobRun
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.submit_retries import Later
-from airflow_provider_batch._supervision.watch import watch
+from airflow_provider_batch._site.site import Site
 from tests.cluster.htcondor.pool import bindings
 from tests.testbed.backend import Backend
 from tests.testbed.dagman import DIAMOND, QUICK, SUBMIT, Flow
@@ -61,7 +61,7 @@ class Task:
                     try:
                         handle = await job.start()
                         break
-                    except Later:
+                    except TryLater:
                         continue
                 if not wait:
                     return handle.to_json()

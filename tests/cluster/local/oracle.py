@@ -11,7 +11,7 @@ from airflow_provider_batch import BatchHook, JobSpec
 from airflow_provider_batch._airflow.connections import run_on_site
 from airflow_provider_batch._model.errors import InvalidInput, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle, index_of
-from airflow_provider_batch._supervision import control
+from airflow_provider_batch._site import control
 
 FILES = Path(__file__).with_name("files")
 REFUSED = "refused"

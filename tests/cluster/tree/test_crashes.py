@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_provider_batch._model.errors import Outage
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
 from tests.testbed.backend import on

@@ -2,8 +2,8 @@
 
 import pytest
 
-from airflow_provider_batch._supervision import poller
-from airflow_provider_batch._tree import dispatch, gathering
+from airflow_provider_batch._site import poller
+from airflow_provider_batch._tree import dispatch
 from tests.cluster.tree.test_trees import child, spawning
 from tests.testbed.backend import on
 from tests.testbed.trees import Tree, tree
@@ -19,7 +19,7 @@ def no_routine_query(monkeypatch):
 @on("slurm")
 def test_tree_that_goes_well_needs_one_submission_a_level_and_no_query(backend, monkeypatch):
     monkeypatch.setattr(dispatch, "saving_pause", lambda _: FOR_EVER)
-    monkeypatch.setattr(gathering, "_SECONDS_PER_JOB_IN_FLIGHT", FOR_EVER)
+    monkeypatch.setattr(submission, "_SECONDS_PER_JOB_IN_FLIGHT", FOR_EVER)
     gate = backend.gate()
     first, second = f"{spawning(child('true'))}; touch {gate.opened}", f"{gate.command}; {spawning(child('true'))}"
     before = backend.site.slurm_rpcs()

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from airflow_provider_batch._tree import lifecycle, report, statistics
+from airflow_provider_batch._tree import lifecycle, report
 from airflow_provider_batch._tree.nodes import Stage
 from tests.cluster.tree import jobs
 from tests.testbed.backend import on
@@ -39,7 +39,7 @@ def test_python_tree_returns_its_last_follow_on_and_removes_its_temp_dirs(backen
     temp_dirs = seen.read_text().split()
     assert len(set(temp_dirs)) == 5
     assert not any(Path(each).exists() for each in temp_dirs)
-    usage = subject.with_journal(statistics.collect)
+    usage = subject.with_journal(report.collect_statistics)
     assert {name: (each["nodes"], each["retries"]) for name, each in usage.items()} == {
         "add_up": (5, 0),
         "total": (2, 0),
@@ -77,13 +77,13 @@ def test_max_running_throttles_one_submission(backend):
 def test_large_array_takes_one_submission_per_max_array_size_and_is_cancelled_whole(backend):
     subject = Tree(backend.conn_id, array("true", range(1100), spec={"partition": "closed"}))
     journal = subject.drive(
-        until=lambda state: not state.ready and all(each.released for each in state.batches.values())
+        until=lambda state: not state.ready and all(each.released for each in state.submissions.values())
     )
-    assert [len(batch.open) for batch in journal.state.batches.values()] == [1001, 99]
+    assert [len(submission.open) for submission in journal.state.submissions.values()] == [1001, 99]
     assert len(subject.log) < 10
 
     subject.stop()
-    ours = {batch.handle.job_id for batch in journal.state.batches.values()}
+    ours = {submission.handle.job_id for submission in journal.state.submissions.values()}
     wait_for(lambda: not ours & {job.split("_")[0] for job in backend.site.live_jobs("slurm")}, what="the cancel")
 
 

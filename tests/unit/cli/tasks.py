@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from airflow_provider_batch import JobSpec
+from airflow_provider_batch._admin.inventory import TaskRecord
 from airflow_provider_batch._airflow.connections import run_on_site, settings_of
+from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner, owner_prefix
-from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
-from airflow_provider_batch._tree.task_records import TaskRecord
 from tests.testbed.trees import Transcript
 
 OWNER = Owner("dag", "run", "task")

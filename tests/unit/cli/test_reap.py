@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from airflow_provider_batch._model.attempt import TreeEntry
 from airflow_provider_batch._model.key import Owner, new_key
-from airflow_provider_batch._tree.entry import TreeEntry
 from airflow_provider_batch.cli import _reap
 from tests.testbed.trees import Tree, array
 from tests.unit.cli.tasks import OWNER, Records, entry, submit_for
@@ -32,7 +32,7 @@ def test_job_is_wanted_only_while_an_unfinished_task_names_it(backend, batch, re
         (None, 1, entry(attempt), "its task was cleared"),
         (None, 0, None, "its task has no record of it"),
         ("failed", 0, entry(attempt), "its task has ended as failed"),
-        ("up_for_retry", 0, entry(attempt, abandoned=True), "its task has given it up"),
+        ("up_for_retry", 0, entry(attempt, is_stopped=True), "its task has given it up"),
         ("deferred", 0, entry(attempt, key=new_key("ours", OWNER, 2)), "its task has gone on to another job"),
         ("deferred", 0, entry(attempt, handle=other_job), "it is a copy left by an interrupted submission"),
     ]

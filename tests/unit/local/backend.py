@@ -11,7 +11,7 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Submission
 from airflow_provider_batch._schedulers import connect
-from airflow_provider_batch._supervision.job_files import job_files
+from airflow_provider_batch._staging.job_files import job_files
 from airflow_provider_batch._transport.local import LocalTransport
 from tests.testbed.waiting import wait_for
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from airflow_provider_batch import InvalidInput
+from airflow_provider_batch._model.attempt import TreeEntry
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, new_key, owner_prefix
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._supervision.site import Site
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.dispatch import choose
-from airflow_provider_batch._tree.entry import TreeEntry
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Stage
 from airflow_provider_batch._tree.state import TreeState
@@ -67,7 +67,7 @@ def test_of_two_claims_on_one_attempt_the_first_wins_and_the_second_key_is_voide
     state = with_children(2)
     first, second = claim_events(state, 1), claim_events(state, 2, 1)
     state.apply(first + second)
-    assert list(state.batches) == [first[0]["key"]]
+    assert list(state.submissions) == [first[0]["key"]]
     assert state.voided == {second[0]["key"]}
     assert state.nodes[2].stage is Stage.READY
 
@@ -121,9 +121,9 @@ def test_next_part_of_an_array_waits_until_it_can_have_most_of_max_running():
 def test_late_stop_of_an_old_try_spares_the_jobs_that_the_new_one_adopted():
     state = with_children(1)
     state.apply([*claim_events(state, 1), reset(cleared=False), {"event": "stop", "owner": FINISH, "try": 1}])
-    assert state.nodes[1].fate is None
+    assert state.nodes[1].after_cancel is None
     state.apply([{"event": "stop", "owner": FINISH, "try": 2}])
-    assert state.nodes[1].fate == "stop"
+    assert state.nodes[1].after_cancel == "stop"
 
 
 def test_late_stop_of_finish_spares_the_job_of_a_row_that_was_cleared_with_it():
@@ -132,7 +132,7 @@ def test_late_stop_of_finish_spares_the_job_of_a_row_that_was_cleared_with_it():
     state.apply([*claim_events(state, 2), reset(node=1)])
     state.apply(claim_events(state, 1, owner=Owner("dag", "run", "tree.wave_2", 0)))
     state.apply([{"event": "stop", "owner": FINISH, "try": 1}])
-    assert [node.fate for node in state.nodes[1:3]] == [None, "stop"]
+    assert [node.after_cancel for node in state.nodes[1:3]] == [None, "stop"]
 
 
 def test_retry_of_an_array_takes_up_new_rules_and_spares_items_that_must_not_be_retried():

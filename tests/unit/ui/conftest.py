@@ -11,13 +11,12 @@ from fastapi.testclient import TestClient
 
 from airflow_provider_batch import BatchHook, JobSpec
 from airflow_provider_batch._airflow.connections import load_settings, settings_of
-from airflow_provider_batch._model.attempt import Try
+from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.watch import watch
+from airflow_provider_batch._model.attempt import TreeEntry, Try
 from airflow_provider_batch._model.key import Owner
-from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
-from airflow_provider_batch._supervision.site import Site
-from airflow_provider_batch._supervision.watch import watch
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
-from airflow_provider_batch._tree.entry import TreeEntry
 from airflow_provider_batch.ui import _app, _database
 
 LOG = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import pytest
 
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._schedulers.local.scheduler import LocalScheduler
-from airflow_provider_batch._supervision.control import name_of
+from airflow_provider_batch._site.control import name_of
 from airflow_provider_batch._transport import files
 from airflow_provider_batch.ui import _queue, _subject
 from airflow_provider_batch.ui._app import app

@@ -3,10 +3,9 @@ from collections import Counter
 
 from airflow_provider_batch import JobSpec
 from airflow_provider_batch._airflow.connections import settings_of
+from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.errors import Outage
-from airflow_provider_batch._supervision.job_run import JobRun, MemoryStore
-from airflow_provider_batch._supervision.metrics import Metrics
-from airflow_provider_batch._supervision.watch import watch
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver
 from tests.testbed.trees import THIS, array
@@ -28,7 +27,7 @@ def test_a_job_is_counted_by_its_cause_and_a_failed_poll_as_an_error(view):
     sink, spec = Sink(), JobSpec(command="sleep 600", walltime="1s")
 
     async def run(site):
-        site.shared(Metrics).sink = sink
+        site.metrics.sink = sink
         handle = await JobRun(site, spec, THIS, MemoryStore(), LOG, settings_of).start()
         query = site.scheduler.query
 
@@ -48,7 +47,7 @@ def test_each_item_of_an_array_is_counted_once(view):
     sink = Sink()
 
     async def run(site):
-        site.shared(Metrics).sink = sink
+        site.metrics.sink = sink
         journal = await lifecycle.begin(site, THIS.owner, array("exit $BATCH_ITEM", [0, 0, 3]))
         await Driver(journal, THIS, None, LOG).run()
 

@@ -16,7 +16,7 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
 from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._supervision.control import name_of
+from airflow_provider_batch._site.control import name_of
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch.links.batch import site_page, task_instance_path

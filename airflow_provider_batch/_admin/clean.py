@@ -1,0 +1,148 @@
+"""Which of our old job directories and trees nothing needs any more. When in doubt, one is kept."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from airflow_provider_batch._admin import inventory
+from airflow_provider_batch._admin.inventory import TaskRecord, TaskRecords
+from airflow_provider_batch._jobs import replacements
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.key import KEY_PATTERN, Owner, deployment_prefix, token_of
+from airflow_provider_batch._model.status import State
+from airflow_provider_batch._site import control
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._transport.files import Slice
+from airflow_provider_batch._tree.journal import DEFINITION_FILE, Journal
+
+_QUEUED = "a job is still in the queue"
+_RESUMABLE = "a clear could resume it"
+_NOT_SEEN_TO_END = "nothing shows that its job has ended"
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """``unsure`` are jobs that must be known to have ended before the directory may go."""
+
+    directory: str
+    owner: Owner
+    age: timedelta
+    kept_because: str | None = None
+    unsure: tuple[JobHandle, ...] = ()
+
+
+async def survey(site: Site, records: TaskRecords, older_than: timedelta) -> list[Leftover]:
+    """This deployment's directories that have not changed for so long, each with any reason to keep it."""
+    jobs, trees = [
+        {place: age for place, age in (await inventory.ages(site, pattern)).items() if age >= older_than}
+        for pattern in (inventory.JOBS, inventory.TREES)
+    ]
+    prefix = deployment_prefix(site.settings.deployment)
+    judge = _Judge(site, records, prefix, {str(handle.key) for handle in await site.scheduler.find(prefix)})
+    found = await judge.jobs(jobs) + await judge.trees(trees)
+    # Another connection may share work_dir, so being absent from our queue does not show that a job has ended.
+    asked = [handle for each in found for handle in each.unsure if handle.scheduler == site.settings.conn_type]
+    ended = {
+        handle
+        for handle, statuses in zip(asked, await control.statuses(site, asked), strict=True)
+        if all(status.state.is_final and status.state is not State.LOST for status in statuses)
+    }
+    return [each if ended.issuperset(each.unsure) else replace(each, kept_because=_NOT_SEEN_TO_END) for each in found]
+
+
+class _Judge:
+    def __init__(self, site: Site, records: TaskRecords, prefix: str, live_keys: set[str]) -> None:
+        self._site, self._records, self._prefix, self._live_keys = site, records, prefix, live_keys
+
+    async def jobs(self, ages: Mapping[str, timedelta]) -> list[Leftover]:
+        site = self._site
+        described = await inventory.read_records(site, list(ages), job_directory.DESCRIPTION, "key", "owner", "spec")
+        ours = [place for place, record in described.items() if self._is_ours(place, str(record.get("key")))]
+        watched = await inventory.read_records(site, ours, job_directory.WATCH, "verdict", "handle")
+        exits = await site.read([Slice(f"{place}/{job_directory.EXIT_RECORD}") for place in ours])
+        replaced = await inventory.read_records(site, ours, job_directory.REPLACEMENT, "handle")
+        found = []
+        for place, exit_record in zip(ours, exits, strict=True):
+            record, notes = described[place], watched.get(place, {})
+            leftover = Leftover(place, owner := inventory.owner_in(record), ages[place])
+            task = self._records.task(owner) if owner.dag_id else None
+            is_dagman = bool({"dag_file", "local_dag_file"} & set(record.get("spec", ())))
+            if record["key"] in self._live_keys or await self._lives_on(replaced.get(place, {}).get("handle")):
+                leftover = replace(leftover, kept_because=_QUEUED)
+            elif why := self._why_airflow_needs(owner, task, place):
+                leftover = replace(leftover, kept_because=why)
+            elif is_dagman and task and task.state != "success":
+                leftover = replace(leftover, kept_because=_RESUMABLE)
+            elif not (notes.get("verdict") or exit_record or self._ran_here(task and task.job, record["key"])):
+                if "handle" in notes:
+                    leftover = replace(leftover, unsure=(JobHandle.from_json(notes["handle"]),))
+                else:
+                    leftover = replace(leftover, kept_because=_NOT_SEEN_TO_END)
+            found.append(leftover)
+        return found
+
+    async def trees(self, ages: Mapping[str, timedelta]) -> list[Leftover]:
+        found = []
+        for place, record in (await inventory.read_records(self._site, list(ages), DEFINITION_FILE, "owner")).items():
+            leftover = Leftover(place, inventory.owner_in(record), ages[place])
+            try:
+                judged = self._tree(leftover, await Journal.open(self._site, place))
+            except (InvalidInput, LookupError, ValueError):
+                judged = replace(leftover, kept_because="its journal cannot be read")
+            found += [judged] if judged else []
+        return found
+
+    def _tree(self, leftover: Leftover, journal: Journal) -> Leftover | None:
+        state, owner = journal.state, leftover.owner
+        keys = (
+            {str(node.submission.handle.key) for node in state.nodes if node.submission} | state.intents | state.voided
+        )
+        if not all(key.startswith(self._prefix) for key in keys):
+            return None
+        task = self._records.task(owner) if owner.dag_id else None
+        if not keys and not (task and task.tree and task.tree.get("directory") == leftover.directory):
+            return None  # it has made no job, so only its task could say that it is ours
+        if keys & self._live_keys:
+            return replace(leftover, kept_because=_QUEUED)
+        if why := self._why_airflow_needs(owner, task, leftover.directory):
+            return replace(leftover, kept_because=why)
+        # A tree that is done is still needed until its result, and its outputs, have reached a task.
+        finish = replace(owner, task_id=f"{owner.task_id.rpartition('.')[0]}.finish")
+        last = task if state.definition.is_array else self._records.task(finish)
+        if task and not state.closed and not (state.is_done and (last is None or last.state == "success")):
+            return replace(leftover, kept_because=_RESUMABLE)
+        return replace(
+            leftover, unsure=tuple(submission.handle.only(submission.open) for submission in state.submissions.values())
+        )
+
+    async def _lives_on(self, replacement: Mapping[str, Any] | None) -> bool:
+        """A job that was resubmitted is followed through its old directory."""
+        line = await replacements.with_replacements(self._site, JobHandle.from_json(replacement)) if replacement else []
+        return any(handle.key in self._live_keys for handle in line)
+
+    def _is_ours(self, place: str, key: str) -> bool:
+        """A directory that someone has copied under another name is theirs."""
+        return bool(KEY_PATTERN.fullmatch(key)) and key.startswith(self._prefix) and place.endswith(f"-{token_of(key)}")
+
+    def _ran_here(self, entry: Any, key: str) -> bool:
+        """The job was submitted to the queue that we have just read."""
+        return bool(entry) and (entry.get("conn_id"), entry.get("key")) == (self._site.settings.conn_id, key)
+
+    def _why_airflow_needs(self, owner: Owner, task: TaskRecord | None, place: str) -> str | None:
+        if not owner.dag_id:
+            return None
+        if task and not task.is_finished:
+            return "its task is unfinished"
+        if self._records.is_run_unfinished(owner):
+            return "its DAG run is unfinished"
+        # Two Airflows can have the same DAG, run and task ids.
+        entry = (task and (task.job or task.tree)) or {}
+        is_named = place in (entry.get("directory"), *entry.get("earlier", ()))
+        if (self._site.settings.deployment is None and not is_named) or (task is None and self._records.is_empty()):
+            return "no task in this database names it, so it may be another Airflow's"
+        return None

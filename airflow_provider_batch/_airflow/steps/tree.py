@@ -1,0 +1,129 @@
+"""The steps of a tree's tasks: ``start``, ``plan_N``, the rows of ``wave_N``, and ``finish``."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_provider_batch._airflow import verdicts
+from airflow_provider_batch._airflow.steps.journal import DrivingStep, JournalStep, job_status
+from airflow_provider_batch._airflow.task import push_job, try_of
+from airflow_provider_batch._model.attempt import TreeEntry
+from airflow_provider_batch._model.status import State
+from airflow_provider_batch._tree import lifecycle, report
+from airflow_provider_batch._tree.journal import Journal, ship_code
+from airflow_provider_batch._tree.lifecycle import TreeStart
+from airflow_provider_batch._tree.nodes import Stage
+
+
+@dataclass
+class StartStep(JournalStep):
+    start: TreeStart
+
+    async def advance(self) -> str:
+        entry = await self._load()
+        if entry and not self._was_cleared(entry) and not self._has_changed(entry, self.start):
+            return entry.directory
+        return (await self._begin_afresh(self.start, entry)).directory
+
+
+@dataclass
+class PlanStep(JournalStep):
+    directory: str
+    wave: int
+    most: int
+
+    async def advance(self) -> list[dict[str, Any]]:
+        nodes = await lifecycle.plan(await Journal.open(self.site, self.directory), self.wave, self.most)
+        self.log.info("Wave %d has %d nodes", self.wave, len(nodes))
+        return [{"journal": self.directory, "id": node.id, "label": node.label} for node in nodes]
+
+
+@dataclass
+class RowStep(DrivingStep):
+    """One node of a wave."""
+
+    directory: str
+    node_id: int
+    modules: Callable[[], dict[str, str]]
+    is_finish_to_come: Callable[[], bool]
+
+    async def advance(self) -> Any:
+        journal = await Journal.open(self.site, self.directory)
+        node = journal.state.nodes[self.node_id]
+        entry = await self._load()
+        if entry and (entry.directory, entry.node) != (self.directory, self.node_id):
+            entry = None
+        if entry and self._is_of_this_try(entry):
+            self._known_entry = entry
+        else:
+            if node.stage is Stage.COMMITTED:
+                self.log.info("%s has succeeded already, so nothing is run again. Clear `start` for that.", node.label)
+            elif entry:
+                await ship_code(journal, self.modules())
+                await lifecycle.reset_node(
+                    journal,
+                    try_of(self.context),
+                    node,
+                    cleared=self._was_cleared(entry),
+                    with_finish=self.is_finish_to_come(),
+                )
+            await self._save(self._entry(journal, node=node.id))
+        if wait := await self._drive(journal, node):
+            return wait
+
+        state = State.SUCCEEDED if node.stage is Stage.COMMITTED else State.FAILED
+        status = job_status(node.member, state, node.directory or self.directory, node)
+        await push_job(self.context, status)
+        if state is State.FAILED:  # node_retries is its whole budget, so Airflow's retries are not for this
+            why = node.failure.message if node.failure else f"The tree was stopped, because {journal.state.closed}."
+            raise verdicts.JobFailed(f"{node.label} failed. {why}", status)
+        self.log.info("%s succeeded. Its files are in %s", node.label, node.directory)
+        return None
+
+
+@dataclass
+class FinishStep(DrivingStep):
+    """Drives all that remains of the journal that ``start`` has ``offered``."""
+
+    start: TreeStart
+    offered: str
+    report_all_logs: bool
+
+    async def advance(self) -> Any:
+        journal = await self._take_up(await self._load())
+        if wait := await self._drive(journal, None):
+            return wait
+        usage = await report.collect_statistics(journal)
+        self.log.info("Statistics:\n%s", report.statistics_table(usage))
+        await asyncio.to_thread(self.context["ti"].xcom_push, "statistics", usage)
+        if self.report_all_logs:
+            await report.log_all_output(journal, self.log)
+        if not journal.state.is_done:
+            raise verdicts.JobFailed(report.describe_failures(journal))
+        return journal.state.result
+
+    async def _take_up(self, entry: TreeEntry | None) -> Journal:
+        if entry and entry.offered != self.offered:
+            if entry.directory != entry.offered:
+                await self._cancel_and_wait(entry)
+            entry = None
+        if entry and not self._is_of_this_try(entry) and self._has_changed(entry, self.start):
+            self.log.warning("The tree's arguments have changed since the last try, so it begins afresh")
+            return await self._begin_afresh(self.start, entry, offered=self.offered)
+        journal = await Journal.open(self.site, entry.directory if entry else self.offered)
+        if entry and self._is_of_this_try(entry):
+            self._known_entry = entry
+            return journal
+        if entry:
+            await ship_code(journal, self.start.modules)
+            await self._reset(journal, self.start, entry)
+        elif journal.state.definition.begun_from != self.start.fingerprint:
+            # Beginning afresh here would run every tree twice whose arguments render differently in each task.
+            self.log.warning(
+                "The tree began with other arguments than these, and keeps them. Clear `start` to change that."
+            )
+        await self._save(self._entry(journal, fingerprint=self.start.fingerprint, offered=self.offered))
+        return journal

@@ -1,0 +1,76 @@
+"""The one place that cancels jobs. It takes a decision to get here: no error does."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+
+from airflow_provider_batch._jobs import replacements
+from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.status import ActionResult, Word
+from airflow_provider_batch._site import control
+from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._site.site import Site
+
+_LONGEST_REASON = 200
+
+
+class StopReason(Word):
+    """Each value is what the log and the scheduler are told, unless the caller has more exact words."""
+
+    STOPPED = "its task was stopped in Airflow"
+    TIMED_OUT = "its task timed out"
+    TASK_FAILED = "its task has failed for good"
+    REPLACED = "its Airflow task was started anew"
+    POLICY = "ended by Airflow"
+    HELD_COPY = "a copy left by an interrupted submission"
+    INTERRUPTED = "whoever waited for it was interrupted"
+    REQUESTED = "cancelled through Airflow"
+
+
+async def stop(site: Site, handles: Sequence[JobHandle], why: StopReason, words: str = "") -> list[ActionResult]:
+    """One result per handle. Stops from many tasks at once cost one query and one command."""
+    return await site.together(_stop_all, [(handle, words or str(why)) for handle in handles])
+
+
+async def _stop_all(site: Site, requests: list[tuple[JobHandle, str]]) -> list[ActionResult]:
+    handles = [handle for handle, _ in requests]
+    words = "; ".join(dict.fromkeys(words for _, words in requests))[:_LONGEST_REASON]
+    results = await control.act_on_unfinished(site, handles, lambda live: site.scheduler.cancel(live, words))
+    nothing_to_do = "already finished, or unknown"
+    return [
+        control.summarise(handle, own) if own else ActionResult(control.name_of(handle), True, nothing_to_do)
+        for handle, own in zip(handles, results, strict=True)
+    ]
+
+
+async def stop_by_key(site: Site, keys: Collection[str], why: StopReason, keep: Collection[str] = ()) -> None:
+    """Cancel every job with one of these keys, but those in ``keep``. It needs no id and no file."""
+    if not keys:
+        return
+    found = await site.scheduler.find(os.path.commonprefix(list(keys)))  # noqa: RUF071 (not paths)
+    doomed = [each.only(job for job in each.members if job not in keep) for each in found if each.key in keys]
+    if copies := [handle for handle in doomed if handle.members]:
+        await site.scheduler.cancel(copies, str(why))
+
+
+async def stop_with_replacements(site: Site, handle: JobHandle, why: StopReason, words: str = "") -> ActionResult:
+    """Cancel a job, and whatever has been resubmitted in its place."""
+    [result] = await stop(site, [handle], why, words)
+    if len(jobs := await replacements.with_replacements(site, handle)) > 1:
+        [latest] = await stop(site, jobs[-1:], why, words)
+        detail = f"it had been resubmitted as job {latest.job_id}: {latest.detail or 'cancelled'}"
+        return ActionResult(result.job_id, result.ok and latest.ok, detail)
+    return result
+
+
+async def stop_task_job(site: Site, handle: JobHandle, why: StopReason, log: Log) -> None:
+    """Raises ``Outage`` unless the scheduler has taken the cancellation."""
+    log.warning("Cancelling %s job %s: %s", site.scheduler.title, control.name_of(handle), why)
+    check_stopped([await stop_with_replacements(site, handle, why)])
+
+
+def check_stopped(results: Sequence[ActionResult]) -> None:
+    if refused := next((result for result in results if not result.ok), None):
+        raise Outage(f"Job {refused.job_id} was not cancelled: {refused.detail}")

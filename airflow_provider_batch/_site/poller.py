@@ -1,0 +1,169 @@
+"""One status query and one file read at a time for all who wait on a connection."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import replace
+from typing import Any
+
+from airflow_provider_batch._model.errors import InvalidInput, Outage, Unreadable
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._site.access import Access
+from airflow_provider_batch._site.batcher import let_others_run, shared_task
+from airflow_provider_batch._site.pace import QueryPace, ReadPace, saving_pause
+from airflow_provider_batch._site.proxy import ProxyRenewer
+from airflow_provider_batch._site.tracker import Subscription, look
+
+log = logging.getLogger(__name__)
+
+_BYTES_PER_READ = 4 * 1024**2
+
+
+class Poller:
+    """Queries, file reads and proxy checks run apart, so that a frozen scheduler does not stop the logs."""
+
+    def __init__(self, site: Access) -> None:
+        self._site = site
+        self._subscriptions: dict[Subscription, None] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._reschedule = asyncio.Event()
+        self._queries, self._reads = QueryPace(), ReadPace()
+        self._clock_offset = 0.0
+        self._renewer = ProxyRenewer(site)
+
+    @contextlib.contextmanager
+    def subscribe(
+        self, handle: JobHandle, news: asyncio.Event | None = None, *, records_suffice: bool = False
+    ) -> Iterator[Subscription]:
+        """``records_suffice`` is for new jobs that may well end, by their exit records, before any query is needed."""
+        subscription = Subscription(handle, news or asyncio.Event())
+        self._subscriptions[subscription] = None
+        if records_suffice:
+            now = self._queries.news_at = time.monotonic()
+            subscription.not_before = now + saving_pause(self._site.settings.poll_interval)
+            self._reads.expect_quick_ends(now)
+            self.reschedule()
+        else:
+            self.hurry()
+        if not self._tasks:
+            self._renewer.next_check = -math.inf
+            self._tasks = [
+                shared_task(self._repeat(self._query, self._next_query)),
+                shared_task(self._repeat(self._read, self._next_read)),
+                shared_task(self._repeat(lambda: self._renewer.tend(self._subscriptions), self._next_proxy_check)),
+            ]
+        try:
+            yield subscription
+        finally:
+            del self._subscriptions[subscription]
+            if not self._subscriptions:
+                while self._tasks:
+                    self._tasks.pop().cancel()
+
+    def hurry(self, subscription: Subscription | None = None) -> None:
+        """Something has happened, perhaps to this subscription's jobs: query as soon as ``poll_interval`` allows."""
+        if subscription:
+            subscription.not_before = -math.inf
+        now = self._reads.news_at = time.monotonic()
+        self._queries.hurry(now)
+        self.reschedule()
+
+    def check_proxy_soon(self) -> None:
+        self._renewer.hurry()
+        self.reschedule()
+
+    def reschedule(self) -> None:
+        """A subscription's ``due`` has come forward."""
+        self._reschedule.set()
+        self._reschedule = asyncio.Event()
+
+    async def _repeat(self, work: Callable[[], Coroutine[Any, Any, None]], next_time: Callable[[], float]) -> None:
+        while asyncio.current_task() in self._tasks:
+            if (pause := next_time() - time.monotonic()) <= 0:
+                await work()
+                continue
+            rescheduled = self._reschedule
+            alarm = asyncio.get_running_loop().call_later(pause, self.reschedule)
+            try:
+                await rescheduled.wait()
+            finally:
+                alarm.cancel()
+
+    def _next_proxy_check(self) -> float:
+        return self._renewer.next_check
+
+    def _next_query(self) -> float:
+        not_before = min((each.not_before for each in self._subscriptions), default=-math.inf)
+        due = min((each.due for each in self._subscriptions), default=math.inf) - self._clock_offset
+        return self._queries.next_time(self._site.settings.poll_interval, not_before, due)
+
+    def _next_read(self) -> float:
+        return self._reads.next_time(self._site.settings.poll_interval)
+
+    async def _query(self) -> None:
+        asked = [each for each in self._subscriptions if each.tracker.open and not each.refusal]
+        outages = [type(each.tracker.outage) for each in asked]
+        self._queries.begin(time.monotonic(), sum(len(each.tracker.open) for each in asked))
+        try:
+            await self._look(asked)
+            self._queries.succeed()
+        except Exception as error:
+            if not isinstance(error, Outage):
+                log.exception("A status query on %s failed unexpectedly", self._site.settings.conn_id)
+            for each in asked:
+                each.tracker.outage = error if isinstance(error, Outage) else Outage(f"Status query failed: {error!r}")
+            self._queries.fail(time.monotonic(), self._site.settings.poll_interval)
+            await self._site.reload_if_possible()
+        for number, (each, outage) in enumerate(zip(asked, outages, strict=True), 1):
+            tracker = each.tracker
+            if tracker.changed or not (tracker.outage or tracker.is_certain):
+                self._queries.news_at = self._reads.news_at = time.monotonic()
+            if tracker.changed or each.now >= each.due or each.refusal or type(tracker.outage) is not outage:
+                each.news.set()
+            await let_others_run(number)
+        self.reschedule()
+
+    async def _look(self, asked: list[Subscription]) -> None:
+        if not asked:
+            return
+        try:
+            with self._site.metrics.polling():
+                now = await look(self._site, [each.tracker for each in asked])
+        except Outage:
+            raise
+        except InvalidInput as refusal:  # find whose fault it is, so that the others carry on
+            if len(asked) == 1:
+                asked[0].refusal = Unreadable(str(refusal))
+            else:
+                await self._look(asked[: len(asked) // 2])
+                await self._look(asked[len(asked) // 2 :])
+            return
+        if any(each.tracker.outage for each in asked):  # the queue answered, and history did not
+            self._site.metrics.poll_failed()
+        self._clock_offset = now - time.monotonic()
+        for each in asked:
+            each.now = now
+
+    async def _read(self) -> None:
+        wanted = [(each, piece) for each in self._subscriptions for piece in each.expected.values()]
+        share = max(4096, _BYTES_PER_READ // max(1, len(wanted)))
+        self._reads.begin(time.monotonic(), len(wanted))
+        try:
+            found = await self._site.read([p if p.length <= share else replace(p, length=share) for _, p in wanted])
+        except Exception:  # the status query reports the outage
+            log.debug("Reading files on %s failed", self._site.settings.conn_id, exc_info=True)
+            self._reads.failures += 1
+            return
+        self._reads.failures = woken = 0
+        for (each, piece), content in zip(wanted, found, strict=True):
+            if content and (content.data or content.size < piece.start) and each.expected.get(piece.path) == piece:
+                del each.expected[piece.path]
+                each.arrived[piece.path] = content
+                each.news.set()
+                self._reads.news_at = time.monotonic()
+                await let_others_run(woken := woken + 1, every=10)

@@ -1,0 +1,131 @@
+"""A new job directory: its place, the submission that it stands for, and its files."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timezone
+from functools import cache
+from importlib import resources
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.key import Owner, attempt_of, token_of
+from airflow_provider_batch._model.spec import JobSpec, Kind
+from airflow_provider_batch._model.stored import check_version, encode, reading
+from airflow_provider_batch._model.submission import Rendered, Submission
+from airflow_provider_batch._model.text import to_bytes
+from airflow_provider_batch._site import proxy_file
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging import containers, user_file
+from airflow_provider_batch._staging.containers import container_command
+from airflow_provider_batch._transport import files
+
+
+def job_files(rendered: Rendered, owner: Owner) -> dict[str, bytes | None]:
+    """By path relative to the job's directory; None is a directory."""
+    submission = rendered.submission
+    spec = submission.spec
+    description = {"version": job_directory.VERSION, "key": submission.key, "owner": encode(owner)}
+    files: dict[str, bytes | None] = {
+        **{path: to_bytes(text) for path, text in spec.files.items()},
+        job_directory.DESCRIPTION: json.dumps({**description, "spec": spec.to_json()}).encode(),
+        job_directory.SUBMITTED: to_bytes(rendered.text),
+        **dict.fromkeys(map(str, rendered.indexes or ())),
+    }
+    if spec.kind.is_wrapped:
+        is_in_own_directory = submission.cwd == submission.directory and spec.kind is Kind.COMMAND
+        cwd = rendered.cwd or (None if is_in_own_directory else submission.cwd)
+        files |= payload_files(spec, cwd, submission.container_command)
+        files[job_directory.WRAPPER] = runtime_file("run.sh")
+    if spec.kind is Kind.SCRIPT or spec.local_submit_file:
+        files[job_directory.SCRIPT] = to_bytes(submission.source or "")
+    return {**files, **rendered.files}
+
+
+def payload_files(spec: JobSpec, cwd: str | None, container_command: str | None = None) -> Mapping[str, bytes]:
+    """What the wrapper runs. Variables have a file of their own, so that the command can be shown without them."""
+    lines = [f"cd -- {shlex.quote(cwd)} || exit 125"] if cwd else []
+    lines += [containers.BEFORE_VARIABLES] if container_command else []
+    files = {}
+    if spec.env:
+        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in spec.env.items()]
+        files[job_directory.VARIABLES] = to_bytes("".join(exports))
+        lines.append('. "${0%/*}/env.sh" || exit 125')
+    if spec.setup:
+        # eval keeps a stray quote or here-document in the set-up from swallowing the command.
+        lines.append(f"eval {shlex.quote(str(spec.setup))}")
+        lines.append('case $? in 0) ;; *) set -- $?; echo "setup failed with exit code $1" >&2; exit "$1" ;; esac')
+    if spec.kind is Kind.SCRIPT:
+        lines.append(f'exec "${{0%/*}}/script" {shlex.join(spec.args)}')
+    else:
+        lines.append(spec.command if isinstance(spec.command, str) else f"exec -- {shlex.join(spec.command or ())}")
+    if container_command:
+        files[containers.INSIDE] = to_bytes(containers.inside(lines.pop()))
+        lines.append(containers.entering(spec, container_command))
+    return {**files, job_directory.COMMAND: to_bytes("\n".join(lines) + "\n")}
+
+
+@cache
+def runtime_file(name: str) -> bytes:
+    return resources.files("airflow_provider_batch._runtime").joinpath(name).read_bytes()
+
+
+async def new_directory(site: Site, owner: Owner, key: str) -> str:
+    """``WORK_DIR/jobs/DAG/RUN/TASK/ATTEMPT-TOKEN``. The token makes it unique; the rest helps people find it."""
+    task = f"{owner.task_id}.{owner.map_index}" if owner.map_index >= 0 else owner.task_id
+    names = (owner.dag_id, owner.run_id or f"{datetime.now(timezone.utc):%Y-%m-%d}", task)
+    return "/".join(
+        [(await site.paths()).work_dir, "jobs", *map(safe_name, names), f"{attempt_of(key)}-{token_of(key)}"]
+    )
+
+
+def safe_name(name: str) -> str:
+    """A file or job name that means nothing special to any shell or scheduler."""
+    return re.sub(r"^[.-]|[^A-Za-z0-9_.-]", "_", name)[:80] or "_"
+
+
+async def describe_submission(site: Site, spec: JobSpec, owner: Owner, key: str, directory: str) -> Submission:
+    """Resolve the spec's paths on the submit host, and read the user's file."""
+    paths = await site.paths()
+    cwd = paths.resolve(spec.cwd) if spec.cwd else None
+    if cwd and (await files.shell(site.transport, '[ -d "$1" ]', cwd)).returncode:
+        raise InvalidInput(
+            f"cwd {cwd} is not a directory on {site.transport.host}. For one that only the nodes have, cd in setup."
+        )
+    source = source_name = None
+    if spec.remote_file:
+        source_name = paths.resolve(spec.remote_file, cwd)
+        source = await user_file.read_remote(site, source_name, spec.kind)
+        cwd = cwd or posixpath.dirname(source_name)
+    elif source_name := spec.local_file:
+        source = await user_file.read_local(source_name, spec.kind)
+    name = spec.name or safe_name(".".join(filter(None, (owner.dag_id, owner.task_id))) or "airflow-batch")
+    spec = await with_image_resolved(site, spec)
+    runtime = container_command(spec, site.settings)
+    submission = Submission(spec, key, name, directory, cwd or directory, source, source_name)
+    return replace(submission, container_command=runtime, proxy=await proxy_file.path_of(site))
+
+
+async def with_image_resolved(site: Site, spec: JobSpec) -> JobSpec:
+    if spec.container and spec.container.startswith("~/"):
+        return replace(spec, container=(await site.paths()).resolve(spec.container))
+    return spec
+
+
+async def stored_spec(site: Site, handle: JobHandle) -> JobSpec | None:
+    if handle.directory is None:
+        return None
+    [content] = await site.read(
+        [files.Slice(f"{handle.directory}/{job_directory.DESCRIPTION}", 0, job_directory.MAX_BYTES)]
+    )
+    if content is None:
+        return None
+    with reading(f"{handle.directory}/{job_directory.DESCRIPTION}"):
+        check_version(description := json.loads(content.data), job_directory.VERSION, "a job directory")
+        return JobSpec(**description["spec"])

@@ -1,0 +1,129 @@
+"""Fetching the ``outputs`` of jobs that have succeeded."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import posixpath
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+
+from airflow_provider_batch._model.errors import BadResult, BatchError, Outage
+from airflow_provider_batch._model.staged_paths import name_of_match, outermost
+from airflow_provider_batch._model.text import local_path, to_bytes, to_text
+from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging.unpacking import checked_name, publish, unpack
+from airflow_provider_batch._transport import files
+from airflow_provider_batch._transport.streaming import CHUNK_BYTES
+
+_MAX_MISSING_LISTED = 10
+# Reads directories from stdin, and prints for each the matches of the pattern and then an empty name.
+_LIST = r"""
+export LC_ALL=C; unset GLOBIGNORE; IFS=; shopt -s nullglob; shopt -s globstar 2>/dev/null
+while read -r -d '' directory; do
+    if ! cd -- "$1/$directory"; then :
+    elif [ -e "$2" ]; then printf '%s\0' "$2"
+    else for match in $2; do [ ! -e "$match" ] || printf '%s\0' "$match"; done; fi
+    printf '\0'
+done
+"""
+# Links are followed on the cluster, where they mean something.
+_PACK = 'cd -- "$1" && COPYFILE_DISABLE=1 exec tar -c -h -f - --null -T -'
+
+
+class NotFetched(BatchError):
+    """The outputs are there but could not be copied, for a reason that may pass without running the job again."""
+
+
+async def fetch_from(site: Site, outputs: Mapping[str, str], root: str, jobs: Mapping[str, str], log: Log) -> None:
+    """
+    Nothing appears on the worker until all has arrived.
+
+    :param jobs: each job's directory relative to ``root``, by its array index; that is empty for a single job
+    """
+    if not outputs or not jobs:
+        return
+    names = {to: await _find(site, root, jobs, pattern, to) for to, pattern in outputs.items()}
+    scratch: list[Path] = []
+    try:
+        arrived = []
+        for to, wanted in names.items():
+            destination, directory = await asyncio.to_thread(_make_room, local_path(to))
+            scratch.append(directory)
+            await _download(site, root, wanted, directory)
+            arrived += [
+                (directory / local_path(str(path)), destination, local_path(name)) for path, name in wanted.items()
+            ]
+        await asyncio.to_thread(_publish_all, arrived)
+    except (OSError, tarfile.TarError) as error:
+        raise NotFetched(f"The outputs in {root} could not be saved on the worker: {error}") from None
+    finally:
+        for directory in scratch:
+            await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+    log.info("Fetched the outputs to %s", ", ".join(outputs))
+
+
+async def _find(site: Site, root: str, jobs: Mapping[str, str], pattern: str, to: str) -> dict[PurePosixPath, str]:
+    """For each match's path below ``root``, its name below the destination; empty if it is to be the destination."""
+    directories = to_bytes("".join(f"{directory}\0" for directory in jobs.values()))
+    answer = await files.shell(site.transport, _LIST, root, pattern, stdin=directories, timeout=60 + len(jobs) / 50)
+    if answer.returncode:
+        raise Outage(f"Could not look for the output {pattern!r} in {root}: {answer.err}")
+    listed = iter(to_text(answer.stdout).split("\0"))
+    names, missing = {}, []
+    for index, directory in jobs.items():
+        matches = outermost(iter(lambda: next(listed, ""), ""))
+        if not matches:
+            missing.append(posixpath.join(root, directory).rstrip("/") + (f" (index {index})" if index else ""))
+        for match in matches:
+            is_renamed = match == pattern and not index and not to.endswith("/")
+            name = "" if is_renamed else posixpath.join(index, name_of_match(pattern, str(checked_name(match))))
+            names[checked_name(posixpath.join(directory, match))] = name
+    if missing:
+        more = f" and {len(missing) - _MAX_MISSING_LISTED} more" if len(missing) > _MAX_MISSING_LISTED else ""
+        raise BadResult(f"The output {pattern!r} is missing from {', '.join(missing[:_MAX_MISSING_LISTED])}{more}.")
+    return names
+
+
+def _publish_all(arrived: Collection[tuple[Path, Path, str]]) -> None:
+    for complete, destination, name in arrived:
+        publish(complete, destination, name)
+
+
+def _make_room(to: str) -> tuple[Path, Path]:
+    """The destination without links, and a new hidden directory on the same file system."""
+    destination = Path(os.path.realpath(to))
+    parent = destination if destination.is_dir() else destination.parent
+    parent.mkdir(parents=True, exist_ok=True)
+    return destination, Path(tempfile.mkdtemp(prefix=".batch-partial-", dir=parent))
+
+
+async def _download(site: Site, root: str, wanted: Collection[PurePosixPath], directory: Path) -> None:
+    listing = iter([to_bytes("".join(f"./{path}\0" for path in wanted))])
+    read_end, write_end = os.pipe()
+
+    def unpack_all() -> None:
+        with open(read_end, "rb") as stream:
+            unpack(stream, directory, wanted)
+            while stream.read(CHUNK_BYTES):
+                pass
+
+    # A thread of its own: many of these in the loop's pool would leave none to feed them.
+    threads = ThreadPoolExecutor(1)
+    unpacking = asyncio.wrap_future(threads.submit(unpack_all))
+    threads.shutdown(wait=False)
+    try:
+        # A broken pipe means that the unpacking has failed, and it says why.
+        with contextlib.suppress(BrokenPipeError), os.fdopen(write_end, "wb") as pipe:
+            answer = await site.transport.stream(files.script_argv(_PACK, root), source=listing, sink=pipe.write)
+            if answer.returncode:
+                raise NotFetched(f"The outputs in {root} could not be read: {answer.err[-500:]}")
+    finally:
+        await asyncio.gather(unpacking, return_exceptions=True)
+    await unpacking

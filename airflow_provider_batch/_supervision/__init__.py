@@ -1,1 +1,0 @@
-"""Submitting once, waiting together, and judging the outcome, for any scheduler."""

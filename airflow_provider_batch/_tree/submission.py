@@ -1,0 +1,87 @@
+"""One submission of ready nodes: when it goes, and what its jobs are given."""
+
+from __future__ import annotations
+
+import json
+import math
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.text import to_bytes
+from airflow_provider_batch._staging.python import python_command, runtime_files
+from airflow_provider_batch._tree.definition import Definition
+from airflow_provider_batch._tree.nodes import Node, Stage
+
+CHILD_RESULTS = ".batch/child_results.json"
+
+_SECONDS_PER_JOB_IN_FLIGHT = 0.25
+
+
+def shared_spec(definition: Definition, nodes: Sequence[Node]) -> JobSpec:
+    spec = definition.spec.with_resources(nodes[0].request.resources)
+    setup = "\n".join(filter(None, (f'. "$BATCH_DIR/{job_directory.NODE}" || exit 125', str(spec.setup or ""))))
+    return replace(spec, setup=setup, command=spec.command if definition.is_array else 'eval "$batch_command"')
+
+
+def node_files(
+    definition: Definition, tree: str, nodes: Sequence[Node], modules: Mapping[str, str]
+) -> dict[str, bytes]:
+    """By path relative to the submission's directory. A single node is no array, and has that directory to itself."""
+    texts = {job_directory.ONCE: ""}
+    if any("function" in node.work for node in nodes):
+        texts |= runtime_files() | {f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in modules.items()}
+    for index, node in enumerate(nodes):
+        own = _item_files(node) if definition.is_array else _tree_node_files(definition, tree, node)
+        texts |= {f"{index}/{path}" if len(nodes) > 1 else path: text for path, text in own.items()}
+    return {path: to_bytes(text) for path, text in texts.items()}
+
+
+def temp_directory(tree: str, head_id: int) -> str:
+    return f"{tree}/tmp/{head_id}"
+
+
+def _item_files(node: Node) -> dict[str, str]:
+    return {job_directory.NODE: f"export BATCH_INDEX={node.index} BATCH_ITEM={shlex.quote(node.work['item'])}\n"}
+
+
+def _tree_node_files(definition: Definition, tree: str, node: Node) -> dict[str, str]:
+    work, texts = node.work, {}
+    variables = {**work.get("env", {}), "BATCH_TEMP_DIR": temp_directory(tree, (node.head or node).id)}
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    if node.head and node.parent:
+        texts[CHILD_RESULTS] = json.dumps([child.result for child in node.parent.children])
+        lines.append(f'export BATCH_CHILD_RESULTS="$BATCH_DIR/{CHILD_RESULTS}"')
+    if "function" in work:
+        texts[job_directory.PYTHON_CALL] = json.dumps(
+            {name: work[name] for name in ("function", "args", "kwargs") if name in work}
+        )
+        command = python_command(definition.python)
+    else:
+        command = work["command"] if isinstance(work["command"], str) else f"exec -- {shlex.join(work['command'])}"
+        lines.append('mkdir "$BATCH_TEMP_DIR" 2>/dev/null')
+    lines.append(f"batch_command={shlex.quote(command)}")
+    return {**texts, job_directory.NODE: "\n".join(lines) + "\n"}
+
+
+class SubmitDelay:
+    """``until`` is when the present wait ends, unless jobs end before that. No wait lasts beyond ``longest``."""
+
+    def __init__(self, longest: float) -> None:
+        self._longest = longest
+        self._since = self.until = math.inf
+
+    def lets_go(self, chosen: int, counts: Mapping[Stage, int], now: float) -> bool:
+        """Whether to submit now the ``chosen`` nodes, of those that are ready."""
+        if not chosen:
+            self._since = self.until = math.inf
+            return False
+        self._since = min(self._since, now)
+        self.until = self._since + min(self._longest, counts[Stage.CLAIMED] * _SECONDS_PER_JOB_IN_FLIGHT)
+        if now < self.until:
+            return False
+        # Those that did not fit into this submission have waited already.
+        self._since, self.until = -math.inf if chosen < counts[Stage.READY] else math.inf, math.inf
+        return True
