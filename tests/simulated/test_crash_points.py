@@ -1,0 +1,113 @@
+"""
+The process that makes a call dies just before it, or just after. Every call of an undisturbed run gets its turn:
+to the scheduler, to Airflow's state store and XComs, and to the submit host unless it only reads files.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import pytest
+
+from airflow_provider_batch import BatchArrayOperator, BatchJobOperator, JobTree
+from tests.fake.audit import broken_promises
+from tests.fake.scripted_nodes import Script
+from tests.fake.world import World, dag_of
+
+TREE = {
+    "root": Script(children=["a", "b"], follow_on="merge"),
+    "merge": Script(result=lambda results: "+".join(results)),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    operator: type
+    arguments: dict
+    work: list
+    result: object
+    scripts: dict = field(default_factory=dict)
+    state: str = "success"
+
+    def start(self, world, retries=1):
+        world.nodes.scripts.update(self.scripts)
+        run = world.start(dag_of(self.operator, retries=retries, exit_codes={3: "fail"}, **self.arguments))
+        return {run: (self.work, self.result)}
+
+    def failing(self):
+        return replace(self, scripts={**self.scripts, "a": Script(exit_code=3, result="a")}, state="failed")
+
+
+JOB = Case(BatchJobOperator, {"command": "a"}, ["a"], "a")
+CASES = {
+    "job": JOB,
+    "job in the worker": replace(JOB, arguments={"command": "a", "deferrable": False}),
+    "array": Case(BatchArrayOperator, {"command": "work", "items": ["a", "b"]}, ["a", "b"], ["a", "b"]),
+    "tree": Case(JobTree, {"command": "root", "waves": 1}, ["root", "a", "b", "merge"], "a+b", TREE),
+}
+CASES |= {f"failing {name}": CASES[name].failing() for name in ("job", "array", "tree")}
+
+
+def calls_of(case, directory):
+    with World(directory) as world:
+        [run] = expected = case.start(world)
+        assert broken_promises(world, expected) == {}
+        assert (run.last.state, run.last.try_number) == (case.state, 1), run.last.errors
+        return world.calls.made
+
+
+@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_promises_hold_through_a_crash_at_any_call(case, after, tmp_path):
+    calls = calls_of(case, tmp_path / "clean")
+    assert {call.name for call in calls} >= {"store", "write", "submit_held", "release"}
+    breaches = {}
+    for number, call in enumerate(calls):
+        with World(tmp_path / str(number)) as world:
+            world.calls.crash(number, after=after)
+            [run] = expected = case.start(world)
+            broken = broken_promises(world, expected)
+            assert world.calls.crashed == [call]
+            if run.last.state != case.state:
+                broken["wrong state"] = [run.last.state, *run.last.errors]
+            if broken:
+                breaches[number, call] = broken
+    assert breaches == {}
+
+
+@pytest.fixture
+def release(tmp_path):
+    """The number of the call that releases a single job."""
+    return [call.name for call in calls_of(JOB, tmp_path / "clean")].index("release")
+
+
+def test_audit_sees_a_second_start_when_airflow_loses_the_state_store(release, world):
+    world.calls.crash(release, after=True)
+    [run] = expected = JOB.start(world)
+    world.wait(lambda: run.last.state == "up_for_retry")
+    run.last.store.clear()
+    assert broken_promises(world, expected) == {"duplicate": ["a"]}
+
+
+def test_audit_sees_an_orphan_when_the_last_try_crashes(release, world):
+    world.calls.crash(release, after=False)
+    assert broken_promises(world, JOB.start(world, retries=0)) == {"orphan": ["1"]}
+
+
+def test_audit_sees_green_over_a_failed_job(world):
+    [run] = expected = JOB.failing().start(world)
+    row = world.finish(run)
+    row.xcoms["return_value"] = "a"
+    row.mark("success")
+    assert broken_promises(world, expected) == {"false green": [run.run_id]}
+
+
+def test_audit_sees_green_with_a_wrong_result(world):
+    [run] = expected = replace(JOB, scripts={"a": Script(result="other")}).start(world)
+    assert broken_promises(world, expected) == {"false green": [run.run_id]}
+
+
+def test_audit_sees_a_task_that_waits_for_ever(world):
+    world.triggerer.downtime = math.inf
+    world.triggerer.kill()
+    [run] = expected = JOB.start(world)
+    assert broken_promises(world, expected) == {"endless": [run.run_id]}
