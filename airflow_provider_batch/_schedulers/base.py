@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from operator import attrgetter
+from typing import ClassVar, TypeVar
 
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
@@ -15,6 +17,8 @@ from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._transport.base import Transport
 
 Statuses = Mapping[str, JobStatus]
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -122,3 +126,18 @@ class Scheduler(ABC):
 
     async def close(self) -> None:  # noqa: B027 (most hold nothing open)
         """Let go of helper processes and open connections."""
+
+
+async def per_group(
+    handles: Sequence[JobHandle],
+    call: Callable[[str | None, Sequence[JobHandle]], Awaitable[Sequence[Answer]]],
+    group_of: Callable[[JobHandle], str | None] = attrgetter("cluster"),
+) -> list[Answer]:
+    """``call`` gets a group and its handles, and answers for each. The answers are in the order of ``handles``."""
+    positions = defaultdict(list)
+    for position, handle in enumerate(handles):
+        positions[group_of(handle)].append(position)
+    answers: dict[int, Answer] = {}
+    for group, own in positions.items():
+        answers.update(zip(own, await call(group, [handles[position] for position in own]), strict=True))
+    return [answers[position] for position in range(len(handles))]

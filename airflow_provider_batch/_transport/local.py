@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 
-from airflow_provider_batch._transport.base import Transport
-from airflow_provider_batch._transport.framing import BOOTSTRAP
+from airflow_provider_batch._transport.base import BOOTSTRAP, Transport
 from airflow_provider_batch._transport.process import Completed, run_process
 from airflow_provider_batch._transport.streaming import Flow, stream_process
 

@@ -12,11 +12,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from airflow_provider_batch._model.errors import MissingCommand, Unreachable
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._transport.base import Transport
-from airflow_provider_batch._transport.framing import BOOTSTRAP, Frame
-from airflow_provider_batch._transport.locks import one_of
+from airflow_provider_batch._transport.base import BOOTSTRAP, Frame, Transport
 from airflow_provider_batch._transport.process import Completed, run_process
-from airflow_provider_batch._transport.ssh_master import SshMaster
+from airflow_provider_batch._transport.ssh_master import SshMaster, one_of
 from airflow_provider_batch._transport.streaming import Flow, stream_process
 
 # sshd allows 10 by default, but frees them late.

@@ -1,15 +1,20 @@
-"""The one SSH login that all processes on this machine share for a connection."""
+"""The one SSH login that all processes on this machine share for a connection, and their locks on it."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import fcntl
 import hashlib
 import json
 import os
+import random
 import re
 import shlex
+import stat
 import tempfile
 import time
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -17,7 +22,6 @@ from pydantic import SecretStr
 from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage, Unreachable
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.text import to_bytes, to_text
-from airflow_provider_batch._transport.locks import one_of, runtime_directory
 from airflow_provider_batch._transport.process import run_process, started
 from airflow_provider_batch._transport.time_limit import within
 
@@ -140,3 +144,37 @@ def _write(path: Path, text: str, mode: int = 0o600) -> str:
 def _config_word(path: str) -> str:
     """ssh_config splits values at spaces and expands ``%``."""
     return '"' + path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+
+
+def runtime_directory() -> Path:
+    """Private, and the same for every process. TMPDIR differs between them, and can be too long for a socket."""
+    path = Path(f"/tmp/airflow-batch-{os.getuid()}")
+    path.mkdir(mode=0o700, exist_ok=True)
+    found = path.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise InvalidInput(f"{path} must be a directory that only this user can use. Remove it, and it is made anew.")
+    return path
+
+
+@contextlib.asynccontextmanager
+async def one_of(paths: Sequence[Path], *, timeout: float, what: str) -> AsyncIterator[None]:
+    """Hold whichever of these lock files comes free first. A lock dies with its holder."""
+    deadline = time.monotonic() + timeout
+    while (descriptor := next((held for held in map(_try_lock, paths) if held is not None), None)) is None:
+        if time.monotonic() > deadline:
+            raise Outage(f"Waited {timeout:g} s in vain for {what}")
+        await asyncio.sleep(random.uniform(0.01, 0.05))
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(path: Path) -> int | None:
+    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor

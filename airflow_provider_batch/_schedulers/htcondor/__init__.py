@@ -14,10 +14,9 @@ if TYPE_CHECKING:
 
 def connect(settings: Settings, transport: Transport) -> Scheduler:
     # Imported here, so that reading a DAGMan or submit file loads no client.
-    from airflow_provider_batch._schedulers.htcondor.bindings import BindingsClient
+    from airflow_provider_batch._schedulers.htcondor.bindings import BindingsClient, Spool
     from airflow_provider_batch._schedulers.htcondor.cli import CommandLineClient
     from airflow_provider_batch._schedulers.htcondor.scheduler import HTCondorScheduler
-    from airflow_provider_batch._schedulers.htcondor.spool import Spool
 
     where = f"Connection {settings.conn_id!r}"
     if settings.client == "cli":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import posixpath
 import re
@@ -11,7 +12,7 @@ from typing import Any
 
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import NO_USAGE, Cause, Hold, JobStatus, State, Usage
-from airflow_provider_batch._schedulers.htcondor import holds, requests, tags
+from airflow_provider_batch._schedulers.htcondor import requests, tags
 
 # Evaluated attributes. Those that are undefined are left out.
 Ad = Mapping[str, Any]
@@ -42,6 +43,54 @@ STATUS = (
     *_REQUEST,
     tags.RELEASED,
 )
+
+# Hold codes, and what would heal the job.
+SPOOLING = 16
+OUTPUT_TRANSFER = 12
+_INPUT_TRANSFER = 13
+_OUT_OF_RESOURCES = 34
+JOB_POLICY = 3
+_POLICIES = (JOB_POLICY, 21, 26)  # the job's, the machine's, the schedd's
+
+_HOLD_BY_CODE = {
+    0: Hold.PERMANENT,  # a $$() macro that does not expand
+    1: Hold.PERSON,
+    4: Hold.CREDENTIAL,
+    5: Hold.PERMANENT,  # the job's policy is undefined
+    6: Hold.PERMANENT,  # the program does not start
+    **dict.fromkeys((7, 8, 9, 10), Hold.PERMANENT),  # stdin, stdout or stderr does not open
+    11: Hold.TRANSIENT,  # a garbled transfer acknowledgement
+    14: Hold.PERMANENT,  # no initial directory
+    15: Hold.SUBMITTED,
+    17: Hold.PERMANENT,  # the shadow does not fit the job
+    18: Hold.TRANSIENT,  # a garbled transfer go-ahead
+    19: Hold.TRANSIENT,  # the machine's prepare hook
+    20: Hold.PERMANENT,  # the deferred start was missed
+    22: Hold.PERMANENT,  # the event log does not open
+    23: Hold.PERMANENT,  # no such user account
+    24: Hold.PERMANENT,  # no compatible shadow
+    25: Hold.PERMANENT,  # bad cron settings
+    27: Hold.PERMANENT,  # the schedd's policy is undefined
+    32: Hold.PERMANENT,  # too much input
+    33: Hold.PERMANENT,  # too much output
+    35: Hold.PERMANENT,  # bad container image
+    36: Hold.TRANSIENT,  # a checkpoint failed
+    45: Hold.TRANSIENT,  # the machine's container test
+    46: Hold.WALLTIME,
+    47: Hold.WALLTIME,
+    48: Hold.TRANSIENT,  # the shadow's prepare hook
+}
+# The subcodes of the policies that ship with HTCondor.
+_HOLD_BY_SUBCODE = {102: Hold.MEMORY, 103: Hold.WALLTIME, 104: Hold.DISK}
+_HOLD_BY_TEXT = {
+    Hold.MEMORY: re.compile(r"memory|ResidentSetSize|\b(oom|rss)\b", re.IGNORECASE),
+    Hold.DISK: re.compile(r"disk|scratch", re.IGNORECASE),
+    Hold.WALLTIME: re.compile(
+        r"wall.?(clock|time)|run.?time|time.?limit|(execut\w+|job) (time|duration)", re.IGNORECASE
+    ),
+    Hold.CREDENTIAL: re.compile(r"(proxy|credential|token).*expir|expired.*(proxy|credential|token)", re.IGNORECASE),
+}
+_FILE_IS_WRONG = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
 
 def job_id(ad: Ad) -> str:
@@ -109,16 +158,16 @@ def _state(ad: Ad, code: int | None) -> dict[str, Any]:
     if code != HELD:  # as a hold, the wait is bounded
         return {"state": State.HELD, "hold": Hold.OTHER, "reason": f"unknown JobStatus {code}"}
     hold_code, subcode, reason = ad.get("HoldReasonCode"), ad.get("HoldReasonSubCode"), ad.get("HoldReason", "")
-    if hold_code == holds.SPOOLING:
+    if hold_code == SPOOLING:
         return {"state": State.QUEUED, "reason": reason}
     # A job that fails early is held for the output that it never wrote; how it ended is the real cause.
-    ended = _outcome(ad) if hold_code in (holds.OUTPUT_TRANSFER, holds.JOB_POLICY) else {}
+    ended = _outcome(ad) if hold_code in (OUTPUT_TRANSFER, JOB_POLICY) else {}
     return {
         "state": State.HELD,
-        "hold": holds.classify(hold_code, subcode, reason),
+        "hold": hold_kind(hold_code, subcode, reason),
         "reason": f"{reason} (hold code {hold_code}, subcode {subcode or 0})",
         "exit_code": ended.get("exit_code"),
-        "signal": ended.get("signal") if hold_code == holds.OUTPUT_TRANSFER else None,
+        "signal": ended.get("signal") if hold_code == OUTPUT_TRANSFER else None,
     }
 
 
@@ -178,3 +227,23 @@ def _path(ad: Ad, attribute: str) -> str | None:
     if path in remaps and (remap := re.search(rf"(?:^|;)\s*{re.escape(path)}\s*=\s*((?:\\.|[^;])+)", remaps)):
         path = re.sub(r"\\([;=])", r"\1", remap[1])
     return posixpath.join(ad.get("SUBMIT_Iwd") or ad.get("Iwd", "/"), path)
+
+
+def hold_kind(code: int | None, subcode: int | None, reason: str) -> Hold:
+    if code in (OUTPUT_TRANSFER, _INPUT_TRANSFER):
+        if subcode in _FILE_IS_WRONG:
+            return Hold.PERMANENT
+        return Hold.CREDENTIAL if _HOLD_BY_TEXT[Hold.CREDENTIAL].search(reason) else Hold.TRANSIENT
+    if code == _OUT_OF_RESOURCES:
+        return _named_resource(subcode, reason) or Hold.MEMORY
+    if code in _POLICIES:
+        return _named_resource(subcode, reason) or Hold.OTHER
+    if re.search(r"\bjob not found\b", reason, re.IGNORECASE) and code != 1:
+        return Hold.PERMANENT  # a grid job that its remote site has forgotten
+    return _HOLD_BY_CODE.get(-1 if code is None else code, Hold.OTHER)
+
+
+def _named_resource(subcode: int | None, reason: str) -> Hold | None:
+    """A policy with no reason of its own is quoted whole, so one that names several resources tells nothing."""
+    named = [hold for hold, pattern in _HOLD_BY_TEXT.items() if pattern.search(reason)]
+    return _HOLD_BY_SUBCODE.get(subcode or 0) or (named[0] if len(named) == 1 else None)

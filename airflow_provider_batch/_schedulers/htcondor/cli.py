@@ -1,22 +1,26 @@
-"""The site's own command-line tools, on the submit host."""
+"""The site's own command-line tools on the submit host, and what they print."""
 
 from __future__ import annotations
 
 import asyncio
+import functools
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import AccessDenied, Outage, SubmitRefused
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered
-from airflow_provider_batch._schedulers.htcondor import cli_output, refusals
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import (
     ANY_SCHEDD,
     Action,
     Answer,
     Client,
+    failed_call,
+    failed_submit,
+    keeps_no_history,
     submit_cwd,
     submit_timeout,
 )
@@ -38,6 +42,14 @@ _CONDOR_SEC_TOKEN_DIRECTORY=$own _CONDOR_SEC_TOKEN_SYSTEM_DIRECTORY=$own \
     _CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS=IDTOKENS "$@"
 """
 
+# -json leaves expressions such as RequestMemory unevaluated, and -af separates values by what a reason may contain.
+_START, _SEPARATOR, _END = "\x02", "\x1f", "\x03"
+_RECORD = re.compile(f"{_START}([^{_START}{_END}]*)({_END}?)")
+_CONSTANTS = {"true": True, "false": False, "undefined": None}
+_RANGE = re.compile(r"^(\d+)\.(\d+) - \1\.(\d+)\s*$", re.MULTILINE)
+_SENTENCE = re.compile(r"^(\d+) job\(s\) submitted to cluster (\d+)\.\s*$", re.MULTILINE)
+_DONE = "1"
+
 
 class CommandLineClient(Client):
     def __init__(self, settings: Settings, transport: Transport) -> None:
@@ -57,23 +69,21 @@ class CommandLineClient(Client):
 
     async def has_machine(self, constraint: str) -> bool:
         argv = ["condor_status", *self._pool, "-limit", "1", "-constraint", constraint]
-        answer = await self._checked([*argv, *cli_output.format_arguments(["Machine"])])
-        return bool(cli_output.parse_ads(answer.out, ["Machine"]))
+        answer = await self._checked([*argv, *format_arguments(["Machine"])])
+        return bool(parse_ads(answer.out, ["Machine"]))
 
     async def submit(self, rendered: Rendered) -> list[str]:
         submission = rendered.submission
         argv = ["condor_submit", *self._address(None), "-terse", "-maxjobs", str(MAX_JOBS_PER_SUBMISSION)]
         argv.append(f"{submission.directory}/{job_directory.SUBMITTED}")
         answer = await self._run(argv, cwd=submit_cwd(rendered), timeout=submit_timeout(rendered))
-        clusters = cli_output.parse_submitted(answer.out)
+        clusters = parse_submitted(answer.out)
         if answer.returncode and clusters:
             raise Outage(f"condor_submit named cluster {clusters[0][0]}, and then failed: {answer.err[-500:]}")
         if answer.returncode:
             said = "\n".join(filter(None, (answer.out.strip(), answer.err)))
             is_verdict = bool(re.search(r"\bERROR\b|: cd: ", said))
-            raise refusals.failed_submit(
-                "condor_submit", said, is_verdict=is_verdict, was_not_found=answer.was_not_found
-            )
+            raise failed_submit("condor_submit", said, is_verdict=is_verdict, was_not_found=answer.was_not_found)
         if not clusters and not answer.stdout.strip() and not submission.spec.kind.is_wrapped:
             raise SubmitRefused(f"{submission.source_name} queues no job. {answer.err}".strip())
         if not clusters:
@@ -91,13 +101,13 @@ class CommandLineClient(Client):
     ) -> Answer:
         argv = ["condor_q", *self._address(schedd), *([] if only_mine else ["-allusers"])]
         argv += ["-constraint", constraint]
-        argv += cli_output.format_arguments(attributes)
+        argv += format_arguments(attributes)
         script = 'date "+clock %s" && ' + ('"$@" -factory && ' if factories else "") + '"$@"'
         answer = await self._checked(argv, schedd, script=script)
         output = await asyncio.to_thread(lambda: answer.out)
         if not (clock := _CLOCK.search(output)):
             raise Outage(f"condor_q's answer is garbled: {output[:200]!r}")
-        return Answer(float(clock[1]), await asyncio.to_thread(cli_output.parse_ads, output, attributes))
+        return Answer(float(clock[1]), await asyncio.to_thread(parse_ads, output, attributes))
 
     async def history(
         self, schedd: str | None, constraint: str, attributes: Sequence[str], *, limit: int, since: str | None
@@ -106,17 +116,17 @@ class CommandLineClient(Client):
         argv += (
             ["-since", since, "-scanlimit", str(_BOUNDED_SCAN)] if since else ["-scanlimit", str(_BLIND_SCAN + limit)]
         )
-        answer = await self._run([*argv, *cli_output.format_arguments(attributes)], schedd, timeout=2 * DEFAULT_TIMEOUT)
-        if answer.returncode and not refusals.keeps_no_history(answer.out + answer.err):
+        answer = await self._run([*argv, *format_arguments(attributes)], schedd, timeout=2 * DEFAULT_TIMEOUT)
+        if answer.returncode and not keeps_no_history(answer.out + answer.err):
             raise _failure("condor_history", answer)
-        return await asyncio.to_thread(lambda: cli_output.parse_ads(answer.out, attributes))
+        return await asyncio.to_thread(lambda: parse_ads(answer.out, attributes))
 
     async def act(self, schedd: str | None, action: Action, ids: Sequence[str], reason: str) -> str | None:
         argv = [_TOOLS[action], *self._address(schedd), "-long", *(["-reason", reason] if reason else []), *ids]
         answer = await self._run(argv, schedd)
-        if not cli_output.has_results(answer.out):
+        if not has_results(answer.out):
             raise _failure(argv[0], answer)
-        return None if cli_output.is_all_done(answer.out, ids) else answer.err
+        return None if is_all_done(answer.out, ids) else answer.err
 
     async def edit(self, schedd: str | None, ids: Sequence[str], expressions: Mapping[str, str]) -> str | None:
         edits = [word for pair in expressions.items() for word in pair]
@@ -173,4 +183,52 @@ def _failure(tool: str, answer: Completed) -> Outage:
     said = answer.err or _CLOCK.sub("", answer.out[-500:]).strip() or f"exit code {answer.returncode}"
     if answer.was_not_found:
         said += ". If the site keeps it off PATH, add it there with the connection's login_setup."
-    return refusals.failed_call(tool, said, was_not_found=answer.was_not_found)
+    return failed_call(tool, said, was_not_found=answer.was_not_found)
+
+
+def format_arguments(attributes: Sequence[str]) -> list[str]:
+    """Make ``condor_q`` and ``condor_history`` print what ``parse_ads`` reads."""
+    formats = [f"%V{_SEPARATOR}"] * (len(attributes) - 1) + [f"%V{_END}\\n"]
+    formats[0] = _START + formats[0]
+    return [word for each in zip(formats, attributes, strict=True) for word in ("-format", *each)]
+
+
+def parse_ads(output: str, attributes: Sequence[str]) -> list[Ad]:
+    """Whatever a site's wrapper prints between the ads is skipped."""
+    ads: list[Ad] = []
+    for record in _RECORD.finditer(output):  # one at a time: a split would copy it all, holding the GIL
+        row, is_whole = record.groups()
+        fields = row.split(_SEPARATOR)
+        if not is_whole or len(fields) != len(attributes):
+            raise Outage(f"HTCondor's answer is cut off or garbled: {row[:200]!r}")
+        values = zip(attributes, map(_value, fields), strict=True)
+        ads.append({name: value for name, value in values if value is not None})
+    return ads
+
+
+@functools.lru_cache(maxsize=256)  # most fields repeat from job to job
+def _value(field: str) -> Any:
+    if field.startswith('"'):
+        return field[1:-1].replace('\\"', '"')
+    if field in _CONSTANTS:
+        return _CONSTANTS[field]
+    try:
+        return int(field) if field.lstrip("-").isdigit() else float(field)
+    except ValueError:
+        return None  # an error, or a list
+
+
+def parse_submitted(output: str) -> list[tuple[int, range]]:
+    """Clusters with the indexes of their jobs. A wrapper may drop ``-terse``, and may print lines of its own."""
+    terse = [(int(cluster), range(int(first), int(last) + 1)) for cluster, first, last in _RANGE.findall(output)]
+    return terse or [(int(cluster), range(int(count))) for count, cluster in _SENTENCE.findall(output)]
+
+
+def is_all_done(output: str, ids: Sequence[str]) -> bool:
+    """Whether the answer of ``condor_rm -long`` and its like reports success for each id."""
+    results = dict(re.findall(r"^(?:job|cluster)_(\d+(?:_\d+)?) = (\d+)$", output, re.MULTILINE))
+    return all(results.get(each.replace(".", "_")) == _DONE for each in ids)
+
+
+def has_results(output: str) -> bool:
+    return re.search(r"^ActionResult = ", output, re.MULTILINE) is not None

@@ -12,8 +12,7 @@ from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION
 from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import Client
-from airflow_provider_batch._schedulers.htcondor.dag_nodes import Dags
-from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
+from airflow_provider_batch._schedulers.htcondor.handles import AdIndex, Dags
 
 
 async def newest(client: Client, schedd: str | None) -> str | None:

@@ -9,12 +9,17 @@ matched. The first has no general escape, so each context has its own function. 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._schedulers.htcondor.submit_file import canonical
 
 # A macro that nobody defines. It keeps blanks from being trimmed, and a last backslash from joining two lines.
 _NOTHING = "$(airflow_batch_nothing)"
+
+_NAME = re.compile(r"\+?[A-Za-z_][\w.]*", re.ASCII)
+_KEYWORDS = {"queue", "if", "elif", "else", "endif", "include", "use", "iterate"}
+_RESERVED = ("my.airflowbatch", "my.jobstatus")
 
 
 def one_line(value: str, what: str) -> str:
@@ -63,3 +68,29 @@ def literal(value: str) -> str:
     if re.search(r"[\\\x00-\x1f]|\$\$\(", value):
         raise InvalidInput(f"{value!r} holds a backslash, a control character or '$$(', which HTCondor would misread.")
     return '"' + value.replace('"', '\\"') + '"'
+
+
+def from_options(options: Mapping[str, object], what: str) -> dict[str, str]:
+    """Macros in their values expand."""
+    commands = {}
+    for name, value in options.items():
+        if not isinstance(value, str | int | float):
+            raise InvalidInput(f"{what} {name!r} must be text, a number or a boolean, not {type(value).__name__}.")
+        word = str(value).lower() if isinstance(value, bool) else str(value)
+        commands[_checked_name(name, what)] = native(word, f"{what} {name!r}")
+    return commands
+
+
+def from_macros(macros: Mapping[str, str]) -> dict[str, str]:
+    """Their values stay text."""
+    return {_checked_name(name, "The macro"): text(value, f"macros[{name!r}]") for name, value in macros.items()}
+
+
+def as_lines(commands: Mapping[str, str]) -> str:
+    return "".join(f"{name} = {value}\n" for name, value in commands.items())
+
+
+def _checked_name(name: str, what: str) -> str:
+    if not _NAME.fullmatch(name) or name.lower() in _KEYWORDS or canonical(name).startswith(_RESERVED):
+        raise InvalidInput(f"{what} {name!r} is not a name that can be set in a submit file.")
+    return name

@@ -16,14 +16,17 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
-from airflow_provider_batch._schedulers.htcondor import quoting, requests, slips, tags, wrapped
-from airflow_provider_batch._schedulers.htcondor.commands import as_lines, from_macros, from_options
+from airflow_provider_batch._schedulers.htcondor import quoting, requests, tags
+from airflow_provider_batch._schedulers.htcondor.quoting import as_lines, from_macros, from_options
 from airflow_provider_batch._schedulers.htcondor.submit_file import (
     Definitions,
     Statement,
     canonical,
+    comment_warnings,
     is_true,
+    item_file,
     statements,
+    without_blank_lines,
 )
 
 _PAYLOAD = {"executable", "arguments", "args", "shell", "transfer_executable", "my.cmd", "my.arguments", "my.args"}
@@ -31,6 +34,15 @@ _INITIAL_DIRECTORY = ("initialdir", "initial_dir", "iwd")
 _OUTPUTS = {job_directory.STDOUT: ("output", "stdout"), job_directory.STDERR: ("error", "stderr")}
 _DEEPEST_INCLUDE = 10
 LONGEST_INCLUDE = 32 * 1024**2
+
+# HTCondor gives a job no PATH, and only some pools give it a HOME. Bash finds the home of whoever the job runs as.
+ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
+_START = 'export HOME=~; exec "$BASH" "$@"'
+# With no file transfer, HTCondor points the job at a copy of its proxy that is missing, or never renewed.
+_USE_PROXY = '[ ! -r "$0" ] || export X509_USER_PROXY="$0"; '
+# The whole directory comes back, so these copies would overwrite files that have moved on since they were sent.
+_STALE = (job_directory.STDOUT, job_directory.STDERR, job_directory.WATCH)
+_DROP_STALE = f'for name in {" ".join(_STALE)}; do rm -f -- "$0/$name"; done; '
 
 
 class Renderer:
@@ -63,7 +75,7 @@ class Renderer:
         parts = list(statements(source))
         queues = [each for each in parts if each.queue_arguments is not None]
         self._check_queues(queues)
-        self._warnings += slips.comment_warnings(parts, str(submission.source_name))
+        self._warnings += comment_warnings(parts, str(submission.source_name))
         is_single = len(queues) == 1 and queues[0].queue_arguments in ("", "1")
 
         # The key and the hold come first too, so that no job can be queued without them.
@@ -92,10 +104,10 @@ class Renderer:
 
     def _with_clean_items(self, statement: Statement, defined: Definitions) -> str:
         """The statement's text, reading from our copy of its file of items if that has blank lines."""
-        if statement.queue_arguments is None or not (found := slips.item_file(statement)):
+        if statement.queue_arguments is None or not (found := item_file(statement)):
             return statement.text
         items = self._read(found[1], defined)
-        if len(to_bytes(items)) >= LONGEST_INCLUDE or (cleaned := slips.without_blank_lines(items)) is None:
+        if len(to_bytes(items)) >= LONGEST_INCLUDE or (cleaned := without_blank_lines(items)) is None:
             return statement.text
         name = f".batch/items.{len(self._files)}"
         self._files[name] = to_bytes(cleaned)
@@ -194,10 +206,10 @@ class Renderer:
         # A pool mounts the scratch directory in a container, and need not mount anything else.
         is_needed = self._settings.file_transfer or self._container(defined)
         if self._settings.spool or asked == "YES" or (is_needed and asked != "NO"):
-            commands = wrapped.with_file_transfer(submission, defined, stream=not self._settings.spool)
+            commands = with_file_transfer(submission, defined, stream=not self._settings.spool)
         else:
-            commands = wrapped.on_shared_files(submission, defined)
-        return commands | _environment(defined, wrapped.ENVIRONMENT, {})
+            commands = on_shared_files(submission, defined)
+        return commands | _environment(defined, ENVIRONMENT, {})
 
     def _container(self, defined: Definitions) -> dict[str, str]:
         image = self._submission.spec.container
@@ -249,3 +261,47 @@ def _environment(defined: Definitions, weaker: Mapping[str, str], stronger: Mapp
     before, after = (quoting.words(map("=".join, each.items()), "A value in env") for each in (weaker, stronger))
     merged = {"environment": '"' + " ".join(filter(None, (before, own, after))) + '"'}
     return merged | ({"env": ""} if defined.spelling("env") else {})
+
+
+def on_shared_files(submission: Submission, defined: Definitions) -> dict[str, str]:
+    wrapper = f"{submission.directory}/{job_directory.WRAPPER}"
+    proxy = defined.get("x509userproxy")
+    start = (_USE_PROXY + _START, proxy) if proxy.startswith("/") else (_START, "bash")
+    return _bash_commands(submission, submission.directory, _quoted(*start, wrapper))
+
+
+def with_file_transfer(submission: Submission, defined: Definitions, *, stream: bool) -> dict[str, str]:
+    """The job's directory goes to the machine and back as a whole. The wrapper runs wherever it finds itself."""
+    if submission.size is None:
+        initial, name = posixpath.split(submission.directory)
+        if re.search(r'[,\s"]', name):
+            raise InvalidInput(f"HTCondor cannot transfer a directory named {name!r}.")
+        sent = returned = quoting.text(name, "The job's directory")
+        words = _quoted(_DROP_STALE + _START, name, f"./{name}/{job_directory.WRAPPER}")
+    else:
+        initial, returned = submission.directory, "$(Process)"
+        sent = f"{posixpath.dirname(job_directory.WRAPPER)}, {returned}"
+        words = f"{_quoted(_DROP_STALE + _START)} {returned} {_quoted(f'./{job_directory.WRAPPER}')}"
+    lists = {"transfer_input_files": sent, "transfer_output_files": returned}
+    streams = {name: "true" for name in ("stream_output", "stream_error") if stream and not defined.spelling(name)}
+    return {
+        **_bash_commands(submission, initial, words),
+        "should_transfer_files": "YES",
+        **{name: ", ".join(filter(None, (ours, defined.values.get(name)))) for name, ours in lists.items()},
+        **streams,
+    }
+
+
+def _quoted(*words: str) -> str:
+    return quoting.words(words, "The job's directory")
+
+
+def _bash_commands(submission: Submission, initial_directory: str, words: str) -> dict[str, str]:
+    index = "" if submission.size is None else " $(Process)"
+    return {
+        "executable": "/bin/bash",
+        "transfer_executable": "false",
+        "erase_output_and_error_on_restart": "false",
+        "arguments": f'"-c {words}{index}"',
+        "initialdir": quoting.text(initial_directory, "The job's directory"),
+    }

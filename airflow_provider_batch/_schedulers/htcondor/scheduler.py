@@ -16,25 +16,22 @@ from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.status import ActionResult, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_text
-from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
-from airflow_provider_batch._schedulers.grouping import per_group
+from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
 from airflow_provider_batch._schedulers.htcondor import (
     ads,
     constraints,
     dag_render,
     handles,
     history,
-    proxy,
     quoting,
     requests,
 )
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
+from airflow_provider_batch._schedulers.htcondor.bindings import Spool
 from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client
-from airflow_provider_batch._schedulers.htcondor.control import Control
-from airflow_provider_batch._schedulers.htcondor.dag_nodes import Dags
-from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
+from airflow_provider_batch._schedulers.htcondor.control import Control, give, with_proxy
+from airflow_provider_batch._schedulers.htcondor.handles import AdIndex, Dags
 from airflow_provider_batch._schedulers.htcondor.render import LONGEST_INCLUDE, Renderer
-from airflow_provider_batch._schedulers.htcondor.spool import Spool
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
 
@@ -69,7 +66,7 @@ class HTCondorScheduler(Scheduler):
         return min(int(configured) if configured.isdigit() else _DEFAULT_MAX_JOBS, MAX_JOBS_PER_SUBMISSION)
 
     async def render(self, submission: Submission) -> Rendered:
-        settings = proxy.attached(self.settings, submission.proxy)
+        settings = with_proxy(self.settings, submission.proxy)
         if submission.spec.kind is Kind.DAG_FILE:
             return await dag_render.render(submission, settings, self.transport)
         if submission.avoid_nodes and not await self._has_other_machine(submission.avoid_nodes):
@@ -171,7 +168,7 @@ class HTCondorScheduler(Scheduler):
         return await self._control(handles, lambda control: control.edit(expressions))
 
     async def give_proxy(self, handles: Sequence[JobHandle], path: str, expires: float) -> list[ActionResult]:
-        given = await per_group(handles, lambda schedd, own: proxy.give(self.client, schedd, own, path, int(expires)))
+        given = await per_group(handles, lambda schedd, own: give(self.client, schedd, own, path, int(expires)))
         return [result for results in given for result in results]
 
     async def _control(

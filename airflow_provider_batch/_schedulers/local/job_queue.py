@@ -13,10 +13,10 @@ from functools import lru_cache
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import NO_USAGE, ActionResult, Cause, Hold, JobStatus, State, Usage
+from airflow_provider_batch._schedulers.local.dispatch import SupervisorLink
 from airflow_provider_batch._schedulers.local.launch import Launch, Outcome
 from airflow_provider_batch._schedulers.local.plan import ENFORCED, Plan
 from airflow_provider_batch._schedulers.local.store import Store
-from airflow_provider_batch._schedulers.local.supervisor_link import SupervisorLink
 
 JOB_ID = re.compile(r"([0-9]{1,18})(?:[._][0-9]{1,18})?")
 KEPT_FOR = timedelta(days=30)

@@ -1,8 +1,10 @@
-"""What a supervisor is told about one job, and what it reports."""
+"""How jobs and our own programs are started, and what a supervisor reports of a job."""
 
 from __future__ import annotations
 
 import json
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -64,3 +66,21 @@ class Outcome(NamedTuple):
     signal: int | None = None
     cpu_time: float | None = None
     peak_memory: int | None = None
+
+
+def python_command(module: str, library_file: str) -> list[str]:
+    """
+    Calls ``main`` of a module of this package, in a Python that starts quickly and has nothing of the worker's.
+
+    It can import us and the library whose ``__init__.py`` is given.
+    """
+    own_file = sys.modules[__name__.partition(".")[0]].__file__ or ""
+    roots = [os.path.dirname(os.path.dirname(os.path.abspath(path))) for path in (own_file, library_file)]
+    # The first entry is the current directory, where a user's json.py would stand in for Python's.
+    code = f"import sys; sys.path = sys.path[1:] + {roots!a}; from {__package__}.{module} import main; main()"
+    return [sys.executable, "-S", "-X", "utf8", "-c", code]
+
+
+def python_environment() -> dict[str, str]:
+    """What some builds of Python need in order to start."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}

@@ -24,8 +24,8 @@ from airflow_provider_batch._schedulers.local.plan import (
     wrapped_launch,
 )
 from airflow_provider_batch._schedulers.slurm import directives
+from airflow_provider_batch._schedulers.slurm.directives import Options
 from airflow_provider_batch._schedulers.slurm.notation import expand_path, parse_array, parse_memory, parse_time
-from airflow_provider_batch._schedulers.slurm.options import Options
 from airflow_provider_batch._schedulers.slurm.render import render
 
 _PROGRAMS = ".batch/bin"

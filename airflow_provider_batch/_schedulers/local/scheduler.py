@@ -20,8 +20,7 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
-from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
-from airflow_provider_batch._schedulers.grouping import per_group
+from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
 from airflow_provider_batch._schedulers.local import job_queue
 from airflow_provider_batch._schedulers.local.dispatch import dispatch
 from airflow_provider_batch._schedulers.local.plan import Plan, plan_command, slots_of

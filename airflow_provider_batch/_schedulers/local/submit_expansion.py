@@ -16,7 +16,7 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Submission
 from airflow_provider_batch._schedulers.htcondor import quoting
 from airflow_provider_batch._schedulers.htcondor.submit_file import Statement, canonical, statements
-from airflow_provider_batch._schedulers.local.own_programs import python_command, python_environment
+from airflow_provider_batch._schedulers.local.launch import python_command, python_environment
 from airflow_provider_batch._schedulers.local.plan import login_environment
 from airflow_provider_batch._transport.process import run_process
 

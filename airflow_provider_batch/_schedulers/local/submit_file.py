@@ -17,7 +17,6 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
 from airflow_provider_batch._schedulers.htcondor.requests import AMOUNTS, Amount
 from airflow_provider_batch._schedulers.htcondor.submit_file import canonical
-from airflow_provider_batch._schedulers.local import submit_values
 from airflow_provider_batch._schedulers.local.launch import Launch, Transfer
 from airflow_provider_batch._schedulers.local.plan import (
     CLUSTER,
@@ -59,6 +58,9 @@ _THREAD_COUNTS += [f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "OPENB
 _COMMENT = re.compile(r"[ \t]#")
 _COMMENT_RULE = "In a submit file, # starts a comment only at the start of a line"
 
+_QUOTED_WORD = re.compile(r"(?:'(?:[^']|'')*'|[^ \t\r\n'])+")
+_QUOTED_PART = re.compile(r"'((?:[^']|'')*)'")
+
 
 async def plan_submit_file(submission: Submission, settings: Settings, number: int, files: Mapping[str, bytes]) -> Plan:
     """``files`` are those of an earlier plan of this submission, if there was one."""
@@ -86,7 +88,7 @@ class _Planner:
             resources = self._resources()
             scratch = kept if self._is_single or not kept else f"{kept}/{position}"
             jobs.append(PlannedJob(position, self._launch(position, resources, scratch), resources))
-            user_hold |= self._read("hold", submit_values.boolean, False)
+            user_hold |= self._read("hold", boolean, False)
         return Plan(
             jobs=jobs,
             member_format=CLUSTER,
@@ -134,15 +136,15 @@ class _Planner:
         home = self._read("initialdir", partial(self._existing, os.path.isdir, "directory"), submission.cwd)
         if not (executable := self._read("executable", partial(os.path.join, submission.cwd), None)):
             raise InvalidInput(f"{submission.source_name} names no executable.")
-        sends_executable = self._read("transfer_executable", submit_values.boolean, True)
+        sends_executable = self._read("transfer_executable", boolean, True)
         if sends_executable:
             self._read("executable", partial(self._existing, os.path.isfile, "file"), None)
         suffix = "" if self._is_single else f".{self._number}.{position}"
         in_home = partial(os.path.join, home)
         env = dict.fromkeys(_THREAD_COUNTS, str(resources.cpus))
-        env |= self._read("environment", submit_values.environment, dict[str, str]())
+        env |= self._read("environment", environment, dict[str, str]())
         return Launch(
-            argv=[executable, *self._read("arguments", submit_values.arguments, list[str]())],
+            argv=[executable, *self._read("arguments", arguments, list[str]())],
             cwd=home,
             env={name: value for name, value in env.items() if name not in submission.spec.env},
             stdin=self._read("input", in_home, None),
@@ -154,14 +156,12 @@ class _Planner:
 
     def _transfer(self, sends_executable: bool, scratch: str | None) -> Transfer:
         universes = ("vanilla", *_ON_SUBMIT_HOST, *_FOREIGN_UNIVERSES)
-        universe = self._read("universe", partial(submit_values.one_of, choices=universes), "vanilla")
+        universe = self._read("universe", partial(one_of, choices=universes), "vanilla")
         if universe in _FOREIGN_UNIVERSES:
             self._ignored[f"universe = {universe}"] = None
-        mode = self._read(
-            "should_transfer_files", partial(submit_values.one_of, choices=("yes", "no", "if_needed")), ""
-        )
-        inputs: list[str] = self._read("transfer_input_files", submit_values.file_list, [])
-        outputs = self._read("transfer_output_files", submit_values.file_list, None)
+        mode = self._read("should_transfer_files", partial(one_of, choices=("yes", "no", "if_needed")), "")
+        inputs: list[str] = self._read("transfer_input_files", file_list, [])
+        outputs = self._read("transfer_output_files", file_list, None)
         if mode == "no" and (inputs or outputs):
             raise InvalidInput(f"{self._where('should_transfer_files')}: it is NO, but files to transfer are named.")
         return Transfer(
@@ -169,8 +169,8 @@ class _Planner:
             sends_executable=sends_executable,
             inputs=inputs,
             outputs=outputs,
-            remaps=self._read("transfer_output_remaps", submit_values.remaps, {}),
-            keeps_paths=self._read("preserve_relative_paths", submit_values.boolean, False),
+            remaps=self._read("transfer_output_remaps", remaps, {}),
+            keeps_paths=self._read("preserve_relative_paths", boolean, False),
             scratch=scratch or os.path.dirname(f"{self._submission.directory}/{ITEMS_FILE}"),
             keeps_scratch=scratch is not None,
         )
@@ -209,3 +209,65 @@ class _Planner:
     def _where(self, name: str) -> str:
         line = None if name in self._strongest else self._expansion.lines.get(name)
         return f"{self._submission.source_name}{f', line {line}' if line else ''}: {name}"
+
+
+def arguments(value: str) -> list[str]:
+    if value.startswith('"'):
+        return _new_syntax(value)
+    if re.search(r'(?<!\\)"', value):
+        raise ValueError('a double quote must be written \\", unless the whole value is in double quotes')
+    return re.findall(r"[^ \t\r\n]+", value.replace('\\"', '"'))
+
+
+def environment(value: str) -> dict[str, str]:
+    entries = _new_syntax(value) if value.startswith('"') else [each.lstrip() for each in value.split(";")]
+    pairs = [entry.partition("=") for entry in entries if entry]
+    if not all(name and sign for name, sign, _ in pairs):
+        raise ValueError("each entry must be NAME=value")
+    return {name: text for name, _, text in pairs}
+
+
+def file_list(value: str) -> list[str]:
+    names = [] if value == '""' else [name.strip() for name in value.split(",") if name.strip()]
+    _check_not_urls(names)
+    return names
+
+
+def remaps(value: str) -> dict[str, str]:
+    if not re.fullmatch(r'".*"', value, re.DOTALL):
+        raise ValueError('it must be in double quotes, as "name = new name; other = new other"')
+    rules = [re.split(r"(?<!\\)=", rule, maxsplit=1) for rule in re.split(r"(?<!\\);", value[1:-1]) if rule.strip()]
+    if any(len(rule) != 2 for rule in rules):
+        raise ValueError("each entry must be name = new name")
+    found = dict([re.sub(r"\\([;=])", r"\1", side.strip()) for side in rule] for rule in rules)
+    _check_not_urls(list(found.values()))
+    return found
+
+
+def boolean(value: str) -> bool:
+    """Expressions have been worked out to numbers by now."""
+    if not re.fullmatch(r"-?\d+", value):
+        raise ValueError("it must be true or false")
+    return bool(int(value))
+
+
+def one_of(value: str, *, choices: tuple[str, ...]) -> str:
+    if value.lower() not in choices:
+        raise ValueError(f"it must be one of {', '.join(choices)}")
+    return value.lower()
+
+
+def _new_syntax(value: str) -> list[str]:
+    """In double quotes. Single quotes group words, and a quote of either kind is doubled to stand for itself."""
+    if not (match := re.fullmatch(r'"((?:[^"]|"")*)"', value)):
+        raise ValueError('a value that starts with a double quote must end with one, and any inside be written ""')
+    text = match[1].replace('""', '"')
+    if text.count("'") % 2:
+        raise ValueError("a single quote is never closed")
+    return [_QUOTED_PART.sub(lambda part: part[1].replace("''", "'"), word) for word in _QUOTED_WORD.findall(text)]
+
+
+def _check_not_urls(names: list[str]) -> None:
+    for name in names:
+        if scheme := re.match(r"[A-Za-z][\w+.-]*://", name):
+            raise ValueError(f"the local backend transfers files on this machine, not {scheme[0]} addresses")

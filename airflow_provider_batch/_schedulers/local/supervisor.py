@@ -10,12 +10,10 @@ import sys
 
 from airflow_provider_batch._model.status import Cause, State
 from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._schedulers.local.dispatch import dispatch
-from airflow_provider_batch._schedulers.local.execution import Execution, restore_signals
+from airflow_provider_batch._schedulers.local.dispatch import SupervisorLink, dispatch
+from airflow_provider_batch._schedulers.local.execution import MARKER, Execution, adopt_orphans, restore_signals
 from airflow_provider_batch._schedulers.local.launch import Launch, Outcome
-from airflow_provider_batch._schedulers.local.process_tree import MARKER, adopt_orphans
 from airflow_provider_batch._schedulers.local.store import Store
-from airflow_provider_batch._schedulers.local.supervisor_link import SupervisorLink
 
 _PIPE = 0
 

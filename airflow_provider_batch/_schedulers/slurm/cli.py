@@ -7,12 +7,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from airflow_provider_batch._model.errors import Outage, QueueFull
+from airflow_provider_batch._model.errors import AccessDenied, MissingCommand, Outage, QueueFull
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._schedulers.slurm import cli_output, directives, hosts, refusals, rest_output
+from airflow_provider_batch._model.text import to_bytes
+from airflow_provider_batch._schedulers.slurm import cli_output, directives, rest_output
 from airflow_provider_batch._schedulers.slurm.cli_output import Table
-from airflow_provider_batch._schedulers.slurm.cli_shell import MissingSlurmCommand, Shell
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,
     Action,
@@ -23,9 +23,10 @@ from airflow_provider_batch._schedulers.slurm.client import (
     SiteConfig,
     timeout_for,
 )
-from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory, unfold
-from airflow_provider_batch._schedulers.slurm.options import as_flag
-from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._schedulers.slurm.directives import as_flag
+from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory, split_hosts, unfold
+from airflow_provider_batch._schedulers.slurm.states import Record
+from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
 
@@ -46,6 +47,41 @@ _UPDATE_FIELDS = {
     "begin": "StartTime",
 }
 _VERBS = {Action.HOLD: ["uhold"], Action.RELEASE: ["release"], Action.REQUEUE_HELD: ["requeuehold", "Incomplete"]}
+
+# Variables can hide jobs, make sbatch wait, or carry another job's allocation into ours. What stays finds the site,
+# says who we are, or is a default that sites tell their users to export. The first line printed is the clock.
+_PRELUDE = r"""
+for name in ${!SLURM_@} ${!SBATCH_@} ${!SQUEUE_@} ${!SACCT_@} ${!SCANCEL_@} ${!SCONTROL_@} ${!SRUN_@}; do
+    case $name in
+    SLURM_CONF | SLURM_CONF_SERVER | SLURM_JWT | SLURM_SACK_SOCKET | SBATCH_ACCOUNT | SBATCH_PARTITION | SBATCH_QOS) ;;
+    *) unset "$name" ;;
+    esac
+done
+echo "${EPOCHSECONDS:-$(date +%s)}"
+"""
+_RUN = _PRELUDE + 'SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 exec "$@"'
+_RUN_PER_JOB = _PRELUDE + 'code=0; while read -r job; do "$@" "JobId=$job" </dev/null || code=$?; done; exit $code'
+# The job's cwd may exist only on the nodes; the wrapper fails the job if it is missing there too.
+# When the queue is full, sbatch says so and retries for two minutes. We stop it at the first complaint.
+# The signal goes to timeout's process group: just after its fork, timeout would exit without passing it on.
+_SUBMIT = (
+    _PRELUDE
+    + rf"""
+cd -- "$1" 2>/dev/null || cd -- "$2"
+shift 2
+exec 3>&1
+{{ echo $BASHPID >&2; exec timeout {DEFAULT_TIMEOUT:g} "$@"; }} 2>&1 >&3 | {{
+    read -r pid
+    while IFS= read -r line || [ -n "$line" ]; do
+        case $line in
+        *"accept job, sleeping and retrying"* | *"queue full, sleeping and retrying"*) kill -- "-$pid" ;;
+        esac
+        printf '%s\n' "$line" >&2
+    done
+}}
+exit "${{PIPESTATUS[0]}}"
+"""
+)
 
 
 class CliClient(Client):
@@ -75,7 +111,7 @@ class CliClient(Client):
         said = f"{answer.err}\n{answer.out}".strip()[-2000:] or f"exit code {answer.returncode}"
         if job or answer.returncode == 0:
             raise Outage(f"sbatch did not name exactly one job: {said}")
-        error = refusals.refusal(said)
+        error = cli_output.refusal(said)
         if isinstance(error, QueueFull) and "sleeping and retrying" in said:
             key = rendered.submission.key
             if any(key in record.comment for record in await self.own_jobs(None, key)):
@@ -104,9 +140,9 @@ class CliClient(Client):
         found: Complaints = {}
         for ids in _lists(targets):
             if action is Action.CANCEL:
-                found |= await self._control(["scancel", *_on(cluster), *hosts.split(ids)], hosts.split(ids))
+                found |= await self._control(["scancel", *_on(cluster), *split_hosts(ids)], split_hosts(ids))
             else:
-                found |= await self._control(["scontrol", *_on(cluster), *_VERBS[action], ids], hosts.split(ids))
+                found |= await self._control(["scontrol", *_on(cluster), *_VERBS[action], ids], split_hosts(ids))
         return found
 
     async def update(
@@ -121,7 +157,7 @@ class CliClient(Client):
             return _complaints(argv[0], answer, jobs)
         found: Complaints = {}
         for ids in _lists(targets):
-            found |= await self._control([*argv, f"JobId={ids}", *fields], hosts.split(ids))
+            found |= await self._control([*argv, f"JobId={ids}", *fields], split_hosts(ids))
         return found
 
     async def _config_text(self) -> str:
@@ -174,7 +210,7 @@ class CliClient(Client):
         codes: dict[tuple[str, float | None], int] = {}
         for ids in _lists({record.raw_id for record in records if record.may_lack_top_bit}):
             answer = (await self._shell.run(["sacct", *_on(cluster), "--json", "--duplicates", f"--jobs={ids}"]))[1]
-            if error := refusals.outage("sacct", answer.err):
+            if error := cli_output.outage("sacct", answer.err):
                 raise error
             codes |= await asyncio.to_thread(rest_output.exit_codes, answer.out)
 
@@ -192,7 +228,7 @@ class CliClient(Client):
 
 
 def _complaints(program: str, answer: Completed, targets: Sequence[str]) -> Complaints:
-    if answer.returncode and (error := refusals.outage(program, answer.err[-1000:])):
+    if answer.returncode and (error := cli_output.outage(program, answer.err[-1000:])):
         raise error
     found = cli_output.complaints(f"{answer.err}\n{answer.out}")
     if answer.returncode and not found:
@@ -202,7 +238,7 @@ def _complaints(program: str, answer: Completed, targets: Sequence[str]) -> Comp
 
 def _checked(program: str, answer: Completed) -> Completed:
     # sacct can lose its database half-way, say so, and exit 0.
-    if error := refusals.outage(program, answer.err[-1000:]):
+    if error := cli_output.outage(program, answer.err[-1000:]):
         raise error
     if answer.returncode:
         raise Outage(f"{program} failed with exit code {answer.returncode}: {answer.err[-1000:]}")
@@ -225,3 +261,58 @@ def _lists(ids: Collection[str]) -> Iterator[str]:
         length += len(job_id) + 1
     if batch:
         yield ",".join(batch)
+
+
+class MissingSlurmCommand(MissingCommand):
+    """The submit host was reached, and it is the Slurm command itself that it lacks."""
+
+
+class Shell:
+    """
+    Runs Slurm's commands with our token, and without the variables that would steer them.
+
+    A number beside an answer is the submit host's clock just before the command.
+    """
+
+    def __init__(self, transport: Transport, token: Token, conn_id: str) -> None:
+        self._transport = transport
+        self._token = token
+        self._conn_id = conn_id
+
+    async def run(self, argv: Sequence[str], *, timeout: float = DEFAULT_TIMEOUT) -> tuple[float, Completed]:
+        return await self._run([_RUN], argv, b"", timeout)
+
+    async def run_per_job(self, argv: Sequence[str], jobs: Sequence[str], *, timeout: float) -> Completed:
+        """Run it once for each job, with ``JobId=…`` added."""
+        return (await self._run([_RUN_PER_JOB], argv, "\n".join([*jobs, ""]).encode(), timeout))[1]
+
+    async def submit(self, argv: Sequence[str], stub: str, *, cwd: str, fallback: str) -> tuple[float, Completed]:
+        """Run sbatch in ``cwd``, or in ``fallback`` if the submit host has no such directory."""
+        return await self._run([_SUBMIT, cwd, fallback], argv, to_bytes(stub), DEFAULT_TIMEOUT)
+
+    async def _run(
+        self, script: Sequence[str], argv: Sequence[str], stdin: bytes, timeout: float
+    ) -> tuple[float, Completed]:
+        """``script`` is bash code, followed by the arguments that it takes before ``argv``."""
+        command = ["bash", "--norc", "-c", script[0], argv[0], *script[1:], *argv]
+
+        async def call(token: str | None) -> Completed:
+            env = {"SLURM_JWT": token} if token else {}
+            try:
+                answer = await self._transport.run(command, stdin=stdin, env=env, timeout=timeout)
+            except Outage as error:
+                raise type(error)(re.sub(r"\bbash(?= on | had )", argv[0], str(error))) from error
+            if answer.returncode and isinstance(denied := cli_output.outage(argv[0], answer.err[-1000:]), AccessDenied):
+                raise denied
+            return answer
+
+        answer = await self._token.use(call)
+        if answer.was_not_found:
+            raise MissingSlurmCommand(
+                f"{argv[0]} was not found on {self._transport.host}. If Slurm comes from a module, "
+                f"load it in the login_setup of connection {self._conn_id!r}. ({answer.err[-200:]})"
+            )
+        clock = re.search(rb"^(\d+)\n", answer.stdout, re.MULTILINE)
+        if not clock:
+            raise Outage(f"Could not run {argv[0]} on {self._transport.host}: {answer.err[-500:]}")
+        return float(clock[1]), replace(answer, stdout=answer.stdout[clock.end() :])

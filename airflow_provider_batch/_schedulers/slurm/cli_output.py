@@ -1,4 +1,4 @@
-"""Reading what Slurm's commands print. Pure."""
+"""Reading what Slurm's commands print, their errors too. Pure."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache
 
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.errors import AccessDenied, BatchError, Outage, QueueFull, SubmitRefused
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._schedulers.slurm import hosts
 from airflow_provider_batch._schedulers.slurm.client import Complaints, SiteConfig
-from airflow_provider_batch._schedulers.slurm.notation import parse_bytes, parse_tres, unfold
-from airflow_provider_batch._schedulers.slurm.record import Record, Step
+from airflow_provider_batch._schedulers.slurm.notation import parse_bytes, parse_tres, split_hosts, unfold
+from airflow_provider_batch._schedulers.slurm.states import Record, Step
 
 QUEUE_FIELDS = (
     *("JobArrayID", "JobID", "Cluster", "State", "Reason", "exit_code", "DerivedEC", "RestartCnt", "SubmitTime"),
@@ -31,6 +30,29 @@ ACCOUNTING_FIELDS = (
 )
 _BLANK = frozenset({"(null)", "N/A", "n/a", "None assigned", "Unknown"})
 _ROWS_PER_SPLIT = 500  # splitting all at once would take much memory, and keep the GIL
+
+_REJECTED = re.compile(
+    r"authentication (error|failure)|Invalid authentication credential|Munge (en|de)code failed", re.IGNORECASE
+)
+_NOT_REACHED = re.compile(r"Unable to contact slurm controller \(connect failure\)|Controller is in standby mode", re.I)
+_NO_ANSWER = re.compile(
+    r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted|Unexpected message received"
+    r"|Connection (refused|reset|timed out)|Communication \w+ failure|Message (send|receive) failure"
+    r"|Transport endpoint|Insane message length|Unexpected missing socket|standby mode|Problem talking to the database"
+    r"|Could not establish a configuration source|Unable to (process|establish) (configuration|control)",
+    re.IGNORECASE,
+)
+_FULL = re.compile(
+    r"(Max|Grp)Submit\w*Limit|MaxSubmitJob|job queue full|temporarily unable to accept job"
+    r"|Resource temporarily unavailable|Unable to create job record",
+    re.IGNORECASE,
+)
+_TRANSIENT = re.compile(
+    r"Required partition not available|Required node not available|nodes are busy|try again|temporarily"
+    r"|I/O error writing script|RPC rate limit|can't be reached now|submissions? (are |is )?disabled",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"Batch job submission failed|allocation failure|sbatch: (error|fatal|\w+ option|option)")
 
 
 @dataclass(frozen=True)
@@ -178,8 +200,8 @@ def _requested(
         partition=partition or None,
         account=account or None,
         priority=None if niceness is None else -niceness,
-        sites=hosts.split(sites) or None,
-        exclude_sites=hosts.split(excluded) or None,
+        sites=split_hosts(sites) or None,
+        exclude_sites=split_hosts(excluded) or None,
     ).over(parse_tres(tres))
 
 
@@ -195,3 +217,23 @@ def _integer(text: str) -> int | None:
 def _seconds(text: str) -> float | None:
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)
     return match and sum(float(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+
+
+def outage(program: str, said: str) -> Outage | None:
+    """The error to raise if the message says that Slurm could not be asked, or would not listen to us."""
+    if _REJECTED.search(said):
+        return AccessDenied(f"Slurm rejected the credential of {program}: {said}")
+    return Outage(f"{program} got no answer from Slurm: {said}") if _NO_ANSWER.search(said) else None
+
+
+def refusal(said: str) -> BatchError:
+    """The meaning of a failed sbatch. Only a recognised refusal proves that there is no job."""
+    if _NOT_REACHED.search(said):
+        return SubmitRefused(said, permanent=False)
+    if error := outage("sbatch", said):
+        return error
+    if _FULL.search(said):
+        return QueueFull(said)
+    if _TRANSIENT.search(said):
+        return SubmitRefused(said, permanent=False)
+    return SubmitRefused(said) if _REFUSED.search(said) else Outage(f"sbatch failed without saying why: {said}")

@@ -9,7 +9,7 @@ from enum import Enum
 
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import ActionResult, Hold, JobStatus, State
-from airflow_provider_batch._schedulers.slurm import identity, request, states
+from airflow_provider_batch._schedulers.slurm import identity, render, states
 from airflow_provider_batch._schedulers.slurm.client import Action, Client, Complaints
 from airflow_provider_batch._schedulers.slurm.notation import base_id, format_indexes, unfold
 
@@ -87,7 +87,7 @@ class Control:
                 by_cpus[status.requested.cpus].append(member)
             else:
                 results[member] = ActionResult(member, False, f"it is {status.state if status else 'not in the queue'}")
-        note = request.PRIORITY_NOTE if (resources.priority or 0) > 0 else ""
+        note = render.PRIORITY_NOTE if (resources.priority or 0) > 0 else ""
         for cpus, members in by_cpus.items():
             complaints = await self._client.update(
                 self._cluster, self._targets(members), self._changes(resources, cpus)
@@ -98,9 +98,9 @@ class Control:
         return results
 
     def _changes(self, resources: Resources, present_cpus: int | None) -> dict[str, str | None]:
-        options = request.from_resources(resources)
+        options = render.from_resources(resources)
         if self._client.settings.memory_per_cpu and resources.memory:
-            options = request.with_memory_per_cpu({"cpus-per-task": str(present_cpus or 1), **options})
+            options = render.with_memory_per_cpu({"cpus-per-task": str(present_cpus or 1), **options})
         return options
 
     async def _lift_requeue_delay(self, jobs: set[str]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import KEY_PATTERN
 from airflow_provider_batch._schedulers.slurm.notation import base_id, escape_path, unfold
-from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._schedulers.slurm.states import Record
 
 # How far Slurm's submit time may lie from ours: clocks differ, and a busy controller answers late.
 _EARLY, _LATE = 30, 120

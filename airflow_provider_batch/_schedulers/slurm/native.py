@@ -1,21 +1,42 @@
-"""What slurmrestd and pyslurm have in common: they take a job as fields, and name jobs by number. Pure."""
+"""What slurmrestd and pyslurm have in common: jobs as fields, numbers for jobs and errors, and no trial run. Pure."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import (
+    AccessDenied,
+    BatchError,
+    InvalidInput,
+    Outage,
+    QueueFull,
+    SubmitRefused,
+)
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.slurm import directives
-from airflow_provider_batch._schedulers.slurm.notation import base_id, escape_path, parse_time, unfold
-from airflow_provider_batch._schedulers.slurm.options import Options
-from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._schedulers.slurm.directives import Options
+from airflow_provider_batch._schedulers.slurm.notation import base_id, escape_path, expand_hosts, parse_time, unfold
+from airflow_provider_batch._schedulers.slurm.states import Record
 
 # For each sbatch option that a client can express: its field, and how to make that field's value.
 Fields = Mapping[str, tuple[str, Callable[[str], Any]]]
+
+_UNUSABLE = re.compile(r"DOWN|DRAIN|FAIL|FUTURE|NOT_RESPONDING|MAINT|RESERVED|INVAL")
+
+# From slurm_errno.h.
+NOT_REACHED = 1800
+UNKNOWN_JOB = 2017
+OVER_A_LIMIT = 2050
+_STANDBY = 2027
+_NO_DATABASE = 7000
+_REJECTED_NUMBERS = (1007, 6000, 6001)
+_FULL_NUMBERS = (11, 2007)  # EAGAIN; no room for the job's record
+# Nodes busy; cannot write the script; node, partition not available; partition down; submissions disabled.
+_TRANSIENT_NUMBERS = (2016, 2019, 2068, 2070, 2101, 2105)
 
 
 def refuse_named_cluster(cluster: str | None) -> None:
@@ -81,3 +102,60 @@ def elements(targets: Sequence[str]) -> dict[str, set[str]]:
 
 def within(record: Record, chosen: Collection[str]) -> bool:
     return all(job_id in chosen for job_id in unfold(record.job_id))
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    state: str
+    partitions: Sequence[str]
+    features: Sequence[str]
+    cpus: int
+    memory: int
+    gres: str
+
+
+def can_spare(avoided: Sequence[str], options: Options, nodes: Sequence[Node]) -> bool:
+    """For clients that cannot ask Slurm for a trial: yes if each avoided node has an equal that the job may use."""
+    if "reservation" in options or options.get("nodes", "1") != "1" or options.get("ntasks", "1") != "1":
+        return False
+    excluded, listed = set(expand_hosts(options.get("exclude") or "")), set(expand_hosts(options.get("nodelist") or ""))
+    names = set(expand_hosts(",".join(avoided)))
+    usable = [node for node in nodes if node.name not in excluded and not _UNUSABLE.search(node.state)]
+    usable = [node for node in usable if node.name in listed or not listed]
+    lost = [node for node in nodes if node.name in names]
+    if len(lost) < len(names) or listed & names:
+        return False
+    return all(any(_can_replace(other, node) for other in usable) for node in lost)
+
+
+def _can_replace(other: Node, node: Node) -> bool:
+    has_as_much = other.cpus >= node.cpus and other.memory >= node.memory and other.gres == node.gres
+    return has_as_much and set(other.partitions) >= set(node.partitions) and set(other.features) >= set(node.features)
+
+
+def numbered_outage(number: int, said: str) -> Outage | None:
+    """The error to raise if the number says that Slurm could not be asked, or would not listen to us."""
+    if number in _REJECTED_NUMBERS or (number == _NO_DATABASE and "authentication" in said):
+        return AccessDenied(f"Slurm rejected the credential: {said}")
+    is_silence = 1000 <= number < 1900 or 5000 <= number < 6000 or number in (_STANDBY, _NO_DATABASE)
+    return Outage(f"Slurm gave no answer: {said}") if is_silence else None
+
+
+def numbered_refusal(number: int, said: str, *, has_jobs: bool) -> BatchError:
+    """
+    The meaning of a failed submission. Only a recognised refusal proves that there is no job.
+
+    :param has_jobs: the user has unfinished jobs. One number covers a job that is too large and one too many.
+    """
+    if number in (NOT_REACHED, _STANDBY):
+        return SubmitRefused(said, permanent=False)
+    if error := numbered_outage(number, said):
+        return error
+    if number in _FULL_NUMBERS or (number == OVER_A_LIMIT and has_jobs):
+        return QueueFull(said)
+    if number in _TRANSIENT_NUMBERS:
+        return SubmitRefused(said, permanent=False)
+    # 2000 and up is the controller's verdict, and 9000 and up slurmrestd's on a request that it did not pass on.
+    is_verdict = 2000 <= number < 3000 or 9000 <= number < 10000
+    return SubmitRefused(said) if is_verdict else Outage(f"Slurm failed with error {number}: {said}")

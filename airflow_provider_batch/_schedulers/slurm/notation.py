@@ -1,4 +1,4 @@
-"""How Slurm writes times, sizes, array indexes and file names. Pure."""
+"""How Slurm writes times, sizes, array indexes, host lists and file names. Pure."""
 
 from __future__ import annotations
 
@@ -142,3 +142,21 @@ def expand_path(
 
     path = re.sub(r"%(\d*)(.)", fill, path)
     return None if "\0" in path else path
+
+
+def split_hosts(text: str) -> tuple[str, ...]:
+    """``a,b[1,3]`` as ``a`` and ``b[1,3]``."""
+    return tuple(re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text))
+
+
+def expand_hosts(text: str) -> list[str]:
+    """``a,b[01-02]`` as ``a``, ``b01`` and ``b02``."""
+    names = []
+    for item in split_hosts(text):
+        if match := re.fullmatch(r"(.*?)\[([\d,-]+)\](.*)", item):
+            for first, last in re.findall(r"(\d+)(?:-(\d+))?", match[2]):
+                for number in range(int(first), int(last or first) + 1):
+                    names += expand_hosts(f"{match[1]}{number:0{len(first)}}{match[3]}")
+        else:
+            names.append(item)
+    return names

@@ -12,7 +12,7 @@ from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._schedulers.slurm import directives, hosts, native
+from airflow_provider_batch._schedulers.slurm import directives, native
 from airflow_provider_batch._schedulers.slurm.client import (
     Action,
     Client,
@@ -23,7 +23,7 @@ from airflow_provider_batch._schedulers.slurm.client import (
     timeout_for,
 )
 from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory
-from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.helper_process import HelperProcess
 from airflow_provider_batch._transport.local import client_environment
@@ -82,9 +82,9 @@ class PyslurmClient(Client):
         _description(rendered)
 
     async def can_avoid_nodes(self, rendered: Rendered) -> bool:
-        nodes = [hosts.Node(**each) for each in await self._call("nodes")]
+        nodes = [native.Node(**each) for each in await self._call("nodes")]
         options = directives.parse(rendered.text).options
-        return await asyncio.to_thread(hosts.can_spare, rendered.submission.avoid_nodes, options, nodes)
+        return await asyncio.to_thread(native.can_spare, rendered.submission.avoid_nodes, options, nodes)
 
     async def submit_held(self, rendered: Rendered) -> Receipt:
         now = time.time()

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from datetime import timedelta
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.stored import encode
 from airflow_provider_batch._model.text import to_bytes
-from airflow_provider_batch._schedulers.slurm import hosts, native, refusals, states
+from airflow_provider_batch._schedulers.slurm import native, notation, states
 from airflow_provider_batch._schedulers.slurm.notation import base_id, unfold
-from airflow_provider_batch._schedulers.slurm.pyslurm_output import accounting_record, queue_record
-from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._schedulers.slurm.states import Record, Step
 
 Json = dict[str, Any]
 
@@ -31,9 +33,9 @@ def call(function: str, token: str | None, **arguments: Any) -> Any:
         answer = _CALLS[function](pyslurm, **arguments)
         return iter(list(answer)) if isinstance(answer, Iterator) else answer
     except pyslurm.RPCError as error:
-        if function == "submit" and error.errno == refusals.NOT_REACHED:
+        if function == "submit" and error.errno == native.NOT_REACHED:
             raise SubmitRefused(str(error), permanent=False) from None
-        raise refusals.numbered_outage(error.errno, str(error)) or Outage(f"Slurm failed: {error}") from None
+        raise native.numbered_outage(error.errno, str(error)) or Outage(f"Slurm failed: {error}") from None
 
 
 @cache
@@ -82,7 +84,7 @@ def _config(pyslurm: Any) -> Json:
 def _nodes(pyslurm: Any) -> Iterator[Json]:
     for node in pyslurm.Nodes.load().values():
         sizes = node.total_cpus, node.real_memory, str(node.configured_gres)
-        yield asdict(hosts.Node(node.name, node.state, node.partitions, node.available_features, *sizes))
+        yield asdict(native.Node(node.name, node.state, node.partitions, node.available_features, *sizes))
 
 
 def _submit(pyslurm: Any, description: Json) -> int:
@@ -95,8 +97,8 @@ def _submit(pyslurm: Any, description: Json) -> int:
         except (TypeError, ValueError) as error:
             raise InvalidInput(f"pyslurm does not take this job: {error}") from None
         except pyslurm.RPCError as error:
-            has_jobs = error.errno == refusals.OVER_A_LIMIT and any(_own_jobs(pyslurm, "", None))
-            raise refusals.numbered_refusal(error.errno, str(error), has_jobs=has_jobs) from None
+            has_jobs = error.errno == native.OVER_A_LIMIT and any(_own_jobs(pyslurm, "", None))
+            raise native.numbered_refusal(error.errno, str(error), has_jobs=has_jobs) from None
 
 
 def _own_jobs(pyslurm: Any, key_prefix: str, user: str | None) -> Iterator[Json]:
@@ -148,7 +150,7 @@ def _act(pyslurm: Any, action: str, targets: Sequence[str], changes: Json | None
             else:
                 job.modify(pyslurm.JobSubmitDescription(**changes))
         except pyslurm.RPCError as error:
-            if refusals.numbered_outage(error.errno, ""):
+            if native.numbered_outage(error.errno, ""):
                 raise
             complaints |= dict.fromkeys(chosen, str(error))
     return complaints | dict.fromkeys(absent, "Job has already finished, or is unknown")
@@ -180,3 +182,65 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "accounting": _accounting,
     "act": _act,
 }
+
+
+def queue_record(job: Any) -> Record:
+    record = _record(job, job.allocated_nodes)
+    requested = Resources(
+        cpus=job.cpus_per_task,
+        disk=job.temporary_disk_per_node,
+        priority=-(job.nice or 0),
+        sites=notation.split_hosts(job.required_nodes or "") or None,
+        exclude_sites=notation.split_hosts(job.excluded_nodes or "") or None,
+    )
+    return replace(
+        record,
+        reason=job.state_reason or "",
+        restarts=job.requeue_count,
+        elapsed=job.run_time,
+        batch_host=job.batch_host or "",
+        requested=requested.over(record.requested),
+        stdout=native.as_pattern(job.standard_output, record.job_id),
+        stderr=native.as_pattern(job.standard_error, record.job_id),
+    )
+
+
+def accounting_record(job: Any) -> Record:
+    record = _record(job, None if job.nodelist == "None assigned" else job.nodelist)
+    return replace(
+        record,
+        state=f"CANCELLED by {job.cancelled_by}" if job.state == "CANCELLED" and job.cancelled_by else job.state,
+        elapsed=job.elapsed_time or 0,
+        cpu_time=job.stats.total_cpu_time,
+        submit_line=job.submit_command or "",
+        steps=[Step(step.state, step.stats.max_resident_memory) for step in job.steps.values()],
+    )
+
+
+def _record(job: Any, nodes: str | None) -> Record:
+    """What the controller's and the database's jobs have under the same names."""
+    derived = job.derived_exit_code, job.derived_exit_code_signal
+    return Record(
+        job_id=native.array_job_id(job.id, job.array_id, job.array_task_id or 0, job.array_tasks_waiting),
+        raw_id=str(job.id),
+        state=job.state,
+        exit_code=job.exit_code,
+        signal=job.exit_code_signal,
+        derived_exit=f"{derived[0]}:{derived[1]}" if any(derived) else "",
+        submitted=job.submit_time,
+        started=job.start_time,
+        ended=job.end_time,
+        nodes=nodes or "",
+        requested=Resources(
+            cpus=job.cpus,
+            memory=math.ceil(job.memory / (job.num_nodes or 1)) if job.memory else None,
+            nodes=job.num_nodes,
+            walltime=timedelta(minutes=job.time_limit) if isinstance(job.time_limit, int) else None,
+            partition=job.partition,
+            account=job.account,
+        ),
+        name=job.name or "",
+        user=job.user_name or "",
+        comment=job.comment or "",
+        cwd=job.working_directory or "",
+    )

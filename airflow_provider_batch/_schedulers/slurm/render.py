@@ -1,22 +1,31 @@
-"""What we send to sbatch: a stub script that holds every option, and starts the wrapper. Pure."""
+"""What we send to sbatch: a stub script that starts the wrapper, with four sources of options made one. Pure."""
 
 from __future__ import annotations
 
+import math
 import os
 import posixpath
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import timedelta
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import KEY_PATTERN
+from airflow_provider_batch._model.resources import Resources, format_amount
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
-from airflow_provider_batch._schedulers.slurm import directives, request
-from airflow_provider_batch._schedulers.slurm.notation import escape_path, parse_array, parse_memory, parse_time
-from airflow_provider_batch._schedulers.slurm.options import Options, from_mapping
+from airflow_provider_batch._schedulers.slurm import directives
+from airflow_provider_batch._schedulers.slurm.directives import Options, from_mapping
+from airflow_provider_batch._schedulers.slurm.notation import (
+    escape_path,
+    format_time,
+    parse_array,
+    parse_memory,
+    parse_time,
+)
 
 _LONGEST_TEXT = 1024  # bytes of a job's name or comment
 _REFUSED = {
@@ -29,6 +38,22 @@ _REFUSED = {
 }
 # We do the waiting, and we need sbatch's answer in a known form.
 _DROPPED = ("wait", "quiet", "parsable", "verbose")
+
+_GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
+# Each group is one setting: a source that gives any of its options overrules all of them in weaker sources.
+_SETTINGS = (
+    ("mem", "mem-per-cpu", "mem-per-gpu"),
+    ("cpus-per-task", "cpus-per-gpu"),
+    ("requeue", "no-requeue"),
+    ("exclusive", "oversubscribe"),
+    ("nodelist", "nodefile"),
+    ("nice", "priority"),
+    _GPU_COUNTS,
+)
+PRIORITY_NOTE = (
+    "Slurm lets only operators raise a job's priority, so a priority above 0 counts as 0. "
+    "Give the other jobs a negative priority instead."
+)
 
 
 def render(submission: Submission, settings: Settings, avoided: Sequence[str] = ()) -> Rendered:
@@ -68,22 +93,22 @@ def render(submission: Submission, settings: Settings, avoided: Sequence[str] = 
 
 def _request(submission: Submission, settings: Settings, in_file: Options) -> tuple[Options, list[str]]:
     resources = submission.spec.resources.over(settings.defaults.resources)
-    arguments = request.from_resources(submission.spec.resources)
-    defaults = request.from_resources(settings.defaults.resources)
-    options = request.overrule(from_mapping(settings.defaults.options)[0], defaults)
-    options = request.overrule(options, in_file)
-    options = request.overrule(options, *from_mapping(submission.spec.options))
-    options = request.overrule(options, arguments)
+    arguments = from_resources(submission.spec.resources)
+    defaults = from_resources(settings.defaults.resources)
+    options = overrule(from_mapping(settings.defaults.options)[0], defaults)
+    options = overrule(options, in_file)
+    options = overrule(options, *from_mapping(submission.spec.options))
+    options = overrule(options, arguments)
     for name in options.keys() & _REFUSED.keys():
         raise InvalidInput(f"The sbatch option --{name} cannot be used: {_REFUSED[name]}.")
     _check_values(options)
     if resources.sites and options.get("nodelist") == ",".join(resources.sites):
         options.setdefault("nodes", "1")  # without a count, Slurm takes all the nodes named and not any of them
-    options, warnings = request.clamp(options, settings.limits)
+    options, warnings = clamp(options, settings.limits)
     if (resources.priority or 0) > 0 and options.get("nice") == "0":
-        warnings.append(request.PRIORITY_NOTE)
+        warnings.append(PRIORITY_NOTE)
     if settings.memory_per_cpu:
-        options = request.with_memory_per_cpu(options)
+        options = with_memory_per_cpu(options)
     nothing = (("gpus", "0"), ("nodelist", ""), ("exclude", ""))
     return {
         name: value for name, value in options.items() if name not in _DROPPED and (name, value) not in nothing
@@ -162,3 +187,107 @@ def _add_output(options: Options, directory: str, cwd: str, *, is_array: bool) -
         else:
             options[name] = f"{escape_path(directory)}{'/%a' if is_array else ''}/{file}"
     return redirections
+
+
+def from_resources(resources: Resources) -> Options:
+    values = {
+        "cpus-per-task": resources.cpus,
+        "mem": resources.memory and f"{resources.memory}M",
+        "tmp": resources.disk and f"{resources.disk}M",
+        "gpus": resources.gpus,
+        "nodes": resources.nodes,
+        "time": resources.walltime and format_time(resources.walltime),
+        "partition": resources.partition,
+        "account": resources.account,
+        "nice": None if resources.priority is None else max(0, -resources.priority),
+        "nodelist": None if resources.sites is None else ",".join(resources.sites),
+        "exclude": None if resources.exclude_sites is None else ",".join(resources.exclude_sites),
+    }
+    return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def overrule(weaker: Options, stronger: Options, switched_off: Collection[str] = ()) -> Options:
+    beaten = {name for setting in _SETTINGS if stronger.keys() & setting for name in setting}
+    if any(map(_is_gpu, _gres(stronger))):
+        beaten.update(_GPU_COUNTS)
+    kept = {name: value for name, value in weaker.items() if name not in beaten and name not in switched_off}
+    if "gpus" in beaten and kept.pop("gres", None) and (rest := [each for each in _gres(weaker) if not _is_gpu(each)]):
+        kept["gres"] = ",".join(rest)
+    return kept | stronger
+
+
+def clamp(options: Options, limits: Resources) -> tuple[Options, list[str]]:
+    """The options within the limits, and a warning for each that was cut."""
+    cut = dict(options)
+    warnings = []
+
+    def warn(amount: str, asked: str) -> None:
+        allowed = format_amount(amount, getattr(limits, amount))
+        warnings.append(f"{amount} of {asked} is above the connection's limit; asking for {allowed} instead")
+
+    counts = [
+        ("cpus", "cpus-per-task"),
+        ("nodes", "nodes"),
+        ("gpus", "gres"),
+        *(("gpus", name) for name in _GPU_COUNTS),
+    ]
+    for amount, name in counts:
+        limit, text = getattr(limits, amount), cut.get(name)
+        if limit is not None and text:
+            cut[name], largest = _cut_counts(name, text, limit)
+            if largest > limit:
+                warn(amount, str(largest))
+    if limits.walltime and (text := cut.get("time")) and (parse_time(text) or timedelta.max) > limits.walltime:
+        asked = parse_time(text)
+        if asked != parse_time(format_time(limits.walltime)):
+            warn("walltime", format_amount("walltime", asked) if asked else "unlimited")
+        cut["time"] = format_time(limits.walltime)
+    sizes = [("disk", "tmp", 1), ("memory", "mem", 1)]
+    sizes += [("memory", "mem-per-cpu", _cpus_per_node(cut)), ("memory", "mem-per-gpu", _gpus(cut))]
+    for amount, name, units in sizes:
+        limit, text = getattr(limits, amount), cut.get(name)
+        if limit and text:
+            size = parse_memory(text) * units
+            if size > limit or (size == 0 and amount == "memory"):
+                warn(amount, format_amount(amount, size) if size else "a whole node")
+                cut[name] = f"{max(1, limit // units)}M"
+    return cut, warnings
+
+
+def with_memory_per_cpu(options: Options) -> Options:
+    if not (size := parse_memory(options.get("mem") or "0")):
+        return options
+    return overrule(options, {"mem-per-cpu": f"{math.ceil(size / _cpus_per_node(options))}M"})
+
+
+def _cpus_per_node(options: Options) -> int:
+    spread = math.ceil(_count(options, "ntasks") / _count(options, "nodes"))
+    return _count(options, "cpus-per-task") * _count(options, "ntasks-per-node", spread)
+
+
+def _count(options: Options, name: str, default: int = 1) -> int:
+    match = re.match(r"\d+", options.get(name) or "")
+    return (int(match[0]) if match else 0) or default
+
+
+def _gres(options: Options) -> list[str]:
+    return (options.get("gres") or "").split(",")
+
+
+def _is_gpu(gres: str) -> bool:
+    return gres.removeprefix("gres/").partition(":")[0] == "gpu"
+
+
+def _gpus(options: Options) -> int:
+    return max(1, *(_cut_counts(name, options.get(name) or "", 0)[1] for name in ("gres", *_GPU_COUNTS)))
+
+
+def _cut_counts(name: str, text: str, limit: int) -> tuple[str, int]:
+    """Cut each count in ``4``, ``2-8``, ``a100:4`` or ``gpu:4,nic:1``; also give the largest as it was."""
+    count = re.compile(r"\d+" if name == "nodes" else r"(?:^|(?<=:))\d+$")
+    parts, largest = text.split(","), 0
+    for position, part in enumerate(parts):
+        if name != "gres" or _is_gpu(part):
+            largest = max([largest, *map(int, count.findall(part))])
+            parts[position] = count.sub(lambda match: str(min(int(match[0]), limit)), part)
+    return ",".join(parts), largest

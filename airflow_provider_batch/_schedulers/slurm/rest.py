@@ -5,19 +5,12 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from airflow_provider_batch._model.errors import Outage, SubmitRefused
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._schedulers.slurm import (
-    directives,
-    hosts,
-    native,
-    refusals,
-    rest_output,
-    rest_request,
-    states,
-)
+from airflow_provider_batch._schedulers.slurm import directives, native, rest_output, states
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,
     Action,
@@ -27,16 +20,67 @@ from airflow_provider_batch._schedulers.slurm.client import (
     Receipt,
     SiteConfig,
 )
-from airflow_provider_batch._schedulers.slurm.notation import base_id, unfold
-from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._schedulers.slurm.notation import base_id, expand_hosts, parse_memory, unfold
 from airflow_provider_batch._schedulers.slurm.rest_output import Json
 from airflow_provider_batch._schedulers.slurm.rest_session import NotSent, Session
+from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
+
+_MAIL = {"ALL": ["BEGIN", "END", "FAIL", "REQUEUE", "STAGE_OUT", "INVALID_DEPENDENCY"], "NONE": []}
 
 # slurmrestd gives one submission or every user's jobs, at 8 kB each. Up to this many are asked for one by one.
 _FEW = 16
 _IDS_PER_URL = 500
 _CANNOT_SPLIT = "client=rest can change these elements only together with the rest of their array; use client=cli"
+
+
+def _limit(text: str) -> int | dict[str, bool]:
+    return native.minutes(text) or {"set": False, "infinite": True}
+
+
+_FIELDS: native.Fields = {
+    **{name: (name, str) for name in ("account", "array", "comment", "dependency", "licenses", "nodes")},
+    **{name: (name, str) for name in ("partition", "prefer", "qos", "reservation", "wckey")},
+    "chdir": ("current_working_directory", str),
+    "constraint": ("constraints", str),
+    "cpus-per-task": ("cpus_per_task", int),
+    "error": ("standard_error", str),
+    "exclude": ("excluded_nodes", expand_hosts),
+    "exclusive": ("shared", lambda text: [{"": "none", "user": "user", "mcs": "mcs"}[text]]),
+    "gpus": ("tres_per_job", lambda text: f"gres/gpu:{text}"),
+    "gres": ("tres_per_node", lambda text: ",".join(f"gres/{each.removeprefix('gres/')}" for each in text.split(","))),
+    "input": ("standard_input", str),
+    "job-name": ("name", str),
+    "mail-type": (
+        "mail_type",
+        lambda text: [kind for each in text.upper().split(",") for kind in _MAIL.get(each, [each])],
+    ),
+    "mail-user": ("mail_user", str),
+    "mem": ("memory_per_node", parse_memory),
+    "mem-per-cpu": ("memory_per_cpu", parse_memory),
+    "nice": ("nice", lambda text: int(text or 100)),
+    "no-requeue": ("requeue", lambda _: False),
+    "nodelist": ("required_nodes", expand_hosts),
+    "ntasks": ("tasks", int),
+    "ntasks-per-node": ("tasks_per_node", int),
+    "open-mode": ("open_mode", lambda text: [text.upper()]),
+    "output": ("standard_output", str),
+    "requeue": ("requeue", lambda _: True),
+    "time": ("time_limit", _limit),
+    "time-min": ("time_minimum", _limit),
+    "tmp": ("temporary_disk_per_node", parse_memory),
+}
+
+
+def _fields(options: Mapping[str, str | None]) -> dict[str, Any]:
+    return native.translate(options, _FIELDS, "rest")
+
+
+def _description(rendered: Rendered) -> dict[str, Any]:
+    fields = _fields(native.job_options(rendered, "rest"))
+    # What sbatch would add. The first variable asks for the user's login environment.
+    environment = ["SLURM_GET_USER_ENV=1", f"SLURM_SUBMIT_DIR={rendered.submission.cwd}"]
+    return {**fields, "script": rendered.text, "environment": environment, "hold": True}
 
 
 class RestClient(Client):
@@ -54,20 +98,18 @@ class RestClient(Client):
         return SiteConfig()  # slurmrestd does not tell
 
     def check(self, rendered: Rendered) -> None:
-        rest_request.job(rendered)
+        _description(rendered)
 
     async def can_avoid_nodes(self, rendered: Rendered) -> bool:
         nodes = (await self._api.call("GET", "slurm", "nodes/")).checked()["nodes"]
         options = directives.parse(rendered.text).options
         avoided = rendered.submission.avoid_nodes
-        return await asyncio.to_thread(lambda: hosts.can_spare(avoided, options, [*map(rest_output.node, nodes)]))
+        return await asyncio.to_thread(lambda: native.can_spare(avoided, options, [*map(rest_output.node, nodes)]))
 
     async def submit_held(self, rendered: Rendered) -> Receipt:
         now = time.time() + self._clock_offset
         try:
-            reply = await self._api.call(
-                "POST", "slurm", "job/submit", json={"job": rest_request.job(rendered)}, raw=True
-            )
+            reply = await self._api.call("POST", "slurm", "job/submit", json={"job": _description(rendered)}, raw=True)
         except NotSent as error:
             raise SubmitRefused(str(error), permanent=False) from error
         if reply.body.get("job_id") and not reply.errors:
@@ -75,9 +117,9 @@ class RestClient(Client):
         if not reply.errors:
             raise Outage("slurmrestd named neither a job nor an error")
         number = reply.errors[0][0]
-        has_jobs = number == refusals.OVER_A_LIMIT and bool(await self.own_jobs(None, ""))
+        has_jobs = number == native.OVER_A_LIMIT and bool(await self.own_jobs(None, ""))
         said = f"{reply.said} {reply.body.get('job_submit_user_msg') or ''}".strip()
-        raise refusals.numbered_refusal(number, said, has_jobs=has_jobs)
+        raise native.numbered_refusal(number, said, has_jobs=has_jobs)
 
     async def own_jobs(self, cluster: str | None, key_prefix: str) -> Sequence[Record]:
         jobs = await self._jobs(cluster, "jobs/")
@@ -127,7 +169,7 @@ class RestClient(Client):
         self, cluster: str | None, targets: Sequence[str], options: Mapping[str, str | None]
     ) -> Complaints:
         native.refuse_named_cluster(cluster)
-        return await self._change(targets, rest_request.changes(options))
+        return await self._change(targets, _fields(options))
 
     async def close(self) -> None:
         await self._api.close()
@@ -165,7 +207,7 @@ class RestClient(Client):
     async def _jobs(self, cluster: str | None, path: str) -> Sequence[Json]:
         native.refuse_named_cluster(cluster)
         reply = await self._api.call("GET", "slurm", path)
-        if reply.errors and all(number == refusals.UNKNOWN_JOB for number, _ in reply.errors):
+        if reply.errors and all(number == native.UNKNOWN_JOB for number, _ in reply.errors):
             return []
         if answered_at := reply.checked().get("last_update"):
             self._clock_offset = answered_at - time.time()

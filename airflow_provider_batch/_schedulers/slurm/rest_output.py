@@ -8,10 +8,9 @@ from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._schedulers.slurm import hosts
-from airflow_provider_batch._schedulers.slurm.native import array_job_id, as_pattern
-from airflow_provider_batch._schedulers.slurm.notation import parse_tres
-from airflow_provider_batch._schedulers.slurm.record import Record, Step
+from airflow_provider_batch._schedulers.slurm.native import Node, array_job_id, as_pattern
+from airflow_provider_batch._schedulers.slurm.notation import parse_tres, split_hosts
+from airflow_provider_batch._schedulers.slurm.states import Record, Step
 
 Json = Mapping[str, Any]
 
@@ -64,8 +63,8 @@ def queue_record(job: Json) -> Record:
             partition=job["partition"] or None,
             account=job["account"] or None,
             priority=-job["nice"],
-            sites=hosts.split(job["required_nodes"]) or None,
-            exclude_sites=hosts.split(job["excluded_nodes"]) or None,
+            sites=split_hosts(job["required_nodes"]) or None,
+            exclude_sites=split_hosts(job["excluded_nodes"]) or None,
         ).over(parse_tres(job["tres_alloc_str"] or job["tres_req_str"])),
         name=job["name"],
         user=job["user_name"],
@@ -119,9 +118,9 @@ def exit_codes(text: str) -> dict[tuple[str, float | None], int]:
         return {}
 
 
-def node(found: Json) -> hosts.Node:
+def node(found: Json) -> Node:
     state = "+".join(found["state"])
-    return hosts.Node(
+    return Node(
         found["name"], state, found["partitions"], found["features"], found["cpus"], found["real_memory"], found["gres"]
     )
 

@@ -10,7 +10,7 @@ import httpx
 
 from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._schedulers.slurm import refusals, rest_output
+from airflow_provider_batch._schedulers.slurm import native, rest_output
 from airflow_provider_batch._schedulers.slurm.rest_output import Json
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT
@@ -114,7 +114,7 @@ class Session:
                 raise Outage(f"{what} gave no usable answer ({type(error).__name__})") from None
             reply = await asyncio.to_thread(_read, response, what)
             for number, text in reply.errors if reply else ():
-                error_to_raise = refusals.numbered_outage(number, text)
+                error_to_raise = native.numbered_outage(number, text)
                 if error_to_raise and (not raw or isinstance(error_to_raise, AccessDenied)):
                     raise error_to_raise
             return reply

@@ -20,10 +20,10 @@ from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuse
 from airflow_provider_batch._schedulers.slurm import directives, identity, states
 from airflow_provider_batch._schedulers.slurm.client import Client, Listing, SiteConfig
 from airflow_provider_batch._schedulers.slurm.control import ARRAY_SIZE, Control, Results, members_of
+from airflow_provider_batch._schedulers.slurm.directives import from_mapping
 from airflow_provider_batch._schedulers.slurm.notation import base_id, unfold
-from airflow_provider_batch._schedulers.slurm.options import from_mapping
-from airflow_provider_batch._schedulers.slurm.record import Record
 from airflow_provider_batch._schedulers.slurm.render import render
+from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import Transport
 
 log = logging.getLogger(__name__)

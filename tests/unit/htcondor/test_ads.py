@@ -1,7 +1,7 @@
 import pytest
 
 from airflow_provider_batch._model.status import Cause, Hold, State
-from airflow_provider_batch._schedulers.htcondor import ads, holds
+from airflow_provider_batch._schedulers.htcondor import ads
 
 
 @pytest.mark.parametrize(
@@ -47,4 +47,4 @@ def test_status_decides_before_exit_attributes_and_an_end_stands(attributes, sta
     ],
 )
 def test_holds_are_classed_by_what_would_heal_them(code, subcode, reason, hold):
-    assert holds.classify(code, subcode, reason) is hold
+    assert ads.hold_kind(code, subcode, reason) is hold

@@ -7,7 +7,7 @@ import pytest
 
 from airflow_provider_batch._model.errors import AccessDenied, Outage, QueueFull, SubmitRefused
 from airflow_provider_batch._model.status import Cause, Hold, State
-from airflow_provider_batch._schedulers.htcondor import ads, cli_output, refusals
+from airflow_provider_batch._schedulers.htcondor import ads, cli, client
 
 
 @pytest.fixture(params=["23.9.6", "25.14.1"])
@@ -16,7 +16,7 @@ def recorded(request):
 
 
 def statuses(recorded, tool):
-    found = cli_output.parse_ads(recorded(tool), recorded("attributes").split())
+    found = cli.parse_ads(recorded(tool), recorded("attributes").split())
     return [ads.status_of(ad, ad.get("ServerTime", 0), None) for ad in sorted(found, key=lambda ad: ad["ClusterId"])]
 
 
@@ -43,19 +43,19 @@ def test_history_is_read(recorded):
 
 def test_answer_that_is_cut_off_is_an_outage(recorded):
     with pytest.raises(Outage, match="cut off"):
-        cli_output.parse_ads(recorded("condor_q")[:-5], recorded("attributes").split())
+        cli.parse_ads(recorded("condor_q")[:-5], recorded("attributes").split())
 
 
 @pytest.mark.parametrize("name", ["condor_submit_terse", "condor_submit"])
 def test_ids_are_found_between_banners(recorded, name):
-    [(cluster, indexes)] = cli_output.parse_submitted(f"quota 1.5 - 2.0 GB\n{recorded(name)}bye\n")
+    [(cluster, indexes)] = cli.parse_submitted(f"quota 1.5 - 2.0 GB\n{recorded(name)}bye\n")
     assert (str(cluster) in recorded(name), indexes) == (True, range(3))
 
 
 def test_each_result_of_an_action_counts(recorded):
     output = recorded("condor_release")
     released, not_held, unknown = (line.split()[1] for line in output.splitlines() if line.startswith("Job "))
-    assert [cli_output.is_all_done(output, [released, each]) for each in (released, not_held, unknown)] == [
+    assert [cli.is_all_done(output, [released, each]) for each in (released, not_held, unknown)] == [
         True,
         False,
         False,
@@ -73,10 +73,10 @@ def test_each_result_of_an_action_counts(recorded):
 )
 def test_refusals_are_classified_and_keep_their_text(recorded, name, kind, is_permanent):
     said = recorded(f"condor_submit_{name}").strip()
-    error = refusals.failed_submit("condor_submit", said, is_verdict=True)
+    error = client.failed_submit("condor_submit", said, is_verdict=True)
     assert (type(error), getattr(error, "permanent", None), said in str(error)) == (kind, is_permanent, True)
 
 
 def test_site_without_history_is_told_from_a_failure(recorded):
-    assert refusals.keeps_no_history(recorded("condor_history_none"))
-    assert not refusals.keeps_no_history(recorded("condor_submit_no_schedd"))
+    assert client.keeps_no_history(recorded("condor_history_none"))
+    assert not client.keeps_no_history(recorded("condor_submit_no_schedd"))

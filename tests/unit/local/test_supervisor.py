@@ -13,7 +13,7 @@ import pytest
 
 from airflow_provider_batch._model.status import Cause
 from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._schedulers.local import process_tree
+from airflow_provider_batch._schedulers.local import execution
 from tests.testbed.waiting import is_gone
 from tests.unit.local.backend import until
 
@@ -183,13 +183,13 @@ def test_supervisor_that_cannot_start_fails_the_job_and_names_its_log(backend, m
 
 
 def test_orphans_are_known_by_marker_or_start_time_and_a_reused_id_is_spared(tmp_path):
-    environments = {"marked": {process_tree.MARKER: tmp_path.name}, "seen": {}, "stranger": {}}
+    environments = {"marked": {execution.MARKER: tmp_path.name}, "seen": {}, "stranger": {}}
     children = {name: psutil.Popen(["sleep", "600"], env=env) for name, env in environments.items()}
     try:
         seen, stranger = children["seen"], children["stranger"]
         record = tmp_path / "record"
         record.write_text(json.dumps([[seen.pid, seen.create_time()], [stranger.pid, stranger.create_time() - 60]]))
-        process_tree.ProcessTree(tmp_path.name, str(record), is_ours=False).kill()
+        execution.ProcessTree(tmp_path.name, str(record), is_ours=False).kill()
         assert [name for name, child in children.items() if not is_gone(child.pid)] == ["stranger"]
     finally:
         for child in children.values():

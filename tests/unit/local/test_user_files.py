@@ -12,7 +12,8 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import Cause, Hold
 from airflow_provider_batch._schedulers.htcondor import quoting
-from airflow_provider_batch._schedulers.local import submit_expansion, submit_values
+from airflow_provider_batch._schedulers.local import submit_expansion
+from airflow_provider_batch._schedulers.local.submit_file import arguments
 from tests.unit.local.backend import Backend, until
 
 SHELL = "executable = /bin/sh\ntransfer_executable = false\n"
@@ -237,4 +238,4 @@ def test_dag_file_is_refused(backend, save):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.text(alphabet="ab \t'\"\\$(;é", max_size=6), max_size=4))
 def test_arguments_are_read_as_they_are_written_for_a_pool(words):
-    assert submit_values.arguments(f'"{quoting.words(words, "A word")}"') == words
+    assert arguments(f'"{quoting.words(words, "A word")}"') == words

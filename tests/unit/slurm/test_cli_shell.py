@@ -5,7 +5,7 @@ import os
 import sys
 
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._schedulers.slurm.cli_shell import Shell
+from airflow_provider_batch._schedulers.slurm.cli import Shell
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.local import LocalTransport
 

@@ -8,9 +8,9 @@ import pytest
 from airflow_provider_batch._model.errors import AccessDenied, Outage, QueueFull, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, new_key
-from airflow_provider_batch._schedulers.slurm import cli_output, identity, refusals, rest_output, states
+from airflow_provider_batch._schedulers.slurm import cli_output, identity, rest_output, states
 from airflow_provider_batch._schedulers.slurm.notation import unfold
-from airflow_provider_batch._schedulers.slurm.record import Record
+from airflow_provider_batch._schedulers.slurm.states import Record
 
 NOW = 1798201370
 QUEUE = cli_output.Table(cli_output.QUEUE_FIELDS, "~=~")
@@ -148,7 +148,7 @@ def test_elements_of_one_array_share_a_search_and_a_reused_id_does_not():
     ],
 )
 def test_refusal_says_what_the_caller_should_do(said, kind, permanent):
-    error = refusals.refusal(f"sbatch: error: Batch job submission failed: {said}")
+    error = cli_output.refusal(f"sbatch: error: Batch job submission failed: {said}")
     assert (type(error), getattr(error, "permanent", None)) == (kind, permanent)
     assert said in str(error)
 
