@@ -117,8 +117,8 @@ class HelperProcess:
             if len(items) % _LINES_PER_TURN == 0:
                 await asyncio.sleep(0)
         code = await process.wait()
-        ending = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
-        raise Outage(f"{self._what}: the helper process {ending} during {function}")
+        how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
+        raise Outage(f"{self._what}: the helper process {how} during {function}")
 
     async def _start(self) -> asyncio.subprocess.Process:
         theirs, ours = os.pipe()

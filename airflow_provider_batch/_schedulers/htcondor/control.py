@@ -26,7 +26,6 @@ _FINISHED = "it has finished"
 Judge = Callable[[Ad], "str | None"]
 
 _PATH, _SUBMITTED_PATH, _EXPIRATION = "x509userproxy", "SUBMIT_x509userproxy", "x509UserProxyExpiration"
-_PROXY_ATTRIBUTES = (*ads.IDENTITY, *ads.SPOOL, "HoldReasonCode", _PATH, _SUBMITTED_PATH, _EXPIRATION)
 _MOST_PROXY_IDS = 5000  # in one command line
 
 
@@ -96,6 +95,48 @@ class Control:
         checked = self._judged(await self._look(*expressions), "", is_edited, unmade=_UNMADE, gone=_GONE)
         return [after if before.ok else before for before, after in zip(results, checked, strict=True)]
 
+    async def give_proxy(self, path: str, expires: int) -> list[ActionResult]:
+        """Only to jobs that were submitted with this file, so that no job ever changes its identity."""
+
+        async def look() -> dict[str, Ad | None]:
+            queue = await self._look(*ads.SPOOL, _PATH, _SUBMITTED_PATH, _EXPIRATION, factories=False)
+            return {member: queue.job(handle, member) for handle, member in self._jobs}
+
+        # A job with no ad has ended since, or is yet to be made by its factory. Neither has a copy.
+        before = {job: ad for job, ad in (await look()).items() if ad and ad.get("HoldReasonCode") != ads.SPOOLING}
+        of_dags = {member for handle, member in self._jobs if is_dag(handle)}
+        # DAGMan itself needs none, and a node may name its own.
+        before = {job: ad for job, ad in before.items() if job not in of_dags or not _not_ours(ad, path)}
+        faults = {job: _not_ours(ad, path) for job, ad in before.items()}
+        behind = {job: ad for job, ad in before.items() if not faults[job] and ad.get(_EXPIRATION, 0) < expires}
+        # An unspooled job reads the file itself, but the schedd judges it by the expiry in its ad.
+        unspooled = [job for job, ad in behind.items() if not ads.is_spooled(ad)]
+        said = None
+        for chunk in _chunks(unspooled, _MOST_PROXY_IDS):
+            said = await self._client.edit(self._schedd, chunk, {_EXPIRATION: str(expires)}) or said
+        for job in behind.keys() - set(unspooled):
+            faults[job] = await self._send_proxy(job, path)
+        after = await look() if behind else {}
+        for job, old in behind.items():
+            # Delegation may shorten the life of a spooled copy.
+            least = old.get(_EXPIRATION, 0) + 1 if ads.is_spooled(old) else expires
+            if (ad := after[job]) is None or ads.is_finished(ad):
+                faults[job] = None
+            elif not faults[job] and ad.get(_EXPIRATION, 0) < least:
+                faults[job] = f"the schedd did not take the new expiry. {said or ''}".strip()
+        return [ActionResult(job, not faults.get(job), faults.get(job) or "") for _, job in self._jobs]
+
+    async def _send_proxy(self, job: str, path: str) -> str | None:
+        if not isinstance(self._client, BindingsClient):
+            return "it is spooled, and only client=bindings can send it a proxy"
+        try:
+            await self._client.refresh_proxy(self._schedd, job, path)
+        except AccessDenied:
+            raise
+        except Outage as error:
+            return str(error)
+        return None
+
     async def _edit(self, ids: Sequence[str], expressions: Mapping[str, str]) -> dict[str, str]:
         """What the schedd said of each job that it would not edit. One refusal can undo the rest, hence the halving."""
         said = "" if len(ids) > _MOST_IDS else await self._client.edit(self._schedd, ids, expressions) if ids else None
@@ -130,13 +171,13 @@ class Control:
     async def _act(self, action: Action, ids: Sequence[str], reason: str) -> str | None:
         # The schedd drops a reason that has a quote or a line break.
         reason = " ".join(reason.replace('"', "'").replace("\\", "/").replace("$$(", "$ $(").split())
-        answers = [await self._client.act(self._schedd, action, each, reason) for each in _chunks(ids)]
+        answers = [await self._client.act(self._schedd, action, each, reason) for each in _chunks(ids, _MOST_IDS)]
         return next((said for said in answers if said is not None), None)
 
-    async def _look(self, *more: str) -> AdIndex:
+    async def _look(self, *more: str, factories: bool = True) -> AdIndex:
         constraint = constraints.for_handles(self._handles)
         attributes = list(dict.fromkeys((*_ATTRIBUTES, *more)))
-        factories = any(map(handles.may_be_factory, self._handles))
+        factories = factories and any(map(handles.may_be_factory, self._handles))
         return AdIndex((await self._client.query(self._schedd, constraint, attributes, factories=factories)).ads)
 
     async def _checked(
@@ -162,8 +203,8 @@ class Control:
         return results
 
 
-def _chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (ids[start : start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
+def _chunks(ids: Sequence[str], size: int) -> Iterator[Sequence[str]]:
+    return (ids[start : start + size] for start in range(0, len(ids), size))
 
 
 def with_proxy(settings: Settings, path: str | None) -> Settings:
@@ -174,58 +215,8 @@ def with_proxy(settings: Settings, path: str | None) -> Settings:
     return settings.model_copy(update={"defaults": settings.defaults.model_copy(update={"options": options})})
 
 
-async def give(
-    client: Client, schedd: str | None, chosen: Sequence[JobHandle], path: str, expires: int
-) -> list[list[ActionResult]]:
-    """Only to jobs that were submitted with this file, so that no job ever changes its identity."""
-
-    async def look() -> dict[str, Ad | None]:
-        queue = AdIndex(
-            (await client.query(schedd, constraints.for_handles(chosen), _PROXY_ATTRIBUTES, factories=False)).ads
-        )
-        return {member: queue.job(handle, member) for handle in chosen for member in handle.members}
-
-    # A job with no ad has ended since, or is yet to be made by its factory. Neither has a copy.
-    before = {job: ad for job, ad in (await look()).items() if ad and ad.get("HoldReasonCode") != ads.SPOOLING}
-    of_dags = {member for handle in chosen if is_dag(handle) for member in handle.members}
-    # DAGMan itself needs none, and a node may name its own.
-    before = {job: ad for job, ad in before.items() if job not in of_dags or not _not_ours(ad, path)}
-    faults = {job: _not_ours(ad, path) for job, ad in before.items()}
-    behind = {job: ad for job, ad in before.items() if not faults[job] and ad.get(_EXPIRATION, 0) < expires}
-    # An unspooled job reads the file itself, but the schedd judges it by the expiry in its ad.
-    unspooled = [job for job, ad in behind.items() if not ads.is_spooled(ad)]
-    said = None
-    for start in range(0, len(unspooled), _MOST_PROXY_IDS):
-        said = (
-            await client.edit(schedd, unspooled[start : start + _MOST_PROXY_IDS], {_EXPIRATION: str(expires)}) or said
-        )
-    for job in behind.keys() - set(unspooled):
-        faults[job] = await _send(client, schedd, job, path)
-    after = await look() if behind else {}
-    for job, old in behind.items():
-        # Delegation may shorten the life of a spooled copy.
-        least = old.get(_EXPIRATION, 0) + 1 if ads.is_spooled(old) else expires
-        if (ad := after[job]) is None or ads.is_finished(ad):
-            faults[job] = None
-        elif not faults[job] and ad.get(_EXPIRATION, 0) < least:
-            faults[job] = f"the schedd did not take the new expiry. {said or ''}".strip()
-    return [[ActionResult(job, not faults.get(job), faults.get(job) or "") for job in each.members] for each in chosen]
-
-
 def _not_ours(ad: Ad, path: str) -> str | None:
     own = ad.get(_SUBMITTED_PATH, ad.get(_PATH))
     if own == path:
         return None
     return f"it was submitted with another proxy, {own}" if own else "it was submitted without a proxy"
-
-
-async def _send(client: Client, schedd: str | None, job: str, path: str) -> str | None:
-    if not isinstance(client, BindingsClient):
-        return "it is spooled, and only client=bindings can send it a proxy"
-    try:
-        await client.refresh_proxy(schedd, job, path)
-    except AccessDenied:
-        raise
-    except Outage as error:
-        return str(error)
-    return None

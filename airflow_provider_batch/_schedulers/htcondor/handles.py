@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from airflow_provider_batch._model import dag
-from airflow_provider_batch._model.dag import dagman_of
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import Hold, JobStatus, State
@@ -78,6 +77,33 @@ def may_be_factory(handle: JobHandle) -> bool:
     return FACTORY in handle.native or handle.key is None
 
 
+def statuses(
+    found: Sequence[Ad], asked: Sequence[JobHandle], now: float | None, overruled: Mapping[str, JobStatus]
+) -> list[dict[str, JobStatus]]:
+    """For each handle, its jobs by id. ``now`` is None for ads from history."""
+    index, dags = AdIndex(found), Dags(found if any(map(dag.is_dag, asked)) else ())
+
+    def jobs_of(handle: JobHandle) -> dict[str, JobStatus]:
+        if dag.is_dag(handle):
+            return dags.in_history(handle) if now is None else dags.in_queue(handle, now)
+        known = {}
+        for member in index.members(handle):
+            if ad := index.job(handle, member):
+                known[member] = overruled.get(member) or ads.status_of(ad, now or 0, handle.directory_of(member))
+            elif now is not None and (factory := index.factory(handle, member)):
+                known[member] = JobStatus(
+                    member,
+                    State.QUEUED,
+                    reason="waiting for its turn in the cluster",
+                    native_state="Unmaterialized",
+                    submitted_at=factory.get("QDate"),
+                    directory=handle.directory_of(member),
+                )
+        return known
+
+    return [*map(jobs_of, asked)]
+
+
 class AdIndex:
     """Finds each handle's jobs in one answer, in time linear in both. Of two ads with one id, the first counts."""
 
@@ -143,13 +169,13 @@ class Dags:
                 self._nodes[dagman][job] = ad
 
     def nodes(self, handle: JobHandle) -> dict[str, Ad]:
-        dagman = self._jobs.get(dagman_of(handle))
+        dagman = self._jobs.get(dag.dagman_of(handle))
         is_id_reused = dagman is not None and dagman.get(tags.KEY) != handle.key
         return {} if is_id_reused else self._nodes[handle.job_id]
 
     def in_queue(self, handle: JobHandle, now: float) -> dict[str, JobStatus]:
         """Asking about DAGMan is asking about all its nodes too."""
-        job, nodes = dagman_of(handle), self.nodes(handle)
+        job, nodes = dag.dagman_of(handle), self.nodes(handle)
         if handle.members and job not in handle.members:
             return {member: node_status(nodes[member], now) for member in handle.members if member in nodes}
         own = [ad for ad in [self._jobs.get(job)] if ad and ad.get(tags.KEY) == handle.key]
@@ -162,7 +188,7 @@ class Dags:
 
     def in_history(self, handle: JobHandle) -> dict[str, JobStatus]:
         """A handle with no members gets every job that its nodes have had."""
-        job, asked = dagman_of(handle), set(handle.members)
+        job, asked = dag.dagman_of(handle), set(handle.members)
         known = {each: node_status(ad, 0) for each, ad in self.nodes(handle).items() if each in asked or not asked}
         ad = self._jobs.get(job)
         if ad and ad.get(tags.KEY) == handle.key and (job in asked or not asked):

@@ -10,9 +10,7 @@ from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION
 from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles
-from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import Client
-from airflow_provider_batch._schedulers.htcondor.handles import AdIndex, Dags
 
 
 async def newest(client: Client, schedd: str | None) -> str | None:
@@ -32,7 +30,7 @@ async def final_statuses(client: Client, schedd: str | None, asked: Sequence[Job
         constraint = constraints.for_handles(asked)
     limit = len(members) if exact else MAX_JOBS_PER_SUBMISSION
     found = await client.history(schedd, constraint, ads.STATUS, limit=limit, since=_bound(asked))
-    statuses = await asyncio.to_thread(_by_handle, found, asked)
+    statuses = await asyncio.to_thread(lambda: handles.statuses([*filter(ads.is_finished, found)], asked, None, {}))
     stopped = [
         (handle, known)
         for handle, known in zip(asked, statuses, strict=True)
@@ -47,21 +45,6 @@ def _bound(asked: Sequence[JobHandle]) -> str | None:
     if any(handle.key is None for handle in asked):
         return None
     return min(asked, key=lambda handle: int(handle.job_id)).native.get(handles.HISTORY_BOUND)
-
-
-def _by_handle(found: Sequence[Ad], asked: Sequence[JobHandle]) -> list[dict[str, JobStatus]]:
-    index = AdIndex(filter(ads.is_finished, found))
-    dags = Dags(filter(ads.is_finished, found) if any(map(is_dag, asked)) else ())
-    return [
-        dags.in_history(handle)
-        if is_dag(handle)
-        else {
-            member: ads.status_of(ad, 0, handle.directory_of(member))
-            for member in index.members(handle)
-            if (ad := index.job(handle, member))
-        }
-        for handle in asked
-    ]
 
 
 async def _add_never_made(

@@ -17,7 +17,7 @@ from airflow_provider_batch._schedulers.htcondor.submit_file import canonical
 # A macro that nobody defines. It keeps blanks from being trimmed, and a last backslash from joining two lines.
 _NOTHING = "$(airflow_batch_nothing)"
 
-_NAME = re.compile(r"\+?[A-Za-z_][\w.]*", re.ASCII)
+NAME = re.compile(r"\+?[A-Za-z_][\w.]*", re.ASCII)
 _KEYWORDS = {"queue", "if", "elif", "else", "endif", "include", "use", "iterate"}
 _RESERVED = ("my.airflowbatch", "my.jobstatus")
 
@@ -91,6 +91,6 @@ def as_lines(commands: Mapping[str, str]) -> str:
 
 
 def _checked_name(name: str, what: str) -> str:
-    if not _NAME.fullmatch(name) or name.lower() in _KEYWORDS or canonical(name).startswith(_RESERVED):
+    if not NAME.fullmatch(name) or name.lower() in _KEYWORDS or canonical(name).startswith(_RESERVED):
         raise InvalidInput(f"{what} {name!r} is not a name that can be set in a submit file.")
     return name

@@ -7,13 +7,12 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import Kind
-from airflow_provider_batch._model.status import ActionResult, JobStatus, State
+from airflow_provider_batch._model.status import ActionResult, JobStatus
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
@@ -29,8 +28,7 @@ from airflow_provider_batch._schedulers.htcondor import (
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.bindings import Spool
 from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client
-from airflow_provider_batch._schedulers.htcondor.control import Control, give, with_proxy
-from airflow_provider_batch._schedulers.htcondor.handles import AdIndex, Dags
+from airflow_provider_batch._schedulers.htcondor.control import Control, with_proxy
 from airflow_provider_batch._schedulers.htcondor.render import LONGEST_INCLUDE, Renderer
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
@@ -146,7 +144,12 @@ class HTCondorScheduler(Scheduler):
         if self._spool:
             stranded = await self._spool.stranded(schedd, asked, answer)
             answer = await self._spool.collect(schedd, asked, answer)
-        return await asyncio.to_thread(_statuses, answer, asked, stranded)
+
+        def read() -> tuple[float, list[dict[str, JobStatus]]]:
+            now = float(max((ad["ServerTime"] for ad in answer.ads if "ServerTime" in ad), default=answer.now))
+            return now, handles.statuses(answer.ads, asked, now, stranded)
+
+        return await asyncio.to_thread(read)
 
     async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
         return await per_group(handles, lambda schedd, asked: history.final_statuses(self.client, schedd, asked))
@@ -168,8 +171,7 @@ class HTCondorScheduler(Scheduler):
         return await self._control(handles, lambda control: control.edit(expressions))
 
     async def give_proxy(self, handles: Sequence[JobHandle], path: str, expires: float) -> list[ActionResult]:
-        given = await per_group(handles, lambda schedd, own: give(self.client, schedd, own, path, int(expires)))
-        return [result for results in given for result in results]
+        return await self._control(handles, lambda control: control.give_proxy(path, int(expires)))
 
     async def _control(
         self, chosen: Sequence[JobHandle], act: Callable[[Control], Awaitable[list[ActionResult]]]
@@ -182,29 +184,3 @@ class HTCondorScheduler(Scheduler):
 
     async def close(self) -> None:
         await self.client.close()
-
-
-def _statuses(
-    answer: Answer, asked: Sequence[JobHandle], stranded: Statuses
-) -> tuple[float, list[dict[str, JobStatus]]]:
-    now = float(max((ad["ServerTime"] for ad in answer.ads if "ServerTime" in ad), default=answer.now))
-    index = AdIndex(answer.ads)
-    statuses: list[dict[str, JobStatus]] = [{} for _ in asked]
-    dags = Dags(answer.ads if any(map(is_dag, asked)) else ())
-    for handle, known in zip(asked, statuses, strict=True):
-        if is_dag(handle):
-            known |= dags.in_queue(handle, now)
-            continue
-        for member in index.members(handle):
-            if ad := index.job(handle, member):
-                known[member] = stranded.get(member) or ads.status_of(ad, now, handle.directory_of(member))
-            elif factory := index.factory(handle, member):
-                known[member] = JobStatus(
-                    member,
-                    State.QUEUED,
-                    reason="waiting for its turn in the cluster",
-                    native_state="Unmaterialized",
-                    submitted_at=factory.get("QDate"),
-                    directory=handle.directory_of(member),
-                )
-    return now, statuses

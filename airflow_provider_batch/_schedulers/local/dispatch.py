@@ -89,7 +89,7 @@ def dispatch(store: Store, idle: SupervisorLink | None = None) -> None:
     for job in store.running():
         if not (link := SupervisorLink(store.directory, job["supervisor"])).is_alive():
             link.tree(is_ours=False).kill()
-            store.finish(job, _abandoned(job, store.directory))
+            store.finish(job, _without_supervisor(job, store.directory))
             link.remove()
     for job in _startable(store):
         link = idle or SupervisorLink(store.directory)
@@ -128,7 +128,7 @@ def _slots_of(job: sqlite3.Row) -> int:
     return int(min(job["cpus"], job["slots"]))
 
 
-def _abandoned(job: sqlite3.Row, directory: str) -> Outcome:
+def _without_supervisor(job: sqlite3.Row, directory: str) -> Outcome:
     if job["cancel_reason"] is not None:
         return Outcome(State.CANCELLED, Cause.REMOVED, job["cancel_reason"])
     reason = f"The job's supervisor was killed, or the machine restarted. If neither, see {directory}/{LOG}"

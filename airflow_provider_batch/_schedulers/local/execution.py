@@ -30,7 +30,7 @@ MARKER = "BATCH_LOCAL_SUPERVISOR"  # in each job's environment
 CAN_ADOPT = sys.platform == "linux"
 _C_LIBRARY = ctypes.CDLL(None)
 _PR_SET_CHILD_SUBREAPER = 36
-_KILL_PATIENCE = 5.0  # a process that is stuck in the kernel dies only when it comes out
+_KILL_TIMEOUT = 5.0  # a process that is stuck in the kernel dies only when it comes out
 
 
 class Execution:
@@ -200,7 +200,7 @@ class ProcessTree:
         _send(processes, signal.SIGCONT)
 
     def kill(self) -> None:
-        deadline = time.monotonic() + _KILL_PATIENCE
+        deadline = time.monotonic() + _KILL_TIMEOUT
         while (processes := self.processes()) and time.monotonic() < deadline:
             _send(processes, signal.SIGKILL)
             time.sleep(0.005)

@@ -30,7 +30,7 @@ from airflow_provider_batch._schedulers.local.submit_file import plan_submit_fil
 from airflow_provider_batch._transport.base import Transport
 
 Answer = TypeVar("Answer")
-PATIENCE = 30.0  # seconds to wait for another process that is changing the queue
+LOCK_TIMEOUT = 30.0  # seconds to wait for another process that is changing the queue
 # Where a job's directory is in its work_dir. A tree's comes first, since a work_dir may itself be named "jobs".
 _JOB_DIRECTORY = re.compile(r"(.*)/trees/[0-9a-f]+/jobs/[0-9a-f]+|(.*)/jobs(?:/[^/]+){4}", re.DOTALL)
 
@@ -214,7 +214,7 @@ class LocalScheduler(Scheduler):
 
         def run() -> Answer:
             try:
-                with closing(Store(directory, patience=PATIENCE)) as store, store.transaction():
+                with closing(Store(directory, lock_timeout=LOCK_TIMEOUT)) as store, store.transaction():
                     return work(store)
             except (sqlite3.Error, OSError) as error:
                 raise Outage(f"Could not use the local queue in {directory}: {error}") from error

@@ -43,15 +43,15 @@ class Store:
     """
     An open queue, for one thread. A job is a row of ``jobs``, with ``memory`` in MiB and times in seconds.
 
-    :param patience: seconds to wait for another process's transaction
+    :param lock_timeout: seconds to wait for another process's transaction
     """
 
-    def __init__(self, directory: str, *, patience: float) -> None:
+    def __init__(self, directory: str, *, lock_timeout: float) -> None:
         self.directory = directory
         path = os.path.join(directory, _FILE)
         if not os.path.exists(path):
             _create(path)
-        self._database = sqlite3.connect(path, timeout=patience, isolation_level=None)
+        self._database = sqlite3.connect(path, timeout=lock_timeout, isolation_level=None)
         self._database.row_factory = sqlite3.Row
         self.execute = self._database.execute
         self.execute_many = self._database.executemany

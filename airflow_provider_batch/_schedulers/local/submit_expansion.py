@@ -160,13 +160,9 @@ def _commands(options: Mapping[str, Any]) -> dict[str, str]:
 
 def _assignments(commands: Mapping[str, str]) -> str:
     for name in commands:
-        if (
-            not re.fullmatch(r"\+?[A-Za-z_][\w.]*", name, re.ASCII)
-            or _KEYWORD.fullmatch(name)
-            or name.lower() == "queue"
-        ):
+        if not quoting.NAME.fullmatch(name) or _KEYWORD.fullmatch(name) or name.lower() == "queue":
             raise InvalidInput(f"{name!r} is not a name that can be set in a submit file.")
-    return "".join(f"{name} = {value}\n" for name, value in commands.items())
+    return quoting.as_lines(commands)
 
 
 def _macro_names(text: str) -> set[str]:

@@ -16,7 +16,7 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
 from airflow_provider_batch._schedulers.htcondor.requests import AMOUNTS, Amount
-from airflow_provider_batch._schedulers.htcondor.submit_file import canonical
+from airflow_provider_batch._schedulers.htcondor.submit_file import COMMENT, COMMENT_RULE, canonical
 from airflow_provider_batch._schedulers.local.launch import Launch, Transfer
 from airflow_provider_batch._schedulers.local.plan import (
     CLUSTER,
@@ -55,8 +55,6 @@ _ON_SUBMIT_HOST = ("local", "scheduler")
 _FOREIGN_UNIVERSES = ("container", "docker", "grid", "java", "parallel", "vm")
 _THREAD_COUNTS = ["CUBACORES", "GOMAXPROCS", "PYTHON_CPU_COUNT", "OMP_THREAD_LIMIT"]
 _THREAD_COUNTS += [f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "JULIA", "TF")]
-_COMMENT = re.compile(r"[ \t]#")
-_COMMENT_RULE = "In a submit file, # starts a comment only at the start of a line"
 
 _QUOTED_WORD = re.compile(r"(?:'(?:[^']|'')*'|[^ \t\r\n'])+")
 _QUOTED_PART = re.compile(r"'((?:[^']|'')*)'")
@@ -193,22 +191,25 @@ class _Planner:
         if name is None:
             return default
         value = self._commands[name]
-        has_comment = _COMMENT.search(value) and not re.fullmatch(r'".*"', value)
+        has_comment = COMMENT.search(value) and not re.fullmatch(r'".*"', value)
         try:
             if "$$(" in value:
                 raise ValueError("$$() is filled in from a pool's machine, which the local backend cannot do")
             parsed = parse(value)
         except ValueError as error:
             raise InvalidInput(
-                f"{self._where(name)}: {error}." + (f" {_COMMENT_RULE}." if has_comment else "")
+                f"{self._where(name)}: {error}." + (f" {COMMENT_RULE}." if has_comment else "")
             ) from None
         if has_comment:
-            self._warnings[f"{self._where(name)}: the # and what follows are part of the value. {_COMMENT_RULE}"] = None
+            self._warnings[f"{self._where(name)}: the # and what follows are part of the value. {COMMENT_RULE}"] = None
         return parsed
 
     def _where(self, name: str) -> str:
         line = None if name in self._strongest else self._expansion.lines.get(name)
         return f"{self._submission.source_name}{f', line {line}' if line else ''}: {name}"
+
+
+# The small languages inside values. Each raises ValueError with what is wrong.
 
 
 def arguments(value: str) -> list[str]:

@@ -21,7 +21,7 @@ _PIPE = 0
 class Supervisor:
     def __init__(self, directory: str, name: str) -> None:
         self._link = SupervisorLink(directory, name)
-        self._store = Store(directory, patience=3600)
+        self._store = Store(directory, lock_timeout=3600)
         self._is_told_to_stop = False
 
     def serve(self) -> None:

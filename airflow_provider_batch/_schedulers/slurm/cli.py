@@ -213,15 +213,9 @@ class CliClient(Client):
             if error := cli_output.outage("sacct", answer.err):
                 raise error
             codes |= await asyncio.to_thread(rest_output.exit_codes, answer.out)
-
-        def corrected(record: Record) -> Record:
-            return (
-                record.with_exit_code(codes.get((record.raw_id, record.submitted)))
-                if record.may_lack_top_bit
-                else record
-            )
-
-        return await asyncio.to_thread(lambda: [*map(corrected, records)])
+        return await asyncio.to_thread(
+            lambda: [each.with_exit_code(codes.get((each.raw_id, each.submitted))) for each in records]
+        )
 
     async def _control(self, argv: Sequence[str], targets: Sequence[str]) -> Complaints:
         return _complaints(argv[0], (await self._shell.run(argv, timeout=timeout_for(targets)))[1], targets)

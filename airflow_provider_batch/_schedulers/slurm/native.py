@@ -19,11 +19,30 @@ from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.slurm import directives
 from airflow_provider_batch._schedulers.slurm.directives import Options
-from airflow_provider_batch._schedulers.slurm.notation import base_id, escape_path, expand_hosts, parse_time, unfold
+from airflow_provider_batch._schedulers.slurm.notation import (
+    base_id,
+    escape_path,
+    expand_hosts,
+    parse_memory,
+    parse_time,
+    unfold,
+)
 from airflow_provider_batch._schedulers.slurm.states import Record
 
 # For each sbatch option that a client can express: its field, and how to make that field's value.
 Fields = Mapping[str, tuple[str, Callable[[str], Any]]]
+SHARED_FIELDS: Fields = {
+    **{name: (name, str) for name in ("account", "array", "comment", "licenses", "nodes", "qos", "wckey")},
+    "constraint": ("constraints", str),
+    "cpus-per-task": ("cpus_per_task", int),
+    "error": ("standard_error", str),
+    "job-name": ("name", str),
+    "mail-user": ("mail_user", str),
+    "mem": ("memory_per_node", parse_memory),
+    "mem-per-cpu": ("memory_per_cpu", parse_memory),
+    "output": ("standard_output", str),
+    "tmp": ("temporary_disk_per_node", parse_memory),
+}
 
 _UNUSABLE = re.compile(r"DOWN|DRAIN|FAIL|FUTURE|NOT_RESPONDING|MAINT|RESERVED|INVAL")
 

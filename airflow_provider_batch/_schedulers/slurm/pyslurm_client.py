@@ -22,7 +22,7 @@ from airflow_provider_batch._schedulers.slurm.client import (
     SiteConfig,
     timeout_for,
 )
-from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory
+from airflow_provider_batch._schedulers.slurm.notation import base_id
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.helper_process import HelperProcess
@@ -32,36 +32,27 @@ _SERVER = Path(__file__).with_name("pyslurm_server.py")
 _BRIEF_TIMEOUT = 15.0  # includes starting the helper
 
 _FIELDS: native.Fields = {
-    **{name: (name, str) for name in ("account", "array", "comment", "licenses", "nodes", "qos", "wckey")},
+    **native.SHARED_FIELDS,
     "begin": ("begin_time", str),
     "chdir": ("working_directory", str),
-    "constraint": ("constraints", str),
-    "cpus-per-task": ("cpus_per_task", int),
     "dependency": ("dependencies", str),
-    "error": ("standard_error", str),
     "exclude": ("excluded_nodes", str),
     "exclusive": ("resource_sharing", lambda text: {"": "no", "user": "user", "mcs": "mcs"}[text]),
     "gpus": ("gpus", str),
     "gres": ("gres_per_node", str),
     "input": ("standard_in", str),
-    "job-name": ("name", str),
     "mail-type": ("mail_types", str),
-    "mail-user": ("mail_user", str),
-    "mem": ("memory_per_node", parse_memory),
-    "mem-per-cpu": ("memory_per_cpu", parse_memory),
     "nice": ("nice", lambda text: str(int(text or 100))),  # as text, because pyslurm skips the number 0
     "no-requeue": ("is_requeueable", lambda _: False),
     "nodelist": ("required_nodes", str),
     "ntasks": ("ntasks", int),
     "ntasks-per-node": ("ntasks_per_node", int),
     "open-mode": ("log_files_open_mode", str.lower),
-    "output": ("standard_output", str),
     "partition": ("partitions", str),
     "requeue": ("is_requeueable", lambda _: True),
     "reservation": ("reservations", str),
     "time": ("time_limit", lambda text: native.minutes(text) or "unlimited"),
     "time-min": ("time_limit_min", native.minutes),
-    "tmp": ("temporary_disk_per_node", parse_memory),
 }
 
 

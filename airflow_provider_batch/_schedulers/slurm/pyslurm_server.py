@@ -170,7 +170,7 @@ def _with_whole_exit_codes(
         codes = fetch(doubted) if doubted else {}
     except (AttributeError, KeyError, ValueError):
         codes = {}
-    return (each.with_exit_code(codes.get(int(each.raw_id))) if each.may_lack_top_bit else each for each in records)
+    return (each.with_exit_code(codes.get(int(each.raw_id))) for each in records)
 
 
 _CALLS: dict[str, Callable[..., Any]] = {

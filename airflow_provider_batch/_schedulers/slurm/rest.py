@@ -20,7 +20,7 @@ from airflow_provider_batch._schedulers.slurm.client import (
     Receipt,
     SiteConfig,
 )
-from airflow_provider_batch._schedulers.slurm.notation import base_id, expand_hosts, parse_memory, unfold
+from airflow_provider_batch._schedulers.slurm.notation import base_id, expand_hosts, unfold
 from airflow_provider_batch._schedulers.slurm.rest_output import Json
 from airflow_provider_batch._schedulers.slurm.rest_session import NotSent, Session
 from airflow_provider_batch._schedulers.slurm.states import Record
@@ -39,36 +39,27 @@ def _limit(text: str) -> int | dict[str, bool]:
 
 
 _FIELDS: native.Fields = {
-    **{name: (name, str) for name in ("account", "array", "comment", "dependency", "licenses", "nodes")},
-    **{name: (name, str) for name in ("partition", "prefer", "qos", "reservation", "wckey")},
+    **native.SHARED_FIELDS,
+    **{name: (name, str) for name in ("dependency", "partition", "prefer", "reservation")},
     "chdir": ("current_working_directory", str),
-    "constraint": ("constraints", str),
-    "cpus-per-task": ("cpus_per_task", int),
-    "error": ("standard_error", str),
     "exclude": ("excluded_nodes", expand_hosts),
     "exclusive": ("shared", lambda text: [{"": "none", "user": "user", "mcs": "mcs"}[text]]),
     "gpus": ("tres_per_job", lambda text: f"gres/gpu:{text}"),
     "gres": ("tres_per_node", lambda text: ",".join(f"gres/{each.removeprefix('gres/')}" for each in text.split(","))),
     "input": ("standard_input", str),
-    "job-name": ("name", str),
     "mail-type": (
         "mail_type",
         lambda text: [kind for each in text.upper().split(",") for kind in _MAIL.get(each, [each])],
     ),
-    "mail-user": ("mail_user", str),
-    "mem": ("memory_per_node", parse_memory),
-    "mem-per-cpu": ("memory_per_cpu", parse_memory),
     "nice": ("nice", lambda text: int(text or 100)),
     "no-requeue": ("requeue", lambda _: False),
     "nodelist": ("required_nodes", expand_hosts),
     "ntasks": ("tasks", int),
     "ntasks-per-node": ("tasks_per_node", int),
     "open-mode": ("open_mode", lambda text: [text.upper()]),
-    "output": ("standard_output", str),
     "requeue": ("requeue", lambda _: True),
     "time": ("time_limit", _limit),
     "time-min": ("time_minimum", _limit),
-    "tmp": ("temporary_disk_per_node", parse_memory),
 }
 
 

@@ -129,8 +129,8 @@ def _limit(minutes: int | None) -> timedelta | None:
     return timedelta(minutes=minutes) if minutes else None
 
 
-def _unless_clean(ending: Json) -> str:
-    code, signal = ending["return_code"] or 0, ending["signal"]["id"] or 0
+def _unless_clean(exit_code: Json) -> str:
+    code, signal = exit_code["return_code"] or 0, exit_code["signal"]["id"] or 0
     return f"{code}:{signal}" if code or signal else ""
 
 

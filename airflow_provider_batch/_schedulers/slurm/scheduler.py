@@ -16,7 +16,7 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import ActionResult, Cause, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
-from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
+from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
 from airflow_provider_batch._schedulers.slurm import directives, identity, states
 from airflow_provider_batch._schedulers.slurm.client import Client, Listing, SiteConfig
 from airflow_provider_batch._schedulers.slurm.control import ARRAY_SIZE, Control, Results, members_of
@@ -97,20 +97,22 @@ class SlurmScheduler(Scheduler):
         return sorted(found.values(), key=lambda handle: (handle.submitted_at or 0, int(handle.job_id)))
 
     async def query(self, handles: Sequence[JobHandle]) -> Snapshot:
-        answers: dict[int, Statuses] = {}
         now = time.time()
-        for cluster, group in _by_cluster(handles).items():
-            now, statuses = await self._query(cluster, list(group.values()))
-            answers.update(zip(group, statuses, strict=True))
-        return Snapshot(now, [answers[position] for position in range(len(handles))])
+
+        async def ask(cluster: str | None, own: Sequence[JobHandle]) -> Sequence[Statuses]:
+            nonlocal now
+            now, statuses = await self._query(cluster, own)
+            return statuses
+
+        statuses = await per_group(handles, ask)
+        return Snapshot(now, statuses)
 
     async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
-        answers: dict[int, Statuses] = {}
-        for cluster, group in _by_cluster(handles).items():
-            ids = {base_id(handle.job_id) for handle in group.values()}
-            records = await self._client.accounting(cluster, ids, brief=False)
-            answers.update(zip(group, await asyncio.to_thread(_past_statuses, group.values(), records), strict=True))
-        return [answers[position] for position in range(len(handles))]
+        async def ask(cluster: str | None, own: Sequence[JobHandle]) -> Sequence[Statuses]:
+            records = await self._client.accounting(cluster, {base_id(handle.job_id) for handle in own}, brief=False)
+            return await asyncio.to_thread(_past_statuses, own, records)
+
+        return await per_group(handles, ask)
 
     async def cancel(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
         return await self._control(handles, Control.cancel)
@@ -172,18 +174,11 @@ class SlurmScheduler(Scheduler):
     async def _control(
         self, handles: Sequence[JobHandle], action: Callable[[Control], Awaitable[Results]]
     ) -> list[ActionResult]:
-        results = {
-            cluster: await action(Control(self._client, cluster, list(group.values())))
-            for cluster, group in _by_cluster(handles).items()
-        }
-        return [results[handle.cluster][member] for handle in handles for member in members_of(handle)]
+        async def on(cluster: str | None, own: Sequence[JobHandle]) -> list[list[ActionResult]]:
+            results = await action(Control(self._client, cluster, own))
+            return [[results[member] for member in members_of(handle)] for handle in own]
 
-
-def _by_cluster(handles: Sequence[JobHandle]) -> dict[str | None, dict[int, JobHandle]]:
-    groups: dict[str | None, dict[int, JobHandle]] = defaultdict(dict)
-    for position, handle in enumerate(handles):
-        groups[handle.cluster][position] = handle
-    return groups
+        return [result for results in await per_group(handles, on) for result in results]
 
 
 def _named_clusters(options: Mapping[str, str | None]) -> set[str]:

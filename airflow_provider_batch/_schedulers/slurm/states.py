@@ -106,6 +106,8 @@ class Record:
 
     def with_exit_code(self, whole: int | None) -> Record:
         """A code that stays in doubt is not given: ``exit_codes`` could take it for a success."""
+        if not self.may_lack_top_bit:
+            return self
         if whole is not None:
             return replace(self, exit_code=whole)
         shown = self.exit_code or 0

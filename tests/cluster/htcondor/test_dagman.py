@@ -19,7 +19,7 @@ from tests.testbed.backend import Backend
 from tests.testbed.dagman import DIAMOND, QUICK, SUBMIT, Flow
 from tests.testbed.waiting import wait_for
 
-PATIENCE = 240
+TIMEOUT = 240
 STORIES = {}
 
 
@@ -67,7 +67,7 @@ class Task:
                     return handle.to_json()
                 return (await job.finish(await watch(site, handle, self.spec.rules, self)))[0]
 
-        return asyncio.run(asyncio.wait_for(run(), PATIENCE))
+        return asyncio.run(asyncio.wait_for(run(), TIMEOUT))
 
 
 def story(function):
@@ -94,7 +94,7 @@ def stories(request, site):
 
 
 def wait_runs(flow, runs):
-    wait_for(lambda: flow.runs == runs, PATIENCE, f"runs {runs}", details=lambda: str(flow.runs))
+    wait_for(lambda: flow.runs == runs, TIMEOUT, f"runs {runs}", details=lambda: str(flow.runs))
 
 
 @story
@@ -143,7 +143,7 @@ def test_arguments_reach_the_nodes_and_a_node_that_dagman_retries_spoils_nothing
     flow = Flow(site, "a", "RETRY a 1\nFINAL z node.sub\nNODE_STATUS_FILE theirs\n", fail="a")
     options = {"+Campaign": '"it\'s \\"spring\\""', "+Run": '"$(run)"', "-maxjobs": 1}
     handle = here.submit(dag_file=str(flow.path), options=options, macros={"run": "a $(b)"}, memory=256)
-    [status] = here.hook.wait([handle], timeout=PATIENCE)
+    [status] = here.hook.wait([handle], timeout=TIMEOUT)
     assert (status.state, flow.runs) == ("succeeded", [2])
     for ad in map(flow.last_ad, "az"):
         assert (ad["Campaign"], ad["Run"], ad["RequestMemory"]) == ('it\'s "spring"', "a $(b)", 256)
@@ -157,9 +157,9 @@ def cancel_and_resume(site, backend, *, hold):
     if hold:
         site.user("condor_hold", handle["job_id"])
         copy = handle["native"]["dag"].rpartition("/")[2]
-        wait_for(lambda: "EXITING" in (flow.directory / f"{copy}.dagman.out").read_text(), PATIENCE)
+        wait_for(lambda: "EXITING" in (flow.directory / f"{copy}.dagman.out").read_text(), TIMEOUT)
     assert backend.hook.cancel([handle])[0].ok
-    assert backend.hook.wait([handle], timeout=PATIENCE)[0].state == "cancelled"
+    assert backend.hook.wait([handle], timeout=TIMEOUT)[0].state == "cancelled"
     assert flow.in_queue() == []
     flow.let_go("b")
     assert (task.try_once(clear=True).verdict, flow.runs) == ("success", [1, 2])
@@ -182,7 +182,7 @@ def test_clear_starts_the_new_attempt_only_when_a_slow_node_has_ended(site, here
     flow.write({"node.sh": f"#!/bin/sh\necho start >> a.runs\nif mkdir tried; then {slow_to_end}; fi\n"})
     task = Task(here, JobSpec(dag_file=str(flow.path)))
     task.try_once(wait=False)
-    wait_for((flow.directory / "tried").exists, PATIENCE)
+    wait_for((flow.directory / "tried").exists, TIMEOUT)
     assert (task.try_once(clear=True).verdict, flow.clusters("a")) == ("success", ["start", "end", "start"])
 
 
@@ -197,7 +197,7 @@ def test_spliced_nodes_resume_and_a_splice_is_resubmitted_whole(site, here, ssh)
     assert "(node part+c) failed with exit code 3" in task.try_once().message
     assert (task.try_once().verdict, flow.runs) == ("success", [1, 1, 2, 1])
     [again] = here.hook.resubmit([task.stored["handle"]], dag_nodes=["part"])
-    assert (here.hook.wait([again.handle], timeout=PATIENCE)[0].state, flow.runs) == ("succeeded", [1, 2, 3, 2])
+    assert (here.hook.wait([again.handle], timeout=TIMEOUT)[0].state, flow.runs) == ("succeeded", [1, 2, 3, 2])
 
 
 @story
@@ -206,7 +206,7 @@ def test_retry_goes_on_from_a_resubmission_that_failed_too(site, here, ssh):
     task = Task(here, JobSpec(dag_file=str(flow.path)))
     assert task.try_once().verdict == "retry"
     [again] = here.hook.resubmit([task.stored["handle"]], memory=256)
-    assert here.hook.wait([again.handle], timeout=PATIENCE)[0].state == "failed"
+    assert here.hook.wait([again.handle], timeout=TIMEOUT)[0].state == "failed"
     assert (task.try_once().verdict, flow.runs, flow.last_ad("b")["RequestMemory"]) == ("success", [2, 2], 256)
 
 
@@ -217,10 +217,10 @@ def test_released_dagman_goes_on_where_it_was(site, here, ssh):
     wait_runs(flow, [1, 0])
     site.user("condor_hold", handle["job_id"])
     here.wait_state(handle, "held")
-    wait_for(lambda: any("EXITING" in log.read_text() for log in flow.directory.glob("*.dagman.out")), PATIENCE)
+    wait_for(lambda: any("EXITING" in log.read_text() for log in flow.directory.glob("*.dagman.out")), TIMEOUT)
     flow.let_go("a")
     assert here.hook.release([handle])[0].ok
-    assert (here.hook.wait([handle], timeout=PATIENCE)[0].state, flow.runs) == ("succeeded", [1, 1])
+    assert (here.hook.wait([handle], timeout=TIMEOUT)[0].state, flow.runs) == ("succeeded", [1, 1])
 
 
 @story
@@ -242,15 +242,15 @@ def test_resubmit_reruns_failed_or_chosen_nodes_and_their_descendants_with_new_r
     first = here.submit(dag_file=str(flow.path))
     assert "still runs" in here.hook.resubmit([first])[0].detail
     flow.let_go("a")
-    here.hook.wait([first], timeout=PATIENCE)
+    here.hook.wait([first], timeout=TIMEOUT)
     assert "Unknown DAG node 'x'" in here.hook.resubmit([first], dag_nodes=["x"])[0].detail
 
     [second] = here.hook.resubmit([first], memory=512)
-    assert (here.hook.wait([second.handle], timeout=PATIENCE)[0].state, flow.runs) == ("succeeded", [1, 2, 1, 1])
+    assert (here.hook.wait([second.handle], timeout=TIMEOUT)[0].state, flow.runs) == ("succeeded", [1, 2, 1, 1])
     assert [flow.last_ad(node)["RequestMemory"] for node in "bcd"] == [512, 128, 512]
 
     [third] = here.hook.resubmit([second.handle], dag_nodes=["c"], cpus=2, sites=["localhost"])
-    assert (here.hook.wait([third.handle], timeout=PATIENCE)[0].state, flow.runs) == ("succeeded", [1, 2, 2, 2])
+    assert (here.hook.wait([third.handle], timeout=TIMEOUT)[0].state, flow.runs) == ("succeeded", [1, 2, 2, 2])
     ad = flow.last_ad("d")
     assert (ad["RequestMemory"], ad["RequestCpus"], ad["AirflowBatchSites"]) == (512, 2, "localhost")
     assert "TARGET.Cpus > 0" in ad["Requirements"]

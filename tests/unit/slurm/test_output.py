@@ -1,4 +1,4 @@
-"""The files in recorded/ are what Slurm 24.11.5 printed for one set of jobs, each named after its fate."""
+"""The files in recorded/ are what Slurm 24.11.5 printed for one set of jobs, each named after its outcome."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from airflow_provider_batch._schedulers.slurm.states import Record
 
 NOW = 1798201370
 QUEUE = cli_output.Table(cli_output.QUEUE_FIELDS, "~=~")
-FATES = {
+OUTCOMES = {
     "success": ("succeeded", None, 0, None),
     "step": ("succeeded", None, 0, None),
     "exit3": ("failed", "exit", 3, None),
@@ -39,9 +39,7 @@ def records(name):
     if name == "sacct.txt":
         codes = rest_output.exit_codes(recorded("rest_accounting.json"))
         found = cli_output.accounting_records(cli_output.Table(cli_output.ACCOUNTING_FIELDS, "~=~"), text)
-        return [
-            each.with_exit_code(codes[each.raw_id, each.submitted]) if each.may_lack_top_bit else each for each in found
-        ]
+        return [each.with_exit_code(codes.get((each.raw_id, each.submitted))) for each in found]
     read = rest_output.queue_record if name == "rest_queue.json" else rest_output.accounting_record
     return [read(job) for job in rest_output.loads(text)["jobs"]]
 
@@ -53,7 +51,9 @@ def statuses(name):
 @pytest.mark.parametrize("source", ["squeue.txt", "sacct.txt", "rest_queue.json", "rest_accounting.json"])
 def test_every_source_gives_the_same_outcomes(source):
     found = statuses(source)
-    assert {name: (s.state, s.cause, s.exit_code, s.signal) for name, s in found.items() if name in FATES} == FATES
+    assert {
+        name: (s.state, s.cause, s.exit_code, s.signal) for name, s in found.items() if name in OUTCOMES
+    } == OUTCOMES
     success = found["success"]
     assert (success.requested.cpus, success.requested.memory, success.usage.wall_time.seconds) == (2, 1024, 2)
     assert success.stdout == success.stderr == "/tmp/out-success-0002.%"
