@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from airflow_provider_batch._model.dag import Resumption
@@ -27,6 +27,7 @@ class Submission:
     :param proxy: absolute; the connection's X.509 proxy
     :param avoid_nodes: nodes that failed under earlier attempts; added to whatever else is excluded
     :param container_command: with this the wrapper enters ``spec.container``; without it, the scheduler must
+    :param warn: takes each warning that the scheduler gives while it queues the jobs, for the task's log
     """
 
     spec: JobSpec
@@ -42,6 +43,7 @@ class Submission:
     proxy: str | None = None
     resumption: Resumption | None = None
     container_command: str | None = None
+    warn: Callable[[str], None] = field(default=lambda _: None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
