@@ -12,6 +12,7 @@ from tests.testbed.skipping import skip_if_unavailable
 # Airflow reads these when it is first imported, and would otherwise write to ~/airflow.
 os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="airflow-home-")
 os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
+os.environ["SHELL"] = "/bin/sh"  # every submission starts a login shell, and a developer's own may be slow
 atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 
 AIRFLOW_TESTS = Path(__file__).with_name("airflow")

@@ -18,7 +18,7 @@ _OWN_FIELDS = ("conn_id", "conn_type", "host", "port", "login", "password")
 # What each pattern below means, for people.
 _SHAPES = {
     "host": "must be a host name or address alone, with no ssh:// before it",
-    "work_dir": "must be a path that starts with / or ~/",
+    "work_dir": "must be a path that starts with /, ~/ or a variable such as $SCRATCH",
     "x509_proxy": "must be the path of a file, starting with / or ~/",
     "deployment": "must be up to 40 lower-case letters, digits, dots, dashes and underscores",
     "rest_url": "must be like https://host:6820, with no login or query in it",
@@ -92,7 +92,7 @@ class Settings(BaseModel):
     login: str | None = None
     password: SecretStr | None = None
 
-    work_dir: str = Field(default="~/.airflow-batch", pattern=r"^[~/][^\x00-\x1f]*$")
+    work_dir: str = Field(default="~/.airflow-batch", pattern=r"^([~/]|\$\{?[A-Za-z_])[^\x00-\x1f]*$")
     deployment: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_.-]{0,39}$")
     client: str = "cli"
     login_setup: str | None = None

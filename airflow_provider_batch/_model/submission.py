@@ -27,6 +27,7 @@ class Submission:
     :param proxy: absolute; the connection's X.509 proxy
     :param avoid_nodes: nodes that failed under earlier attempts; added to whatever else is excluded
     :param container_command: with this the wrapper enters ``spec.container``; without it, the scheduler must
+    :param umask: that of the account's login, in octal, which wrapped jobs get on every scheduler
     :param warn: takes each warning that the scheduler gives while it queues the jobs, for the task's log
     """
 
@@ -43,6 +44,7 @@ class Submission:
     proxy: str | None = None
     resumption: Resumption | None = None
     container_command: str | None = None
+    umask: str | None = None
     warn: Callable[[str], None] = field(default=lambda _: None, compare=False, repr=False)
 
 

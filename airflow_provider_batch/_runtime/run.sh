@@ -1,83 +1,123 @@
-#!/bin/bash
+#!/bin/bash -p
 # Runs one job of airflow-provider-batch, and leaves a record of how it ended.
-# Usage: bash DIRECTORY/.batch/run.sh [INDEX]
+# Usage: bash -p DIRECTORY/.batch/run.sh [INDEX]
 # With an index, the job's directory is DIRECTORY/INDEX, and its own command.sh, if any, replaces the shared one.
+#
+# The variables and functions that a profile exports are for the job. With -p they change nothing here, and our own
+# names start with _ so that we change none of them. The braces have bash read the file now, while it is still there.
+{
+export -n SHELLOPTS BASHOPTS
+_options=(${POSIXLY_CORRECT+"POSIXLY_CORRECT=$POSIXLY_CORRECT"}) _path=$PATH
+set +o posix
+if [ -r /proc/$$/environ ]; then # bash has replaced these two with its own
+    while IFS= read -r -d '' _line; do
+        case $_line in SHELLOPTS=* | BASHOPTS=*) _options+=("$_line") ;; esac
+    done </proc/$$/environ
+fi
+PATH=/usr/bin:/bin:$PATH
+: umask
 
-root=$(cd "${0%/*}/.." && pwd) || exit 125
-export BATCH_DIR=$root${1:+/$1}
-own=$BATCH_DIR/.batch
-export BATCH_RESULT=$own/result BATCH_SPAWN=$own/spawn
-started=${EPOCHSECONDS:-$(date +%s)}
+_root=$(cd "${BASH_SOURCE%/*}/.." && pwd) || exit 125
+export BATCH_DIR=$_root${1:+/$1}
+_own=$BATCH_DIR/.batch
+export BATCH_RESULT=$_own/result BATCH_SPAWN=$_own/spawn
+_started=${EPOCHSECONDS:-$(date +%s)}
+[ -n "$USER" ] || USER=$(id -un 2>/dev/null) || unset USER
+[ -z "$USER" ] || export USER LOGNAME=${LOGNAME:-$USER}
 
 # A node of a tree commits on its exit record, so a requeue after that must not run it again.
-if [ -e "$root/.batch/once" ] && [[ $(cat "$own/exit" 2>/dev/null) == *'"exit_code":0,"signal":null,"stopped":false'* ]]; then
+if [ -e "$_root/.batch/once" ] && [[ $(cat "$_own/exit" 2>/dev/null) == *'"exit_code":0,"signal":null,"stopped":false'* ]]; then
     exit 0
 fi
 
 # A requeued job must not inherit what its earlier start wrote.
-{ [ -d "$own" ] || mkdir -p "$own"; } && { [ ! -e "$own/exit" ] || rm "$own/exit"; } &&
-    : >"$BATCH_RESULT" && : >"$BATCH_SPAWN" && echo "$started" >"$own/started" || exit 125
-command=$own/command.sh
-[ -e "$command" ] || command=$root/.batch/command.sh
+{ [ -d "$_own" ] || mkdir -p "$_own"; } && { [ ! -e "$_own/exit" ] || rm -f "$_own/exit"; } &&
+    : >"$BATCH_RESULT" && : >"$BATCH_SPAWN" && echo "$_started" >"$_own/started" || exit 125
+_command=$_own/command.sh
+[ -e "$_command" ] || _command=$_root/.batch/command.sh
+# A file that a purge has emptied would succeed. One that holds nothing of the user's asks for -p, as this one does.
+read -r _line <"$_command" || [ -n "$_line" ] || { echo "$_command is gone or empty" >&2; exit 125; }
+[[ $_line == '#!/bin/bash -p' && ! $_options ]] && _flag=-p || _flag=
 
 # The inputs of an array or a tree are there once, and each job gets links to them. HTCondor would copy the links
 # back as files, and write over the originals, so after a file transfer both are kept out of what returns.
-inputs=$root/.batch/inputs transferred=false
-if [ -d "$inputs" ]; then
-    if [ "$root" -ef "$_CONDOR_SCRATCH_DIR" ] || [ "$root/.." -ef "$_CONDOR_SCRATCH_DIR" ]; then
-        mv "$inputs" "$_CONDOR_SCRATCH_DIR/.batch-inputs" || exit 125
-        inputs=$_CONDOR_SCRATCH_DIR/.batch-inputs transferred=true
+_inputs=$_root/.batch/inputs _transferred=false
+if [ -d "$_inputs" ]; then
+    if [ "$_root" -ef "$_CONDOR_SCRATCH_DIR" ] || [ "$_root/.." -ef "$_CONDOR_SCRATCH_DIR" ]; then
+        mv "$_inputs" "$_CONDOR_SCRATCH_DIR/.batch-inputs" || exit 125
+        _inputs=$_CONDOR_SCRATCH_DIR/.batch-inputs _transferred=true
     fi
-    cp -Rsf "$inputs/." "$BATCH_DIR" || exit 125
+    cp -Rsf "$_inputs/." "$BATCH_DIR" || exit 125
 fi
-unlink_inputs() (
-    shopt -s globstar dotglob && cd "$inputs" || exit
-    for path in **; do [ ! -L "$BATCH_DIR/$path" ] || rm -f "$BATCH_DIR/$path"; done
-)
+_unlink_inputs() {
+    local each
+    for each in "$_inputs$1"/*; do
+        each=$1/${each##*/}
+        if [ -L "$BATCH_DIR$each" ]; then rm -f "$BATCH_DIR$each"; elif [ -d "$_inputs$each" ]; then _unlink_inputs "$each"; fi
+    done
+}
 
 # Schedulers signal only this process, so pass signals on. A job that was told to stop may still exit 0.
-stopped=false
-forward() {
-    case $1 in TERM | INT | HUP) stopped=true ;; esac
-    interrupted=true
-    # $! names the job from the moment it is forked, where a variable would be set one command later.
-    if [ -n "$!" ]; then kill -s "$1" "$!" 2>/dev/null; elif $stopped; then exit 143; fi
+_stopped=false _job=
+_forward() {
+    case $1 in 1 | 2 | 15) _stopped=true ;; esac
+    _interrupted=true
+    # $! names the job from the moment it is forked, where a variable is set one command later.
+    if [ -n "${_job:-$!}" ]; then kill -n "$1" "${_job:-$!}" 2>/dev/null; elif $_stopped; then exit 143; fi
 }
-for name in TERM INT HUP QUIT USR1 USR2 ALRM URG XCPU; do trap "forward $name" $name; done
+_trap_all() {
+    local number
+    for ((number = 1; number <= 64; number++)); do trap "$1 $number" $number; done 2>/dev/null
+    trap - CHLD
+}
+_trap_all _forward
 
-await() {
-    interrupted=false
-    wait "$!" 2>/dev/null
-    status=$?
-    if $interrupted; then await; fi
+# `scancel --full` signals our process group, of which the job is no member. This member passes that on.
+# It leaves out TERM, which Slurm sends to each process of a job that it ends.
+_relay() {
+    _to_group() { kill -n "$1" -- "-$_job"; }
+    _trap_all _to_group
+    trap '' TERM
+    while read -r || [ $? -gt 128 ]; do :; done
 }
+
+_await() {
+    _interrupted=false
+    wait "$_job" 2>/dev/null
+    _status=$?
+    if $_interrupted; then _await; fi
+}
+
+# As under a bare scheduler, the job leads a process group: its `kill 0` or `kill -- -$$` is not meant for us.
+set -m
+(cd "$BATCH_DIR" && PATH=$_path && exec ${_options:+/usr/bin/env} "${_options[@]}" "$BASH" $_flag "$_command") &
+_job=$!
+set +m
+[ -z "$SLURM_JOB_ID" ] || exec 9> >(_relay >/dev/null 2>&1)
+_await
 
 # `wait` gives 137 both for SIGKILL and for `exit 137`; only the job table tells them apart. Bash clears that table
-# in loops and between top-level commands, hence the recursion above and the braces here.
-{
-    (
-        trap - INT QUIT # bash makes background commands ignore these
-        cd "$BATCH_DIR" && exec "$BASH" "$command"
-    ) <&0 &
-    await
-    exit_code=$status signal=null
-    if [ "$status" -gt 128 ] && [ "$status" -le 192 ]; then
-        LC_ALL=C jobs -l %1 >"$own/exit.new" 2>/dev/null # %+ can miss a job that ended at once
-        [[ $(<"$own/exit.new") == *" Exit $status "* ]] || exit_code=null signal=$((status - 128))
-    fi
-}
-
-if $transferred; then unlink_inputs; fi
-size() { if [ -s "$1" ]; then wc -c <"$1"; else echo 0; fi; }
-times >"$own/exit.new"
-{ read -r && read -r cpu; } <"$own/exit.new"
-printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended":%d,"node":"%s","cpu":"%s","result_bytes":%d,"spawn_bytes":%d}\n' \
-    "$exit_code" "$signal" "$stopped" "$started" "${EPOCHSECONDS:-$(date +%s)}" "${HOSTNAME//[^[:alnum:]._-]/}" "$cpu" \
-    "$(size "$BATCH_RESULT")" "$(size "$BATCH_SPAWN")" >"$own/exit.new" && mv -f "$own/exit.new" "$own/exit"
-
-if [ "$signal" != null ]; then # die as the job did, so that the scheduler sees it too
-    ulimit -c 0
-    trap - "$signal"
-    kill -n "$signal" $$
+# in loops, hence the recursion above. With no room to read it, we go by this: `wait` drops a job that it saw killed.
+_exit_code=$_status _signal=null
+if [ "$_status" -gt 128 ] && [ "$_status" -le 192 ]; then
+    if echo >"$_own/exit.new"; then
+        LC_ALL=C jobs -l %1 >"$_own/exit.new" # %+ can miss a job that ended at once
+        [[ $(<"$_own/exit.new") == *" Exit $_status "* ]]
+    else jobs -p %1 >/dev/null; fi 2>/dev/null || _exit_code=null _signal=$((_status - 128))
 fi
-exit "$status"
+_forward() { :; }
+
+if $_transferred; then shopt -s dotglob nullglob && _unlink_inputs; fi
+_size() { if [ -s "$1" ]; then wc -c <"$1"; else echo 0; fi; }
+{ times >"$_own/exit.new" && { read -r && read -r _cpu; } <"$_own/exit.new"; } 2>/dev/null
+printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended":%d,"node":"%s","cpu":"%s","result_bytes":%d,"spawn_bytes":%d}\n' \
+    "$_exit_code" "$_signal" "$_stopped" "$_started" "${EPOCHSECONDS:-$(date +%s)}" "${HOSTNAME//[^[:alnum:]._-]/}" "$_cpu" \
+    "$(_size "$BATCH_RESULT")" "$(_size "$BATCH_SPAWN")" >"$_own/exit.new" && mv -f "$_own/exit.new" "$_own/exit"
+
+if [ "$_signal" != null ]; then # die as the job did, so that the scheduler sees it too
+    ulimit -c 0
+    trap - "$_signal"
+    kill -n "$_signal" $$
+fi
+exit "$_status"
+}

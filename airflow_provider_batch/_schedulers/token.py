@@ -69,7 +69,7 @@ class Token:
 
     async def _fetch(self, command: str) -> str:
         # The command may hold a password, so it stays out of argv. An old token would make `scontrol token` fail.
-        argv = ["bash", "--norc", "-c", 'eval "$(cat)"']
+        argv = ["bash", "--norc", "-c", 'eval "$(command cat)"']
         answer = await self._transport.run(argv, stdin=command.encode(), env={"SLURM_JWT": None})
         if answer.returncode == 0 and (found := _JWT.search(answer.out)):
             return found[0]

@@ -21,6 +21,8 @@ from airflow_provider_batch._site.log import Log, OutageNotice
 from airflow_provider_batch._site.metrics import Metrics
 from airflow_provider_batch._site.retry import SharedBackoff, keep_trying
 from airflow_provider_batch._transport import files
+from airflow_provider_batch._transport.base import forget_logins
+from airflow_provider_batch._transport.work_dir import expand_work_dir
 
 Answer = TypeVar("Answer")
 Request = TypeVar("Request")
@@ -30,6 +32,7 @@ SettingsSource = Callable[[], Awaitable[Settings]]
 _KEY_WITHIN_BYTES = 4096  # a job's description begins with its version and its key
 # Arguments: work_dir, and the name for a new marker. With no name, nothing is made.
 _OPEN_WORK_DIR = r"""
+umask
 case $1 in "~" | "~/"*) set -- "$HOME${1#"~"}" "$2" ;; "~"*) echo "only ~/ is understood" >&2; exit 1 ;; esac
 if [ -z "$2" ]; then printf '%s\n' "$HOME" "${1%/}" ""; exit; fi
 { [ -d "$1" ] || mkdir -p -- "$1"; } && cd -- "$1" || exit
@@ -42,11 +45,12 @@ printf '%s\n' "$HOME" "$PWD" "$marker"
 
 @dataclass(frozen=True)
 class Paths:
-    """Absolute, on the submit host."""
+    """Absolute, on the submit host. ``umask`` is that of the account's login, in octal."""
 
     home: str
     work_dir: str
     marker: str
+    umask: str
 
     def resolve(self, path: str, base: str | None = None) -> str:
         if path == "~" or path.startswith("~/"):
@@ -91,14 +95,16 @@ class Access:
         """Make ``work_dir`` if it is missing, unless ``create`` was False."""
         if self._paths is None:
             name = secrets.token_hex(8) if self._create else ""
-            answer = await files.shell(self.transport, _OPEN_WORK_DIR, self.settings.work_dir, name)
+            forget_logins()  # whoever is about to submit gets the profile as it is now
+            given = await expand_work_dir(self.transport, self.settings)
+            answer = await files.shell(self.transport, _OPEN_WORK_DIR, given, name)
             if answer.returncode:
                 raise InvalidInput(
                     f"Connection {self.settings.conn_id!r}: work_dir {self.settings.work_dir} cannot be used "
                     f"on {self.transport.host}: {answer.err}"
                 )
-            home, work_dir, marker = to_text(answer.stdout).splitlines()
-            self._paths = Paths(home, work_dir, f"{work_dir}/{marker}")
+            umask, home, work_dir, marker = to_text(answer.stdout).splitlines()
+            self._paths = Paths(home, work_dir, f"{work_dir}/{marker}", umask)
         return self._paths
 
     def check_type(self, handle: JobHandle) -> None:

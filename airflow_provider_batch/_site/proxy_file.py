@@ -38,7 +38,7 @@ mkdir -- "$1" || {{ [ -w "${{1%/*}}" ] && exit {_BUSY}; exit 1; }}
 """
 # The command comes on stdin, as it may hold a password. What it prints could hold the key, so that is dropped there.
 _RENEW = r"""
-command=$(cat); umask 077
+command=$(command cat); builtin umask 077
 (eval "$command") </dev/null 2>&1 >/dev/null | while IFS= read -r line || [ -n "$line" ]; do
     [[ $line =~ [A-Za-z0-9+/]{60} || $line =~ ^[A-Za-z0-9+/=]+$ || $line == *-----* ]] || printf '%s\n' "$line"
 done

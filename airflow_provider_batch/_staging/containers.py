@@ -12,16 +12,21 @@ from airflow_provider_batch._model.spec import JobSpec
 INSIDE = ".batch/inside.sh"
 _DEFAULT_COMMAND = "apptainer exec"
 
-# --mount reads CSV, and so takes the commas and colons that --bind would split a path at.
+# --mount reads CSV, and so takes the commas and colons that --bind would split a path at. Singularity has it from 3.9.
+# Slurm sets the variables of both makers of GPUs, so the devices must tell which it is.
 _OPTIONS = r"""
 batch_options=(--pwd "$PWD") batch_mounted=()
 for batch_path in "$_CONDOR_SCRATCH_DIR" "$batch_root" "${BATCH_TEMP_DIR%/*}" "$PWD"; do
     for batch_above in "${batch_mounted[@]}"; do [[ $batch_path/ != "$batch_above"/* ]] || continue 2; done
     [ -d "$batch_path" ] && [ "$batch_path" != / ] || continue
-    batch_mounted+=("$batch_path") batch_path=${batch_path//\"/\"\"}
+    batch_mounted+=("$batch_path")
+    [[ $batch_path == *[,:\"\\]* ]] || { batch_options+=(--bind "$batch_path"); continue; }
+    batch_path=${batch_path//\"/\"\"}
     batch_options+=(--mount "type=bind,\"src=$batch_path\",\"dst=$batch_path\"")
 done
-[ -z "$batch_gpus$SLURM_JOB_GPUS$_CONDOR_AssignedGPUs" ] || batch_options+=(--nv)
+if [ -z "$batch_gpus$SLURM_JOB_GPUS$_CONDOR_AssignedGPUs" ]; then :
+elif [ -e /dev/kfd ] && [ ! -e /dev/nvidiactl ]; then batch_options+=(--rocm)
+else batch_options+=(--nv); fi
 """
 # The image's own variables beat the host's, and a runtime may pass on none at all.
 _RESTORE_VARIABLES = f"""\

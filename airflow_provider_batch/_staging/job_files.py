@@ -6,7 +6,7 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cache
@@ -41,16 +41,21 @@ def job_files(rendered: Rendered, owner: Owner) -> dict[str, bytes | None]:
     if spec.kind.is_wrapped:
         is_in_own_directory = submission.cwd == submission.directory and spec.kind is Kind.COMMAND
         cwd = rendered.cwd or (None if is_in_own_directory else submission.cwd)
-        files |= payload_files(spec, cwd, submission.container_command)
-        files[job_directory.WRAPPER] = runtime_file("run.sh")
+        files |= _payload_files(submission, cwd)
+        umask = f"umask {submission.umask}\n" if submission.umask else ""
+        files[job_directory.WRAPPER] = runtime_file("run.sh").replace(b": umask\n", umask.encode())
     if spec.kind is Kind.SCRIPT or spec.local_submit_file:
         files[job_directory.SCRIPT] = to_bytes(submission.source or "")
     return {**files, **rendered.files}
 
 
-def payload_files(spec: JobSpec, cwd: str | None, container_command: str | None = None) -> Mapping[str, bytes]:
+def _payload_files(submission: Submission, cwd: str | None) -> Mapping[str, bytes]:
     """What the wrapper runs. Variables have a file of their own, so that the command can be shown without them."""
-    lines = [f"cd -- {shlex.quote(cwd)} || exit 125"] if cwd else []
+    spec, container_command = submission.spec, submission.container_command
+    # The user's shell text gets the profile's functions and BASH_ENV. Where there is none, they would count twice.
+    is_all_ours = not (spec.setup or container_command or isinstance(spec.command, str))
+    lines = ["#!/bin/bash -p"] if is_all_ours else []
+    lines += [f"builtin cd -- {shlex.quote(cwd)} || exit 125"] if cwd else []
     lines += [containers.BEFORE_VARIABLES] if container_command else []
     files = {}
     if spec.env:
@@ -62,13 +67,21 @@ def payload_files(spec: JobSpec, cwd: str | None, container_command: str | None 
         lines.append(f"eval {shlex.quote(str(spec.setup))}")
         lines.append('case $? in 0) ;; *) set -- $?; echo "setup failed with exit code $1" >&2; exit "$1" ;; esac')
     if spec.kind is Kind.SCRIPT:
-        lines.append(f'exec "${{0%/*}}/script" {shlex.join(spec.args)}')
+        lines.append(_starting_script(submission.source or "", spec.args))
     else:
         lines.append(spec.command if isinstance(spec.command, str) else f"exec -- {shlex.join(spec.command or ())}")
     if container_command:
         files[containers.INSIDE] = to_bytes(containers.inside(lines.pop()))
         lines.append(containers.entering(spec, container_command))
     return {**files, job_directory.COMMAND: to_bytes("\n".join(lines) + "\n")}
+
+
+def _starting_script(source: str, args: Sequence[str]) -> str:
+    """On a file system that is mounted noexec, we do with the first line what the kernel would."""
+    interpreter = source.partition("\n")[0].removeprefix("#!").strip().split(maxsplit=1)
+    script = '"${0%/*}/script"'
+    call = f"{script} {shlex.join(args)}"
+    return f"[ -x {script} ] || exec {shlex.join(interpreter)} {call}; exec {call}"
 
 
 @cache
@@ -108,7 +121,7 @@ async def describe_submission(site: Site, spec: JobSpec, owner: Owner, key: str,
     name = spec.name or safe_name(".".join(filter(None, (owner.dag_id, owner.task_id))) or "airflow-batch")
     spec = await with_image_resolved(site, spec)
     runtime = container_command(spec, site.settings)
-    submission = Submission(spec, key, name, directory, cwd or directory, source, source_name)
+    submission = Submission(spec, key, name, directory, cwd or directory, source, source_name, umask=paths.umask)
     return replace(submission, container_command=runtime, proxy=await proxy_file.path_of(site))
 
 

@@ -23,9 +23,11 @@ from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.streaming import CHUNK_BYTES
 
 _MAX_MISSING_LISTED = 10
+_OLD_BASH = 3
 # Reads directories from stdin, and prints for each the matches of the pattern and then an empty name.
 _LIST = r"""
-export LC_ALL=C; unset GLOBIGNORE; IFS=; shopt -s nullglob; shopt -s globstar 2>/dev/null
+export LC_ALL=C; IFS=; shopt -s nullglob
+shopt -s globstar 2>/dev/null || [[ $2 != *'**'* ]] || { echo "$BASH_VERSION"; exit 3; }
 while read -r -d '' directory; do
     if ! cd -- "$1/$directory"; then :
     elif [ -e "$2" ]; then printf '%s\0' "$2"
@@ -73,6 +75,8 @@ async def _find(site: Site, root: str, jobs: Mapping[str, str], pattern: str, to
     """For each match's path below ``root``, its name below the destination; empty if it is to be the destination."""
     directories = to_bytes("".join(f"{directory}\0" for directory in jobs.values()))
     answer = await files.shell(site.transport, _LIST, root, pattern, stdin=directories, timeout=60 + len(jobs) / 50)
+    if answer.returncode == _OLD_BASH:
+        raise BadResult(f"The output {pattern!r} needs bash 4, and {site.transport.host} has {answer.out.strip()}.")
     if answer.returncode:
         raise Outage(f"Could not look for the output {pattern!r} in {root}: {answer.err}")
     listed = iter(to_text(answer.stdout).split("\0"))

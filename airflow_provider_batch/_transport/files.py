@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.text import to_bytes
-from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
+from airflow_provider_batch._transport.base import BASH, DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
 
 _FILES_PER_ARCHIVE = 2500  # an archive is built in memory, at 1 KiB or more a file
@@ -73,7 +73,7 @@ async def shell(
 
 
 def script_argv(script: str, *args: str) -> list[str]:
-    return ["bash", "--norc", "-c", script, "airflow-batch", *args]
+    return [*BASH, script, "airflow-batch", *args]
 
 
 async def read(transport: Transport, slices: Sequence[Slice]) -> list[Content | None]:
@@ -87,7 +87,7 @@ async def read(transport: Transport, slices: Sequence[Slice]) -> list[Content | 
     found: list[Content | None] = [None] * len(slices)
     if not rows:
         return found
-    answer = await shell(transport, _READ, mark, stdin=to_bytes("".join(rows)))
+    answer = await transport.run(script_argv(_READ, mark), stdin=to_bytes("".join(rows)), setup=False, umask=False)
     if answer.returncode:
         raise Outage(f"Could not read files on {transport.host}: {answer.err}")
     for part in answer.stdout.split(mark.encode())[1:]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
-from airflow_provider_batch._transport.base import BOOTSTRAP, Transport
+from airflow_provider_batch._transport.base import BASH, BOOTSTRAP, Transport
 from airflow_provider_batch._transport.process import Completed, run_process
 from airflow_provider_batch._transport.streaming import Flow, stream_process
 
@@ -13,7 +14,7 @@ from airflow_provider_batch._transport.streaming import Flow, stream_process
 _KEPT = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR"}
 _KEPT |= {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "CONDOR_CONFIG", "BEARER_TOKEN_FILE"}
 _KEPT_PREFIXES = ("LC_", "KRB5", "X509_", "_CONDOR_", "_condor_", "MODULE", "LMOD_")
-_SHELL = ("bash", "--norc", "-c", BOOTSTRAP)
+_SHELL = (*BASH, BOOTSTRAP)
 
 
 def client_environment() -> dict[str, str]:
@@ -21,11 +22,12 @@ def client_environment() -> dict[str, str]:
 
 
 class LocalTransport(Transport):
-    def __init__(self, login_setup: str | None = None) -> None:
-        super().__init__("this machine", login_setup)
+    def __init__(self, login_setup: str | None = None, environment: Callable[[], dict[str, str]] = client_environment):
+        super().__init__("this machine", login_setup, frozenset(environment().items()))
+        self._environment = environment
 
     async def _exchange(self, request: bytes, timeout: float, what: str) -> Completed:
-        return await run_process(_SHELL, stdin=request, env=client_environment(), timeout=timeout, what=what)
+        return await run_process(_SHELL, stdin=request, env=self._environment(), timeout=timeout, what=what)
 
     async def _stream(self, request: bytes, flow: Flow, timeout: float, what: str) -> Completed:
-        return await stream_process(_SHELL, flow, stdin=request, env=client_environment(), timeout=timeout, what=what)
+        return await stream_process(_SHELL, flow, stdin=request, env=self._environment(), timeout=timeout, what=what)

@@ -53,17 +53,19 @@ async def spawn(*argv: str, **options: Any) -> asyncio.subprocess.Process:
 
 @contextlib.asynccontextmanager
 async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Start ``argv`` in a session of its own, and kill that session's group if it outlives the block."""
+    """Start ``argv`` in a session of its own, and kill that session's group if the block does not see it end."""
     try:
         process = await spawn(*argv, start_new_session=True, **options)
     except FileNotFoundError:
         raise MissingCommand(f"{argv[0]} is not installed on this Airflow host, or not on its PATH.") from None
     except OSError as error:
         raise Outage(f"Could not start {argv[0]}: {error}") from error
+    has_ended = False
     try:
         yield process
+        has_ended = process.returncode is not None  # after an error, its children may live on without it
     finally:
-        if process.returncode is None:
+        if not has_ended:
             await _kill(process)
 
 

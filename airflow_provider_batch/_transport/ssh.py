@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from airflow_provider_batch._model.errors import MissingCommand, Unreachable
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._transport.base import BOOTSTRAP, Frame, Transport
+from airflow_provider_batch._transport.base import BASH, BOOTSTRAP, Frame, Transport
 from airflow_provider_batch._transport.process import Completed, run_process
 from airflow_provider_batch._transport.ssh_master import SshMaster, one_of
 from airflow_provider_batch._transport.streaming import Flow, stream_process
@@ -21,53 +21,57 @@ from airflow_provider_batch._transport.streaming import Flow, stream_process
 MAX_CHANNELS = 5
 # Long copies must leave channels for status queries.
 MAX_STREAMS = 3
+# A wait for our own channel says nothing of the site, so it does not count against a command's time limit.
+_CHANNEL_SECONDS = 120
 # When the master is gone or the server refuses a channel, ssh makes a login of its own. This proxy stops that,
 # and its message proves that the command was never sent.
 _NOT_SENT = "not-sent-through-master"
 _ONLY_THROUGH_MASTER = ("-o", "ControlMaster=no", "-o", f"ProxyCommand=sh -c 'echo {_NOT_SENT} >&2'")
-_NO_BASH = re.compile(r"\bbash: (command )?not found|not found: bash\b|Unknown command: bash\b")
+_NO_PROGRAM = re.compile(
+    r"\b(bash|timeout)\W*: (command )?(not found|No such file)|(not found|Unknown command): timeout\b"
+)
 
 
 class SshTransport(Transport):
     def __init__(self, settings: Settings) -> None:
-        super().__init__(str(settings.host), settings.login_setup)
         self._master = SshMaster(settings)
+        super().__init__(str(settings.host), settings.login_setup, self._master.stem)
         self._channels = [self._master.stem.with_suffix(f".channel{number}") for number in range(MAX_CHANNELS)]
         self._streams = [self._master.stem.with_suffix(f".stream{number}") for number in range(MAX_STREAMS)]
         self._turns = asyncio.Semaphore(MAX_CHANNELS)  # so that this process does not poll the lock files in crowds
-
-    def _limited(self, argv: Sequence[str], timeout: float) -> Sequence[str]:
-        return ["timeout", "-k", "5", str(math.ceil(timeout) + 2), *argv]
 
     def _answer(self, frame: Frame, raw: Completed, argv: Sequence[str]) -> Completed:
         try:
             return super()._answer(frame, raw, argv)
         except Unreachable as error:
-            if raw.was_not_found and _NO_BASH.search(raw.err):
+            if raw.was_not_found and _NO_PROGRAM.search(raw.err):
                 raise MissingCommand(str(error)) from None
             raise
 
     async def _exchange(self, request: bytes, timeout: float, what: str) -> Completed:
-        return await self._on_channel(lambda ssh: run_process(ssh, stdin=request, timeout=timeout, what=what), timeout)
+        # Ending our ssh ends nothing there, so that side has a limit too. Ours must come first.
+        shell = ["timeout", "-k", "2", str(math.ceil(timeout) + 2), *BASH]
+        return await self._on_channel(shell, lambda ssh: run_process(ssh, stdin=request, timeout=timeout, what=what))
 
     async def _stream(self, request: bytes, flow: Flow, timeout: float, what: str) -> Completed:
         # The wait needs no limit of its own: each copy ahead of us ends when it stops making progress.
         async with one_of(self._streams, timeout=math.inf, what=f"other copies on {self.host}"):
             return await self._on_channel(
-                lambda ssh: stream_process(ssh, flow, stdin=request, timeout=timeout, what=what), timeout
+                BASH, lambda ssh: stream_process(ssh, flow, stdin=request, timeout=timeout, what=what)
             )
 
-    async def _on_channel(self, call: Callable[[list[str]], Awaitable[Completed]], timeout: float) -> Completed:
+    async def _on_channel(self, shell: Sequence[str], call: Callable[[list[str]], Awaitable[Completed]]) -> Completed:
         argv = self._master.ssh("-S", await self._master.socket(), *_ONLY_THROUGH_MASTER)
-        argv.append(f"exec bash --norc -c {shlex.quote(BOOTSTRAP)}")
-        async with self._turns, one_of(self._channels, timeout=timeout, what=f"a free SSH channel to {self.host}"):
-            deadline = time.monotonic() + timeout
+        argv.append(shlex.join(["exec", *shell, BOOTSTRAP]))
+        what = f"a free SSH channel to {self.host}"
+        async with self._turns, one_of(self._channels, timeout=_CHANNEL_SECONDS, what=what):
+            deadline = time.monotonic() + _CHANNEL_SECONDS
             while True:
                 raw = await call(argv)
                 if raw.returncode != 255 or _NOT_SENT not in raw.err:
                     return raw
                 if time.monotonic() > deadline:
-                    raise Unreachable(f"{self.host} opened no SSH channel within {timeout:g} s: {raw.err}")
+                    raise Unreachable(f"{self.host} opened no SSH channel within {_CHANNEL_SECONDS} s: {raw.err}")
                 if "Session open refused" in raw.err:
                     await asyncio.sleep(random.uniform(0.05, 0.3))
                 else:

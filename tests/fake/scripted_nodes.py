@@ -115,9 +115,16 @@ def _leave_files(job: Job, script: Script) -> None:
     lines += [{"follow_on": {"command": script.follow_on}}] if script.follow_on else []
     result, spawn = "" if value is None else json.dumps(value), "".join(json.dumps(line) + "\n" for line in lines)
     record = {
-        "version": 1, "exit_code": script.exit_code, "signal": None, "stopped": False,
-        "started": int(job.started_at), "ended": int(time.time()), "node": NODE, "cpu": "0m0.010s 0m0.000s",
-        "result_bytes": len(result), "spawn_bytes": len(spawn),
+        "version": 1,
+        "exit_code": script.exit_code,
+        "signal": None,
+        "stopped": False,
+        "started": int(job.started_at),
+        "ended": int(time.time()),
+        "node": NODE,
+        "cpu": "0m0.010s 0m0.000s",
+        "result_bytes": len(result),
+        "spawn_bytes": len(spawn),
     }
     own = {job_directory.RESULT: result, job_directory.SPAWN: spawn, job_directory.EXIT_RECORD: json.dumps(record)}
     for name, text in {**own, **script.files}.items():

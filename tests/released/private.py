@@ -2,8 +2,13 @@
 
 import json
 
-from airflow_provider_batch._model.attempt import Attempt
 from airflow_provider_batch._model.codec import decode, encode
+from airflow_provider_batch._supervision.succession import Try
+from airflow_provider_batch._supervision.successors import Successor
+from airflow_provider_batch._supervision.watch_notes import Change, WatchNotes
+from airflow_provider_batch._tree.entry import TreeEntry
+
+from airflow_provider_batch._model.attempt import Attempt
 from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
@@ -15,11 +20,7 @@ from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State, Usage
 from airflow_provider_batch._schedulers.htcondor.dag_state import Record
 from airflow_provider_batch._schedulers.local.launch import Launch
-from airflow_provider_batch._supervision.succession import Try
-from airflow_provider_batch._supervision.successors import Successor
-from airflow_provider_batch._supervision.watch_notes import Change, WatchNotes
 from airflow_provider_batch._tree.definition import Definition
-from airflow_provider_batch._tree.entry import TreeEntry
 from airflow_provider_batch._tree.state import TreeState
 
 RECORDS = {

@@ -176,6 +176,18 @@ class Site:
             self._signal(daemon, "CONT")
             self._wait_healthy(daemon)
 
+    @contextmanager
+    def profile(self, text, bash_env=""):
+        """For a block, the user has this ~/.bash_profile, and a ~/.bash_env that it may name."""
+        texts = {self.path("/home/batch/.bash_profile"): text, self.path("/home/batch/.bash_env"): bash_env}
+        try:
+            for path, each in texts.items():
+                path.write_text(each)
+            yield
+        finally:
+            for path in texts:
+                path.unlink(missing_ok=True)
+
     def slurm_conf(self, **settings):
         """Change slurm.conf for a block; None removes a setting. Restarts slurmctld and slurmd."""
         path = self.path("/etc/slurm/slurm.conf")

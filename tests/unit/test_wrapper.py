@@ -1,5 +1,6 @@
 """The shell wrapper that every command and script runs under."""
 
+import os
 import signal
 import subprocess
 
@@ -8,7 +9,8 @@ import pytest
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._schedulers.local.execution import restore_signals
 from airflow_provider_batch._staging.job_files import runtime_file
-from tests.testbed.waiting import wait_for
+from tests.testbed.mounts import mounted
+from tests.testbed.waiting import is_gone, wait_for
 
 WRAPPER = runtime_file("run.sh").decode()
 IDLE = "touch ready; for _ in $(seq 600); do sleep 0.05; done"
@@ -20,31 +22,37 @@ def run(tmp_path):
     own = tmp_path / "a 'job'" / ".batch"
     own.mkdir(parents=True)
 
-    def run(command, send=None, wrapper=WRAPPER):
+    def run(command, send=None, wrapper=WRAPPER, **env):
         (own / "run.sh").write_text(wrapper)
         (own / "command.sh").write_text(command)
         # Under `&` or nohup the tests inherit ignored signals, which no shell can undo.
         with subprocess.Popen(
-            ["bash", own / "run.sh"], stdin=subprocess.DEVNULL, preexec_fn=restore_signals
+            ["/bin/bash", "-p", own / "run.sh"],
+            stdin=subprocess.DEVNULL,
+            preexec_fn=restore_signals,
+            env={**os.environ, **env},
+            start_new_session=True,
         ) as process:
             if send:
                 wait_for((own.parent / "ready").exists, interval=0.02)
                 process.send_signal(send)
-        return process.returncode, ExitRecord.parse((own / "exit").read_bytes())
+        return process.returncode, ExitRecord.parse((own / "exit").read_bytes()) if (own / "exit").exists() else None
 
     return run
 
 
+@pytest.mark.parametrize("env", [{}, {"SLURM_JOB_ID": "1"}])
 @pytest.mark.parametrize("code", [0, 3, 128, 129, 137, 143, 192, 255])
-def test_high_exit_code_is_no_signal(run, code):
-    status, record = run(f"exit {code}")
+def test_high_exit_code_is_no_signal(run, code, env):
+    status, record = run(f"exit {code}", **env)
     assert (status, record.exit_code, record.signal, record.stopped) == (code, code, None, False)
 
 
 @pytest.mark.parametrize("name", ["KILL", "TERM", "SEGV", "INT", "HUP", "PIPE", "USR1"])
-def test_wrapper_dies_of_the_signal_that_killed_the_job(run, name):
+@pytest.mark.parametrize("env", [{}, {"SLURM_JOB_ID": "1"}])
+def test_wrapper_dies_of_the_signal_that_killed_the_job(run, name, env):
     number = signal.Signals[f"SIG{name}"]
-    status, record = run(f"ulimit -c 0; kill -{name} $$; sleep 1")
+    status, record = run(f"ulimit -c 0; kill -{name} $$; sleep 1", **env)
     assert (status, record.exit_code, record.signal) == (-number, None, number)
 
 
@@ -54,7 +62,7 @@ def test_stop_reaches_the_job(run):
 
 
 def test_stop_that_comes_just_after_the_fork_reaches_the_job(run):
-    before, fork, after = WRAPPER.partition("<&0 &\n")
+    before, fork, after = WRAPPER.partition(") &\n")
     stop = 'until [ -e "$BATCH_DIR/ready" ]; do :; done; kill -TERM $$\n'
     assert fork
     status, record = run(IDLE, wrapper=before + fork + stop + after)
@@ -77,3 +85,61 @@ def test_second_start_gets_empty_files_and_no_exit_record(run):
     status, second = run("[ ! -e .batch/exit ]")
     assert (first.result_bytes, first.spawn_bytes) == (4, 3)
     assert (status, second.result_bytes, second.spawn_bytes) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("name", ["CONT", "WINCH", "RTMIN+1", "PIPE", "TSTP", "ABRT", "PWR"])
+def test_every_signal_is_passed_on(run, name):
+    number = int(subprocess.check_output(["bash", "-c", f"kill -l {name}"]))
+    status, record = run(f"trap 'exit 0' {number}; {IDLE}; exit 9", number)
+    assert (status, record.exit_code, record.stopped) == (0, 0, False)
+
+
+@pytest.mark.parametrize("target", ["0", "-- -$$"])
+def test_job_that_signals_its_own_process_group_succeeds(run, target, tmp_path):
+    command = f"""sleep 100 & echo $! >{tmp_path}/pid; trap 'trap "" TERM; kill {target}' EXIT; sleep 0.05"""
+    for _ in range(10):
+        status, record = run(command, SLURM_JOB_ID="1")
+        assert (status, record.exit_code, record.stopped) == (0, 0, False)
+        wait_for(lambda: is_gone(int((tmp_path / "pid").read_text())), interval=0.02)
+
+
+def test_what_a_profile_exports_reaches_the_job_and_changes_nothing_else(run, tmp_path):
+    (tmp_path / "bash_env").write_text(f"echo read >> {tmp_path}/reads")
+    functions = {f"BASH_FUNC_{name}%%": "() { return 42; }" for name in ("cd", "mv", "printf", "wait", "kill", "trap")}
+    variables = {"root": "a", "status": "b", "name": "c", "CDPATH": "/", "PATH": "/nowhere"}
+    options = {"SHELLOPTS": "errexit:noclobber:nounset", "BASHOPTS": "failglob", "BASH_ENV": f"{tmp_path}/bash_env"}
+    command = 'cd || echo $? $- $root $status $name $CDPATH $PATH > "$BATCH_DIR/../seen"; exit 137'
+    status, record = run(command, **functions, **variables, **options)
+    assert (status, record.exit_code) == (137, 137)
+    assert [(tmp_path / name).read_text() for name in ("seen", "reads")] == ["42 ehuBC a b c / /nowhere\n", "read\n"]
+    assert run('[ "$POSIXLY_CORRECT" = y ]', POSIXLY_CORRECT="y", SLURM_JOB_ID="1")[0] == 0
+
+
+def test_job_knows_its_user_where_the_scheduler_does_not_say(run):
+    assert run('[ "$USER $LOGNAME" = "$(id -un) $(id -un)" ]', USER="", LOGNAME="")[0] == 0
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("exit 0", 0), ("exit 137", 137), ("sleep 0.5; kill -9 $$", -9)])
+class TestWithoutRoomForARecord:
+    def test_job_whose_directory_is_purged_keeps_its_exit_code(self, run, ending, expected):
+        assert run(f'rm -r "$BATCH_DIR"; {ending}') == (expected, None)
+
+    def test_job_that_fills_the_disk_keeps_its_exit_code(self, small_disk, run, ending, expected):
+        assert run(f"cat /dev/zero > filling; {ending}") == (expected, None)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    with mounted(tmp_path, "size=256k"):
+        yield
+
+
+def test_job_does_not_start_on_a_full_disk(small_disk, run, tmp_path):
+    run("cat /dev/zero > ../filling")
+    subprocess.run("rm ./*/.batch/started; cat /dev/zero >> filling", shell=True, cwd=tmp_path, check=False)
+    assert run("touch ../ran") == (125, None)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_emptied_command_is_no_success(run):
+    assert run("") == (125, None)

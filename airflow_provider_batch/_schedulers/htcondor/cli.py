@@ -25,8 +25,9 @@ from airflow_provider_batch._schedulers.htcondor.client import (
     submit_timeout,
 )
 from airflow_provider_batch._schedulers.token import Token
-from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
+from airflow_provider_batch._transport.base import BASH, DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
+from airflow_provider_batch._transport.work_dir import expand_work_dir
 
 _TOOLS = {Action.REMOVE: "condor_rm", Action.HOLD: "condor_hold", Action.RELEASE: "condor_release"}
 # History records to read when no job bounds the scan, and when one does. The tool reads some 7,000 a second.
@@ -56,6 +57,7 @@ class CommandLineClient(Client):
         self._settings = settings
         self._transport = transport
         self._token = Token(settings, transport)
+        self._work_dir = ""
         self._pool = ["-pool", settings.pool] if settings.pool else []
 
     async def version(self) -> str:
@@ -166,10 +168,12 @@ class CommandLineClient(Client):
         env = dict.fromkeys(("_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME") if self._is_unnamable(schedd) else (), "")
         tool = argv[0]
         if script:
-            argv = ["bash", "--norc", "-c", script, tool, *argv]
+            argv = [*BASH, script, tool, *argv]
 
         async def run(token: str | None) -> Completed:
-            prefix = ["bash", "--norc", "-c", _WITH_TOKEN, tool, self._settings.work_dir] if token else []
+            if token and not self._work_dir:
+                self._work_dir = await expand_work_dir(self._transport, self._settings)
+            prefix = [*BASH, _WITH_TOKEN, tool, self._work_dir] if token else []
             stdin = f"{token}\n".encode() if token else b""
             answer = await self._transport.run([*prefix, *argv], stdin=stdin, env=env, cwd=cwd, timeout=timeout)
             if answer.returncode and isinstance(failure := _failure(tool, answer), AccessDenied):

@@ -37,7 +37,7 @@ LONGEST_INCLUDE = 32 * 1024**2
 
 # HTCondor gives a job no PATH, and only some pools give it a HOME. Bash finds the home of whoever the job runs as.
 ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
-_START = 'export HOME=~; exec "$BASH" "$@"'
+_START = 'export HOME=~; exec "$BASH" -p "$@"'
 # With no file transfer, HTCondor points the job at a copy of its proxy that is missing, or never renewed.
 _USE_PROXY = '[ ! -r "$0" ] || export X509_USER_PROXY="$0"; '
 # The whole directory comes back, so these copies would overwrite files that have moved on since they were sent.
@@ -302,6 +302,6 @@ def _bash_commands(submission: Submission, initial_directory: str, words: str) -
         "executable": "/bin/bash",
         "transfer_executable": "false",
         "erase_output_and_error_on_restart": "false",
-        "arguments": f'"-c {words}{index}"',
+        "arguments": f'"-pc {words}{index}"',
         "initialdir": quoting.text(initial_directory, "The job's directory"),
     }

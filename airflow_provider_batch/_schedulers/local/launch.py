@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from airflow_provider_batch._model.status import Cause, State
 
+# The job's umask goes to its supervisor as this variable. One of an older release would refuse a new field.
+UMASK = "AIRFLOW_BATCH_UMASK"
+
 
 class Transfer(NamedTuple):
     """

@@ -9,14 +9,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.resources import Resources, format_amount
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
-from airflow_provider_batch._schedulers.local.launch import Launch
+from airflow_provider_batch._model.text import to_text
+from airflow_provider_batch._schedulers.local.launch import UMASK, Launch
+from airflow_provider_batch._transport.files import script_argv
+from airflow_provider_batch._transport.local import LocalTransport
 
 ENFORCED = ("cpus", "memory", "walltime")
 SINGLE, ARRAY, CLUSTER = "{0}", "{0}_{1}", "{0}.{1}"
 _JOBS_SHOWN = 10
+_OF_ONE_SHELL = {"_", "PWD", "OLDPWD", "SHLVL"}
 
 
 @dataclass(frozen=True)
@@ -67,15 +72,26 @@ def slots_of(settings: Settings) -> int:
     return settings.slots or usable or 1
 
 
-def login_environment() -> dict[str, str]:
-    """What a fresh login would have. The worker's other variables hold Airflow's secrets."""
+async def login_environment() -> dict[str, str]:
+    """What the account's profile makes of ``plain_environment``, with its umask. The worker's PATH stays in front."""
+    answer = await LocalTransport(environment=plain_environment).run(script_argv("umask; exec /usr/bin/env -0"))
+    if answer.returncode:
+        raise Outage(f"Could not read the login environment on this machine: {answer.err}")
+    umask, _, listing = to_text(answer.stdout).partition("\n")
+    env = {name: value for name, _, value in (entry.partition("=") for entry in listing.split("\0")[:-1])}
+    path = dict.fromkeys(f"{plain_environment()['PATH']}:{env.get('PATH', os.defpath)}".split(":"))
+    return {name: env[name] for name in env.keys() - _OF_ONE_SHELL} | {"PATH": ":".join(path), UMASK: umask}
+
+
+def plain_environment() -> dict[str, str]:
+    """What a login starts with. The worker's other variables hold Airflow's secrets."""
     env = {"PATH": os.defpath}
     try:
         user = pwd.getpwuid(os.getuid())
         env |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
     except KeyError:
         pass  # a container may run under an id that has no name
-    return env | {name: os.environ[name] for name in ("PATH", "HOME", "USER", "LANG") if name in os.environ}
+    return env | {name: os.environ[name] for name in ("PATH", "HOME", "USER", "SHELL", "LANG") if name in os.environ}
 
 
 def settle(asked: Resources, settings: Settings, fallback: Resources) -> tuple[Resources, list[str]]:
@@ -105,7 +121,12 @@ def ignoring(names: Iterable[str]) -> list[str]:
 def wrapped_launch(submission: Submission, index: int | None) -> Launch:
     own = submission.directory if index is None else f"{submission.directory}/{index}"
     return Launch(
-        argv=["bash", f"{submission.directory}/{job_directory.WRAPPER}", *([] if index is None else [str(index)])],
+        argv=[
+            "bash",
+            "-p",
+            f"{submission.directory}/{job_directory.WRAPPER}",
+            *([] if index is None else [str(index)]),
+        ],
         cwd=submission.directory,
         env={},
         stdout=f"{own}/{job_directory.STDOUT}",
@@ -113,7 +134,7 @@ def wrapped_launch(submission: Submission, index: int | None) -> Launch:
     )
 
 
-def plan_command(submission: Submission, settings: Settings) -> Plan:
+def plan_command(submission: Submission, settings: Settings, login: Mapping[str, str]) -> Plan:
     resources, warnings = settle(submission.spec.resources, settings, Resources())
     given = {**settings.defaults.options, **submission.spec.options}
     user_hold = str(given.pop("hold", False)).lower() == "true"
@@ -122,7 +143,7 @@ def plan_command(submission: Submission, settings: Settings) -> Plan:
     return Plan(
         jobs=[PlannedJob(index or 0, wrapped_launch(submission, index), resources) for index in indexes],
         member_format=SINGLE if submission.size is None else ARRAY,
-        env=login_environment(),
+        env=login,
         max_running=submission.max_running,
         user_hold=user_hold,
         warnings=(*warnings, *ignoring([*unenforced(resources), *options])),

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import shlex
 import socket
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib import resources as package_resources
 from itertools import pairwise
@@ -20,7 +22,6 @@ from airflow_provider_batch._schedulers.local.plan import (
     PlannedJob,
     crowding,
     ignoring,
-    login_environment,
     wrapped_launch,
 )
 from airflow_provider_batch._schedulers.slurm import directives
@@ -29,21 +30,24 @@ from airflow_provider_batch._schedulers.slurm.notation import expand_path, parse
 from airflow_provider_batch._schedulers.slurm.render import render
 
 _PROGRAMS = ".batch/bin"
+_SRUN = f"{_PROGRAMS}/srun"
 _UNDERSTOOD = {"array", "chdir", "comment", "export", "hold", "job-name", "input", "output", "error", "open-mode"}
 _UNDERSTOOD |= {"cpus-per-task", "ntasks", "ntasks-per-node", "mem", "mem-per-cpu", "time", "no-requeue"}
 _ECHOED = {"job-name": "JOB_NAME", "partition": "JOB_PARTITION", "account": "JOB_ACCOUNT", "qos": "JOB_QOS"}
 _ECHOED |= {"cpus-per-task": "CPUS_PER_TASK", "ntasks-per-node": "NTASKS_PER_NODE"}
 
 
-def plan_script(submission: Submission, settings: Settings, number: int) -> Plan:
+def plan_script(submission: Submission, settings: Settings, number: int, login: Mapping[str, str]) -> Plan:
     rendered = render(submission, settings)
     header = directives.parse(rendered.text)
     options = header.options
     resources, sizes = _request(options)
     if exact := submission.spec.resources.clamp(settings.limits)[0].walltime:
         resources = replace(resources, walltime=exact)  # Slurm's rounding up to minutes only slows a test down
-    env = {**login_environment(), **_exported(options), **sizes, **_job_variables(options, submission)}
+    env = {**login, **_exported(options), **sizes, **_job_variables(options, submission)}
     env["PATH"] = f"{submission.directory}/{_PROGRAMS}{os.pathsep}{env['PATH']}"
+    if os.path.isdir(submission.directory) and not os.access(srun := f"{submission.directory}/{_SRUN}", os.X_OK):
+        env["BASH_FUNC_srun%%"] = f'() {{ bash -p {shlex.quote(srun)} "$@"; }}'  # work_dir is mounted noexec
     indexes, throttle = parse_array(options["array"] or "") if "array" in options else ((), None)
     if indexes:
         env |= _array_variables(indexes, number)
@@ -78,7 +82,7 @@ def plan_script(submission: Submission, settings: Settings, number: int) -> Plan
         max_running=throttle,
         user_hold="hold" in options,
         cwd=rendered.cwd,
-        files={f"{_PROGRAMS}/srun": package_resources.files(__package__).joinpath("srun.sh").read_bytes()},
+        files={_SRUN: package_resources.files(__package__).joinpath("srun.sh").read_bytes()},
         warnings=(*rendered.warnings, *crowding(resources, settings), *ignoring([*unused, *header.foreign])),
     )
 

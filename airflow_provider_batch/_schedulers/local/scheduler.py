@@ -23,11 +23,12 @@ from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Re
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
 from airflow_provider_batch._schedulers.local import job_queue
 from airflow_provider_batch._schedulers.local.dispatch import dispatch
-from airflow_provider_batch._schedulers.local.plan import Plan, plan_command, slots_of
+from airflow_provider_batch._schedulers.local.plan import Plan, login_environment, plan_command, slots_of
 from airflow_provider_batch._schedulers.local.sbatch_script import plan_script
 from airflow_provider_batch._schedulers.local.store import Store, has_queue
 from airflow_provider_batch._schedulers.local.submit_file import plan_submit_file
 from airflow_provider_batch._transport.base import Transport
+from airflow_provider_batch._transport.work_dir import expand_work_dir
 
 Answer = TypeVar("Answer")
 LOCK_TIMEOUT = 30.0  # seconds to wait for another process that is changing the queue
@@ -47,6 +48,7 @@ class LocalScheduler(Scheduler):
             )
         super().__init__(settings, transport)
         self._host = socket.gethostname()
+        self._work_dir: str | None = None
 
     async def version(self) -> str:
         await self._with_queue(dispatch)
@@ -100,7 +102,11 @@ class LocalScheduler(Scheduler):
             dispatch(store)
             return job_queue.find(store, key_prefix)
 
-        return await self._with_queue(look)
+        found = await self._with_queue(look)
+        # An earlier release took a variable in work_dir for part of the name.
+        if (literal := self.settings.work_dir) != self._work_dir and has_queue(queue := self._queue_in(literal)):
+            found += await self._with_queue(look, queue)
+        return found
 
     async def query(self, handles: Sequence[JobHandle]) -> Snapshot:
         for handle in handles:
@@ -119,7 +125,7 @@ class LocalScheduler(Scheduler):
 
     async def cancel(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
         results = await self._act(handles, partial(job_queue.cancel, reason=reason), is_done_when_gone=True)
-        for directory in filter(None, set((await asyncio.to_thread(self._queues_of, handles)).values())):
+        for directory in filter(None, set((await self._queues_of(handles)).values())):
             await self._with_queue(job_queue.wake_cancelled, directory)
         return results
 
@@ -136,12 +142,13 @@ class LocalScheduler(Scheduler):
         """``number`` is the submission's id, which users' files put into names; it is 0 until there is one."""
         if submission.size is not None and not 1 <= submission.size <= MAX_JOBS_PER_SUBMISSION:
             raise InvalidInput(f"An array has from 1 to {MAX_JOBS_PER_SUBMISSION} jobs, not {submission.size}.")
+        login = await login_environment()
         if (kind := submission.spec.kind) is Kind.COMMAND:
-            return await asyncio.to_thread(plan_command, submission, self.settings)
+            return await asyncio.to_thread(plan_command, submission, self.settings, login)
         if kind is Kind.SCRIPT:
-            return await asyncio.to_thread(plan_script, submission, self.settings, number)
+            return await asyncio.to_thread(plan_script, submission, self.settings, number, login)
         if kind is Kind.SUBMIT_FILE:
-            return await plan_submit_file(submission, self.settings, number, files)
+            return await plan_submit_file(submission, self.settings, number, login, files)
         raise InvalidInput(f"{kind} needs an HTCondor connection, and {self.settings.conn_id!r} is batch_local.")
 
     async def _act(
@@ -168,18 +175,22 @@ class LocalScheduler(Scheduler):
         """Hosts that share a home directory each have a queue of their own."""
         return os.path.join(os.path.expanduser(work_dir), ".local-queue", self._host)
 
-    def _queues_of(self, handles: Sequence[JobHandle]) -> dict[str | None, str | None]:
+    async def _own_work_dir(self) -> str:
+        self._work_dir = self._work_dir or await expand_work_dir(self.transport, self.settings)
+        return self._work_dir
+
+    async def _queues_of(self, handles: Sequence[JobHandle]) -> dict[str | None, str | None]:
         """
         For the work_dir of each handle, the directory of its queue, or None if that is gone.
 
         The connection's present queue stands in for a missing one: the work_dir may have been moved there.
         """
-        return {
-            work_dir: next(
-                filter(has_queue, map(self._queue_in, filter(None, (work_dir, self.settings.work_dir)))), None
-            )
-            for work_dir in set(map(_work_dir_of, handles))
-        }
+        own = await self._own_work_dir()
+
+        def queue_of(work_dir: str | None) -> str | None:
+            return next(filter(has_queue, map(self._queue_in, filter(None, (work_dir, own)))), None)
+
+        return await asyncio.to_thread(lambda: {each: queue_of(each) for each in set(map(_work_dir_of, handles))})
 
     async def _with_own_queues(
         self,
@@ -193,7 +204,7 @@ class LocalScheduler(Scheduler):
 
         With no daemon, the dispatch is what notices a dead supervisor or a restart, and starts the jobs that fit.
         """
-        queues = await asyncio.to_thread(self._queues_of, handles)
+        queues = await self._queues_of(handles)
 
         async def in_queue(directory: str | None, own: Sequence[JobHandle]) -> list[Answer]:
             def work_on_all(store: Store) -> list[Answer]:
@@ -210,7 +221,7 @@ class LocalScheduler(Scheduler):
 
     async def _with_queue(self, work: Callable[[Store], Answer], directory: str | None = None) -> Answer:
         """Do the work in one transaction, off the event loop. The connection's own queue is made if it is missing."""
-        directory = directory or self._queue_in(self.settings.work_dir)
+        directory = directory or self._queue_in(await self._own_work_dir())
 
         def run() -> Answer:
             try:

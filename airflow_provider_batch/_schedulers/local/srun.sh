@@ -1,4 +1,4 @@
-#!/bin/bash
+#!/bin/bash -p
 # Stands in for srun in a local job: runs the command once for each task, and exits with the highest code.
 
 tasks=${SLURM_NTASKS:-1}

@@ -17,7 +17,6 @@ from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Su
 from airflow_provider_batch._schedulers.htcondor import quoting
 from airflow_provider_batch._schedulers.htcondor.submit_file import Statement, canonical, statements
 from airflow_provider_batch._schedulers.local.launch import python_command, python_environment
-from airflow_provider_batch._schedulers.local.plan import login_environment
 from airflow_provider_batch._transport.process import run_process
 
 SCRATCH_OPTION = "scratch"
@@ -46,6 +45,7 @@ class Expansion:
 async def expand(
     submission: Submission,
     settings: Settings,
+    login: Mapping[str, str],
     *,
     cluster: int,
     wanted: Collection[str],
@@ -54,7 +54,7 @@ async def expand(
 ) -> Expansion:
     name = submission.source_name
     program = await asyncio.to_thread(_expander, submission)
-    env = {**login_environment(), **python_environment(), "CONDOR_CONFIG": os.devnull}
+    env = {**login, **python_environment(), "CONDOR_CONFIG": os.devnull}
     queues, lines = await asyncio.to_thread(_split, submission, settings)
     request = {"queues": queues, "cluster": cluster, "limit": MAX_JOBS_PER_SUBMISSION}
     request |= {"wanted": list(wanted), "expressions": list(expressions), "items": items and json.loads(items)["items"]}

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,14 +18,14 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
 from airflow_provider_batch._schedulers.htcondor.requests import AMOUNTS, Amount
 from airflow_provider_batch._schedulers.htcondor.submit_file import COMMENT, COMMENT_RULE, canonical
-from airflow_provider_batch._schedulers.local.launch import Launch, Transfer
+from airflow_provider_batch._schedulers.local.launch import UMASK, Launch, Transfer
 from airflow_provider_batch._schedulers.local.plan import (
     CLUSTER,
     ENFORCED,
     Plan,
     PlannedJob,
     ignoring,
-    login_environment,
+    plain_environment,
     settle,
     unenforced,
 )
@@ -49,7 +50,7 @@ _SYNONYMS = {
     },
 }
 # What the last three ask for happens here in any case.
-_OTHERS = ("executable", "universe", "when_to_transfer_output", "stream_output", "stream_error")
+_OTHERS = ("executable", "getenv", "universe", "when_to_transfer_output", "stream_output", "stream_error")
 _WANTED = {*_EXPRESSIONS, *_OTHERS, *_SYNONYMS, *(name for names in _SYNONYMS.values() for name in names)}
 _ON_SUBMIT_HOST = ("local", "scheduler")
 _FOREIGN_UNIVERSES = ("container", "docker", "grid", "java", "parallel", "vm")
@@ -60,12 +61,20 @@ _QUOTED_WORD = re.compile(r"(?:'(?:[^']|'')*'|[^ \t\r\n'])+")
 _QUOTED_PART = re.compile(r"'((?:[^']|'')*)'")
 
 
-async def plan_submit_file(submission: Submission, settings: Settings, number: int, files: Mapping[str, bytes]) -> Plan:
+async def plan_submit_file(
+    submission: Submission, settings: Settings, number: int, login: Mapping[str, str], files: Mapping[str, bytes]
+) -> Plan:
     """``files`` are those of an earlier plan of this submission, if there was one."""
     expansion = await expand(
-        submission, settings, cluster=number, wanted=_WANTED, expressions=_EXPRESSIONS, items=files.get(ITEMS_FILE)
+        submission,
+        settings,
+        login,
+        cluster=number,
+        wanted=_WANTED,
+        expressions=_EXPRESSIONS,
+        items=files.get(ITEMS_FILE),
     )
-    return await asyncio.to_thread(_Planner(submission, settings, number, expansion).plan)
+    return await asyncio.to_thread(_Planner(submission, settings, number, expansion).plan, login)
 
 
 class _Planner:
@@ -78,19 +87,25 @@ class _Planner:
         self._is_single = len(expansion.jobs) == 1
         self._commands: Mapping[str, str] = {}  # of the job in hand
 
-    def plan(self) -> Plan:
+    def plan(self, login: Mapping[str, str]) -> Plan:
         kept = self._kept_scratch()
-        jobs, user_hold = [], False
+        jobs, user_hold, getenv = [], False, set()
         for position, commands in enumerate(self._expansion.jobs):
             self._commands = commands
             resources = self._resources()
             scratch = kept if self._is_single or not kept else f"{kept}/{position}"
             jobs.append(PlannedJob(position, self._launch(position, resources, scratch), resources))
             user_hold |= self._read("hold", boolean, False)
+            getenv.add(self._read("getenv", str, ""))
         return Plan(
             jobs=jobs,
             member_format=CLUSTER,
-            env={**login_environment(), "BATCH_SYSTEM": "HTCondor", **self._submission.spec.env},
+            env={
+                **plain_environment(),
+                **imported(login, getenv),
+                "BATCH_SYSTEM": "HTCondor",
+                **self._submission.spec.env,
+            },
             user_hold=user_hold,
             files={ITEMS_FILE: self._expansion.items},
             warnings=(*self._warnings, *ignoring(self._ignored)),
@@ -218,6 +233,19 @@ def arguments(value: str) -> list[str]:
     if re.search(r'(?<!\\)"', value):
         raise ValueError('a double quote must be written \\", unless the whole value is in double quotes')
     return re.findall(r"[^ \t\r\n]+", value.replace('\\"', '"'))
+
+
+def imported(login: Mapping[str, str], getenv: Iterable[str]) -> dict[str, str]:
+    """The variables that these values of ``getenv`` ask for: true, or names with ``*``, and ``!`` for exceptions."""
+    words = [word for value in getenv for word in re.findall(r"[^\s,;]+", value.lower())]
+    wanted = ["*" if word in ("true", "yes") else word for word in words if not word.startswith("!")]
+    unwanted = [word[1:] for word in words if word.startswith("!")]
+
+    def matches(name: str, patterns: list[str]) -> bool:
+        return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
+
+    asked = [UMASK.lower(), *(wanted or (["*"] if unwanted else []))]
+    return {name: login[name] for name in login if matches(name, asked) and not matches(name, unwanted)}
 
 
 def environment(value: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from airflow_provider_batch._model.status import Cause, State
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._schedulers.local.dispatch import SupervisorLink, dispatch
 from airflow_provider_batch._schedulers.local.execution import MARKER, Execution, adopt_orphans, restore_signals
-from airflow_provider_batch._schedulers.local.launch import Launch, Outcome
+from airflow_provider_batch._schedulers.local.launch import UMASK, Launch, Outcome
 from airflow_provider_batch._schedulers.local.store import Store
 
 _PIPE = 0
@@ -23,6 +23,8 @@ class Supervisor:
         self._link = SupervisorLink(directory, name)
         self._store = Store(directory, lock_timeout=3600)
         self._is_told_to_stop = False
+        os.umask(umask := os.umask(0))
+        self._umask = umask
 
     def serve(self) -> None:
         self._listen()
@@ -73,12 +75,14 @@ class Supervisor:
 
     def _execute(self, job: sqlite3.Row, launch: Launch) -> Outcome:
         env = {**json.loads(job["env"]), **launch.env, MARKER: self._link.name}
+        os.umask(int(env.pop(UMASK), 8) if UMASK in env else self._umask)
         memory = job["memory"] and job["memory"] * MIB
         tree = self._link.tree(is_ours=True)
         adopt_orphans(True)
         try:
             return Execution(tree, _PIPE, self._interruption, memory=memory, walltime=job["walltime"]).run(launch, env)
         finally:
+            os.umask(self._umask)
             adopt_orphans(False)  # the supervisors that we start between jobs belong to no job
 
 

@@ -27,7 +27,7 @@ from airflow_provider_batch._schedulers.slurm.directives import as_flag
 from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory, split_hosts, unfold
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._schedulers.token import Token
-from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
+from airflow_provider_batch._transport.base import BASH, DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
 
 _LONGEST_LIST = 100_000  # bytes of job ids in one argument; Linux takes 128 KiB
@@ -288,7 +288,7 @@ class Shell:
         self, script: Sequence[str], argv: Sequence[str], stdin: bytes, timeout: float
     ) -> tuple[float, Completed]:
         """``script`` is bash code, followed by the arguments that it takes before ``argv``."""
-        command = ["bash", "--norc", "-c", script[0], argv[0], *script[1:], *argv]
+        command = [*BASH, script[0], argv[0], *script[1:], *argv]
 
         async def call(token: str | None) -> Completed:
             env = {"SLURM_JWT": token} if token else {}

@@ -80,12 +80,12 @@ def render(submission: Submission, settings: Settings, avoided: Sequence[str] = 
     index = ' "$SLURM_ARRAY_TASK_ID"' if indexes else ""
     redirections = _add_output(options, submission.directory, cwd or submission.cwd, is_array=bool(indexes))
     lines = [
-        "#!/bin/bash",
+        "#!/bin/bash -p",
         *(directives.write(name, value) for name, value in options.items()),
         *file.foreign,
         "unset SLURM_JWT",
         "export PATH HOME=${HOME:-~} SLURM_EXPORT_ENV=ALL # srun passes on the job's variables",
-        f"exec bash {shlex.quote(f'{submission.directory}/{job_directory.WRAPPER}')}{index}{redirections}",
+        f". {shlex.quote(f'{submission.directory}/{job_directory.WRAPPER}')}{index}{redirections}",
     ]
     text = "\n".join(lines) + "\n"
     return Rendered(submission, text, indexes=indexes, cwd=cwd, warnings=tuple(warnings), user_hold="hold" in options)

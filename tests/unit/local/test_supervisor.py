@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shlex
@@ -14,6 +15,7 @@ import pytest
 from airflow_provider_batch._model.status import Cause
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._schedulers.local import execution
+from airflow_provider_batch._schedulers.local.plan import login_environment
 from tests.testbed.waiting import is_gone
 from tests.unit.local.backend import until
 
@@ -88,6 +90,7 @@ def test_nothing_of_the_worker_reaches_the_job(backend, monkeypatch):
     os.close(reader)
     names = {line.partition("=")[0] for line in Path(handle.directory, "stdout").read_text().splitlines()}
     ordinary = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "PWD", "OLDPWD", "SHLVL", "_"}
+    ordinary |= asyncio.run(login_environment()).keys() - {"AIRFLOW__CORE__FERNET_KEY", "SLURM_MEM_PER_CPU"}
     assert {name for name in names - ordinary if not name.startswith("BATCH_")} == {"OURS"}
     (supervisor,) = backend.supervisors()
     assert "secret" not in supervisor.environ().values()

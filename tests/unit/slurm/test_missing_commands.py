@@ -1,6 +1,7 @@
 """A program or a service that is gone is an outage, and never an empty answer."""
 
 import asyncio
+import os
 import shutil
 
 import httpx
@@ -62,8 +63,9 @@ def test_missing_bash_or_ssh_is_not_taken_for_a_site_without_accounting(programs
 
 def test_submit_host_without_bash_is_a_missing_command(programs):
     (programs / "bash").unlink()
+    (programs / "timeout").symlink_to(shutil.which("timeout", path=os.defpath))
     install(programs / "ssh", 'case "$*" in *" -G "*) exit ;; esac; for last; do :; done; exec /bin/sh -c "$last"')
-    assert_missing(slurm(host="127.0.0.1").history([JOB]), "ended before sacct had finished: .*bash.* not found")
+    assert_missing(slurm(host="127.0.0.1").history([JOB]), "ended before sacct had finished: .*bash.* No such file")
 
 
 def test_accounting_of_slurmrestd_may_be_absent_only_until_it_has_answered(monkeypatch):
