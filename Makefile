@@ -5,8 +5,9 @@ WORKERS ?= 3
 # Not the ports of `make test`: a site that is already up there would be used as it is.
 LATEST_PORT ?= 23000
 BIN := .venv/bin
+AIRFLOW_RANGE := $(shell grep -o 'apache-airflow>=[^"]*' pyproject.toml)
 
-.PHONY: bench chaos demo test test-latest lint
+.PHONY: bench chaos demo test test-latest lint newest-airflow
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
@@ -29,6 +30,12 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# pip keeps an Airflow that is there already, and settles for an older one when another package asks for that.
+newest-airflow: .venv/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --upgrade '$(AIRFLOW_RANGE)'
+	$(BIN)/pip check
+	$(BIN)/pip list --disable-pip-version-check | grep '^apache-airflow '
 
 $(BIN)/pip:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -7,14 +7,25 @@ from typing import Any
 from airflow_provider_batch import __version__
 from airflow_provider_batch._airflow.forms import connection_types
 
+# Name, default and description.
+_SWITCHES = (
+    ("preload", True, "Load the provider's code when a scheduler or triggerer starts, not in each task's process."),
+    ("triggerer_gc_freeze", False, "Call gc.freeze() when a triggerer starts, so that garbage collections are short."),
+)
+
 
 def get_provider_info() -> dict[str, Any]:
+    options = {
+        name: {"description": text, "type": "boolean", "default": str(default), "example": None, "version_added": None}
+        for name, default, text in _SWITCHES
+    }
     return {
         "package-name": "airflow-provider-batch",
         "name": "Batch",
         "description": "Run work on HTCondor and Slurm",
         "versions": [__version__],
         "connection-types": connection_types(),
+        "config": {"batch": {"description": "Options of airflow-provider-batch", "options": options}},
         "cli": ["airflow_provider_batch.cli.definition.get_cli_commands"],
         "extra-links": [f"airflow_provider_batch.links.batch.{name}" for name in ("BatchJobLink", "SiteJobLink")],
         "task-decorators": [{"name": "batch", "class-name": "airflow_provider_batch.decorators.batch.batch_task"}],

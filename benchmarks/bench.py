@@ -21,6 +21,7 @@ AIRFLOW_SETTINGS = {
     "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "5",
     "AIRFLOW__METRICS__STATSD_ON": "False",
     "AIRFLOW__TRIGGERER__CAPACITY": "1001",  # the default, and one for the probe
+    "AIRFLOW__BATCH__TRIGGERER_GC_FREEZE": "True",  # ours, and off by default
 }
 
 

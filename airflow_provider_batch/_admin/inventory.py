@@ -86,6 +86,12 @@ async def read_records(site: Site, places: Sequence[str], name: str, *fields: st
     return records
 
 
+async def handles_in(site: Site, places: Sequence[str]) -> list[JobHandle]:
+    """Of the jobs whose watchers have left notes in these directories."""
+    records = await read_records(site, places, job_directory.WATCH, "handle")
+    return [JobHandle.from_json(record["handle"]) for record in records.values() if "handle" in record]
+
+
 def owner_in(record: dict[str, Any]) -> Owner:
     return decode(Owner, record.get("owner", {}))
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
-from airflow.sdk.observability import stats
 
+from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._airflow.background import Background
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput
@@ -95,7 +95,7 @@ def site_for(settings: Settings) -> Site:
     # Airflow reports a failed look-up as "not found", which must not turn a real batch_local into the implicit one.
     is_implicit = settings.model_fields_set <= {"conn_id", "conn_type"}
     site = Site(settings, lambda: settings_of(settings.conn_id, may_be_implicit=is_implicit))
-    site.metrics.sink = stats  # wherever Airflow's [metrics] section sends its own
+    site.metrics.sink = compat.metrics_sink()
     return site
 
 

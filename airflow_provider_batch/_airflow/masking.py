@@ -7,11 +7,9 @@ Airflow masks a secret only in the process that fetched it. The triggerer, which
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import asdict, dataclass
 
-from airflow.sdk._shared.secrets_masker import _secrets_masker
-
+from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.secrets import Secrets, written_forms
@@ -22,7 +20,7 @@ from airflow_provider_batch._transport.files import Slice
 
 def secrets_in(*given: object) -> tuple[str, ...]:
     """Those that Airflow masks in this process, and that occur in the JSON values ``given``."""
-    known = [re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL) for pattern in _secrets_masker().patterns]
+    known = compat.masked_secrets()
     text = json.dumps(given) if known else ""
     return tuple(sorted(each for each in known if any(json.dumps(form)[1:-1] in text for form in written_forms(each))))
 

@@ -10,6 +10,8 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
+from airflow_provider_batch._airflow import compat
+
 _OWNER_XCOM = "batch_owner"
 
 
@@ -37,18 +39,18 @@ async def was_stopped(ti: Any) -> bool:
 
 
 async def _state(ti: Any) -> str | None:
-    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
     states = await asyncio.to_thread(
-        RuntimeTaskInstance.get_task_states, ti.dag_id, _map_index(ti), task_ids=[ti.task_id], run_ids=[ti.run_id]
+        compat.RuntimeTaskInstance.get_task_states,
+        ti.dag_id,
+        _map_index(ti),
+        task_ids=[ti.task_id],
+        run_ids=[ti.run_id],
     )
     return next(iter(states.get(ti.run_id, {}).values()), None)
 
 
 def _owner(ti: Any) -> object:
-    from airflow.sdk.execution_time.xcom import XCom
-
-    return XCom.get_one(
+    return compat.XCom.get_one(
         key=_OWNER_XCOM, dag_id=ti.dag_id, task_id=ti.task_id, run_id=ti.run_id, map_index=_map_index(ti)
     )
 

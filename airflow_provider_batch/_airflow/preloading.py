@@ -9,7 +9,10 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
+
+from airflow.sdk import conf
 
 _COMMANDS = ("scheduler", "triggerer")
 # None of these imports Airflow, which is itself still loading.
@@ -19,24 +22,33 @@ _MODULES = (
     "_tree.driver",
     "_tree.lifecycle",
     "_tree.report",
-    "_schedulers.slurm.scheduler",
-    "_schedulers.slurm.cli",
-    "_schedulers.htcondor.scheduler",
-    "_schedulers.htcondor.cli",
-    "_schedulers.local.scheduler",
 )
 
 
 def preload_for(argv: Sequence[str]) -> None:
     """A listener's ``on_starting`` would be neater, but Airflow refuses ``end_from_trigger`` once there is one."""
-    if len(argv) > 1 and argv[1] in _COMMANDS:
+    command = argv[1] if len(argv) > 1 else None
+    if command in _COMMANDS and conf.getboolean("batch", "preload", fallback=True):
         for module in _MODULES:
             import_module(f"airflow_provider_batch.{module}")
         _build_validators()
-        if argv[1] == "triggerer":
-            # A full collection would stop the event loop for 200 ms, nearly all of it spent on what has been imported.
-            gc.collect()
-            gc.freeze()
+        _load_schedulers()
+    if command == "triggerer" and conf.getboolean("batch", "triggerer_gc_freeze", fallback=False):
+        # A full collection would stop the event loop for 200 ms, nearly all of it spent on what has been imported.
+        gc.collect()
+        gc.freeze()
+
+
+def _load_schedulers() -> None:
+    """Making a site loads its scheduler and the default client, and contacts nothing."""
+    from airflow_provider_batch._model.errors import InvalidInput
+    from airflow_provider_batch._model.settings import Settings
+    from airflow_provider_batch._schedulers import PACKAGES
+    from airflow_provider_batch._site.site import Site
+
+    for conn_type in PACKAGES:
+        with suppress(InvalidInput):  # it needs an extra
+            Site(Settings(conn_id=conn_type, conn_type=conn_type))
 
 
 def _build_validators() -> None:
@@ -46,9 +58,7 @@ def _build_validators() -> None:
     from airflow_provider_batch._model.key import Owner
     from airflow_provider_batch._model.outcome import Outcome
     from airflow_provider_batch._model.rules import Rules
-    from airflow_provider_batch._model.settings import Settings
     from airflow_provider_batch._model.status import JobStatus
     from airflow_provider_batch._model.stored import prepare
 
-    Settings.model_rebuild()
     prepare(Attempt, JobHandle, JobStatus, Outcome, Owner, Rules, WatchNotes)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import NEVER_EXPIRE  # type: ignore[attr-defined]  # public, but missing from the stub
-
+from airflow_provider_batch._airflow.compat import NEVER_EXPIRE
 from airflow_provider_batch._model.attempt import STORE_KEY, Attempt, Try
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.status import JobStatus

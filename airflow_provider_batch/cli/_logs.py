@@ -13,7 +13,6 @@ from airflow_provider_batch._airflow.connections import run_on_site
 from airflow_provider_batch._jobs.notes import WatchNotes
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
-from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._site import control
@@ -53,9 +52,7 @@ async def _show(site: Site, job_id: str, tail: int | None, *, follow: bool) -> N
 
 async def _remembered(site: Site, job_id: str, told: Sequence[JobStatus]) -> list[JobStatus]:
     """Accounting may keep no paths, or be missing. Then our own notes in the job's directory have them."""
-    places = await inventory.directories(site, inventory.JOBS)
-    records = await inventory.read_records(site, places, job_directory.WATCH, "handle")
-    handles = [JobHandle.from_json(record["handle"]) for record in records.values() if "handle" in record]
+    handles = await inventory.handles_in(site, await inventory.directories(site, inventory.JOBS))
     named = [each for each in handles if job_id in (each.job_id, *each.members)]
     if not (named := [each for each in named if each.scheduler == site.settings.conn_type]):
         known = "is unknown" if all(each.state is State.LOST for each in told) else "names no output file"

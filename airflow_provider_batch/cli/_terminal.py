@@ -7,20 +7,19 @@ import logging
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from airflow.cli.simple_table import AirflowConsole
-from airflow.cli.utils import redirect_stdout_log_handlers_to_stderr
 from sqlalchemy.exc import SQLAlchemyError
 
-from airflow_provider_batch._model.errors import BatchError, InvalidInput
+from airflow_provider_batch._airflow.compat_server import (
+    AirflowConsole,
+    redirect_stdout_log_handlers_to_stderr,
+    stored_connections,
+)
+from airflow_provider_batch._model.errors import BatchError
 from airflow_provider_batch._model.key import Owner
-from airflow_provider_batch._model.units import parse_duration
 
-_PROCESS_CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
 _INTERRUPTED = 130
 
 
@@ -31,7 +30,7 @@ def command(function: Callable[[Namespace], bool]) -> Callable[[Namespace], None
     def run(args: Namespace) -> None:
         redirect_stdout_log_handlers_to_stderr()
         try:
-            with _stored_connections():
+            with stored_connections():
                 went_well = function(args)
         except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -51,32 +50,6 @@ def command(function: Callable[[Namespace], bool]) -> Callable[[Namespace], None
             raise SystemExit(1)
 
     return run
-
-
-@contextmanager
-def _stored_connections() -> Iterator[None]:
-    """Airflow's SDK looks for connections in the database only in a process that is marked as a server."""
-    if _PROCESS_CONTEXT in os.environ:
-        yield
-        return
-    os.environ[_PROCESS_CONTEXT] = "server"
-    try:
-        yield
-    finally:
-        del os.environ[_PROCESS_CONTEXT]
-
-
-def parse_age(text: str) -> timedelta:
-    if text.strip().replace(".", "").isdigit():  # whoever writes 30 hardly means seconds
-        raise InvalidInput(f"--older-than {text} has no unit. Write it like '{text}m' or '{text}d'.")
-    return parse_duration(text, "--older-than")
-
-
-def filters_of(args: Namespace) -> dict[str, str]:
-    filters = {name: value for name in ("dag_id", "run_id", "task_id") if (value := getattr(args, name)) is not None}
-    if blank := [name for name, value in filters.items() if not value]:  # an unset shell variable must not mean "all"
-        raise InvalidInput(f"--{blank[0].replace('_', '-')} is empty.")
-    return filters
 
 
 def one_line(error: object) -> str:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from airflow.cli.cli_config import (
+from airflow_provider_batch._airflow.compat_server import (
     ARG_OUTPUT,
     ActionCommand,
     Arg,
-    CLICommand,
     GroupCommand,
     lazy_load_command,
     positive_int,
 )
-
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 
 
@@ -67,18 +65,18 @@ def _command(name: str, module: str, text: str, *args: Arg) -> ActionCommand:
     return ActionCommand(name, text, function, (_CONN_ID, *args))
 
 
-def get_cli_commands() -> list[CLICommand]:
+def get_cli_commands() -> list[GroupCommand]:
     commands = [
         _command("check", "_check", "Try a connection step by step, up to a tiny real job", *_CHECK),
         _command("jobs", "_jobs", "List this deployment's unfinished jobs", *_FILTERS, ARG_OUTPUT),
         _command("logs", "_logs", "Print a job's stdout and stderr", *_LOGS),
-        _command("cancel", "_actions", "Cancel jobs", *_SELECTION),
-        _command("hold", "_actions", "Hold jobs", *_SELECTION),
-        _command("release", "_actions", "Release held jobs", *_SELECTION),
-        _command("resubmit", "_actions", "Edit and release held jobs, or rerun finished ones", *_SELECTION, *_RESUBMIT),
-        _command("renew-proxy", "_actions", "Give jobs a fresh X.509 proxy", *_SELECTION),
-        _command("reap", "_reap", "List or cancel this deployment's jobs that no task wants", *_REAP),
+        _command("cancel", "_jobs", "Cancel jobs", *_SELECTION),
+        _command("hold", "_jobs", "Hold jobs", *_SELECTION),
+        _command("release", "_jobs", "Release held jobs", *_SELECTION),
+        _command("resubmit", "_jobs", "Edit and release held jobs, or rerun finished ones", *_SELECTION, *_RESUBMIT),
+        _command("renew-proxy", "_jobs", "Give jobs a fresh X.509 proxy", *_SELECTION),
+        _command("reap", "_leftovers", "List or cancel this deployment's jobs that no task wants", *_REAP),
         _command("run", "_run", "Run an sbatch script or a submit file, and wait for it", *_RUN),
-        _command("clean", "_clean", "Remove the directories of old, finished jobs and trees", *_CLEAN),
+        _command("clean", "_leftovers", "Remove the directories of old, finished jobs and trees", *_CLEAN),
     ]
     return [GroupCommand("batch", "See and steer HTCondor and Slurm jobs", commands)]

@@ -7,8 +7,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_decorator_factory
-
+from airflow_provider_batch._airflow.compat import DecoratedOperator, TaskDecorator, task_decorator_factory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch.operators._job import BaseJobOperator
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from airflow.sdk import BaseOperatorLink
+from airflow.sdk import BaseOperatorLink, conf
 
+from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput
 
@@ -35,8 +36,6 @@ class BatchJobLink(BaseOperatorLink):
     name = VIEW_NAME
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        from airflow.sdk.configuration import conf
-
         root = (conf.get("api", "base_url", fallback="") or "").rstrip("/")
         page = task_instance_path(ti_key.dag_id, ti_key.run_id, ti_key.task_id, ti_key.map_index)
         return f"{root}/{page}/plugin/{VIEW_ROUTE}"
@@ -48,8 +47,6 @@ class SiteJobLink(BaseOperatorLink):
     name = "Job page at the site"
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        from airflow.sdk.execution_time.xcom import XCom
-
         try:
             template = None if operator.conn_id == LOCAL_CONN_ID else _settings(operator).job_url
         except InvalidInput:  # the task has said so already
@@ -57,7 +54,7 @@ class SiteJobLink(BaseOperatorLink):
         if not template:
             return ""
         names = {name: getattr(ti_key, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
-        job = XCom.get_one(key="job", **names)
+        job = compat.XCom.get_one(key="job", **names)
         return site_page(template, job["job_id"]) if job and job["job_id"] else ""
 
 

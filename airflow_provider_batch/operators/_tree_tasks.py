@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, DownstreamTasksSkipped
+from airflow.sdk import conf
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch.operators._base import BaseBatchOperator
 from airflow_provider_batch.operators._job import BaseJobOperator
@@ -83,8 +85,6 @@ class JobTreePlanOperator(BaseBatchOperator):
         self.later = later
 
     def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
-        from airflow.sdk.configuration import conf
-
         from airflow_provider_batch._airflow.steps.tree import PlanStep
 
         directory = _journal_of(self.start_id, context)
@@ -92,15 +92,12 @@ class JobTreePlanOperator(BaseBatchOperator):
         return PlanStep(site, context, event, self.deferrable, self.log, directory or "", self.wave, most)
 
     def _advance(self, context: Context, event: dict[str, Any], *, is_first: bool) -> Any:
-        from airflow.sdk.execution_time.xcom import XCom
-
         if _journal_of(self.start_id, context) and (nodes := super()._advance(context, event, is_first=is_first)):
             return nodes
         # Skipping all at once takes seconds, where a skip that travels down the waves takes minutes. It reaches
         # no rows left from before a clear, though. The length of 0 removes those.
-        ti = context["ti"]
-        XCom.set(XCom.XCOM_RETURN_KEY, [], dag_id=ti.dag_id, task_id=ti.task_id, run_id=ti.run_id, _mapped_length=0)
-        raise DownstreamTasksSkipped(tasks=list(self.later))
+        compat.return_nothing_to_map_over(context["ti"])
+        raise compat.DownstreamTasksSkipped(tasks=list(self.later))
 
 
 class JobTreeNodeOperator(BaseBatchOperator):

@@ -1,13 +1,18 @@
-"""Who may ask, and from where. Airflow checks nothing on a plugin's routes by itself."""
+"""
+Who may ask, from where, and about which jobs. Airflow checks nothing on a plugin's routes by itself.
+
+Whoever may edit a DAG can write to its state store, so an entry alone proves nothing. The files on the site must agree.
+"""
 
 from __future__ import annotations
 
 from urllib.parse import urlsplit
 
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
-from airflow.configuration import conf
+from airflow.sdk import conf
 from fastapi import HTTPException, Request
+
+from airflow_provider_batch._airflow.compat_server import DagAccessEntity, GetUserDep, requires_access_dag
+from airflow_provider_batch._model.key import KEY_PATTERN, Owner, owner_prefix
 
 ACTION_HEADER = "X-Batch-Action"
 RESPONSE_HEADERS = {
@@ -46,3 +51,27 @@ async def require_same_origin(request: Request) -> None:
         raise HTTPException(403, "Requests from other sites are refused.")
     if request.method != "GET" and ACTION_HEADER not in request.headers:  # no form can set it
         raise HTTPException(403, f"An action needs the header {ACTION_HEADER}.")
+
+
+class NotOwned(Exception):
+    def __init__(self) -> None:
+        super().__init__("The task's entry in the state store names a job that is not this task instance's.")
+
+
+def check_key(key: str | None, owner: Owner) -> None:
+    # The connection's deployment may have been renamed since.
+    if not (key and KEY_PATTERN.fullmatch(key) and key.startswith(owner_prefix(key.split(":")[1], owner))):
+        raise NotOwned
+
+
+def check_tree(tree_owner: Owner, owner: Owner) -> None:
+    """A journal belongs to an array's task instance, or to the tasks of one ``JobTree`` in one run."""
+    group, _, name = tree_owner.task_id.rpartition(".")
+    ours = (owner.dag_id, owner.run_id, group_of(owner))
+    is_sibling = name in ("start", "finish") and group and (tree_owner.dag_id, tree_owner.run_id, group) == ours
+    if tree_owner != owner and not is_sibling:
+        raise NotOwned
+
+
+def group_of(owner: Owner) -> str:
+    return owner.task_id.rpartition(".")[0]

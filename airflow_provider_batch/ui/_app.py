@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from importlib import resources
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from airflow.api_fastapi.core_api.security import GetUserDep
-from airflow.api_fastapi.logging.decorators import action_logging
 from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import StringConstraints
 
+from airflow_provider_batch._admin.resubmit import resubmit
+from airflow_provider_batch._airflow.compat_server import GetUserDep, action_logging
+from airflow_provider_batch._jobs.stop import StopReason, stop
 from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.resources import AMOUNTS, Resources, check_names
-from airflow_provider_batch._site.control import name_of
+from airflow_provider_batch._model.status import ActionResult
+from airflow_provider_batch._site import control
+from airflow_provider_batch._site.site import Site
 from airflow_provider_batch.links.batch import VIEW_ROUTE, task_instance_path
 from airflow_provider_batch.ui import _access
-from airflow_provider_batch.ui._actions import Action, act
+from airflow_provider_batch.ui._access import NotOwned, group_of
 from airflow_provider_batch.ui._masking import Mask
-from airflow_provider_batch.ui._ownership import NotOwned, group_of
 from airflow_provider_batch.ui._subject import Missing, Subject, Subjects
 
 _STATIC = {file.name: file for file in resources.files(__package__).joinpath("static").iterdir()}
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _STATUS_CODES: dict[type[Exception], int] = {NotOwned: 403, Missing: 404, InvalidInput: 422, BatchError: 502}
 _MAX_DETAILS = 5
+
+Action = Literal["cancel", "hold", "release", "resubmit"]
+
+log = logging.getLogger(__name__)
 
 app = FastAPI(
     openapi_url=None, dependencies=[Depends(_access.require_task_reader), Depends(_access.require_log_reader)]
@@ -122,7 +129,7 @@ async def press(
     if (subject := await subjects.of(owner)) is None:
         raise Missing("This task instance has no job.")
     handles = await _handles(subjects, subject, action, node, job_id)
-    results = await act(subject.site, action, handles, asked, user.get_name())
+    results = await _act(subject.site, action, handles, asked, user.get_name())
     subjects.note_action(subject.site)
     telling = [each for each in results if not each.ok] or results
     details = [f"Job {each.job_id}: {each.detail}" for each in telling if each.detail][:_MAX_DETAILS]
@@ -140,6 +147,18 @@ async def _handles(
     jobs = await subjects.jobs(subject, node)
     if not jobs or jobs[-1].spec is None:
         raise Missing("This task instance has no job on the site.")
-    if name_of(jobs[-1].handle) != seen:
-        raise HTTPException(409, f"The latest job is {name_of(jobs[-1].handle)}, so nothing was done.")
+    if control.name_of(jobs[-1].handle) != seen:
+        raise HTTPException(409, f"The latest job is {control.name_of(jobs[-1].handle)}, so nothing was done.")
     return [jobs[-1].handle]
+
+
+async def _act(
+    site: Site, action: Action, handles: Sequence[JobHandle], asked: Resources, user: str
+) -> Sequence[ActionResult]:
+    if action == "cancel":
+        return await stop(site, handles, StopReason.REQUESTED, f"cancelled by {user} in Airflow")
+    if action == "hold":
+        return await control.hold(site, handles, f"held by {user} in Airflow")
+    if action == "release":
+        return await control.release(site, handles)
+    return await resubmit(site, handles, None, asked, log)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
+from airflow_provider_batch._admin import inventory
 from airflow_provider_batch._jobs import replacements
 from airflow_provider_batch._jobs.notes import Change, WatchNotes
 from airflow_provider_batch._model import exit_record, job_directory
@@ -24,8 +24,8 @@ from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch._tree.nodes import Failure, Node, Stage
-from airflow_provider_batch.ui._ownership import NotOwned, check_key
-from airflow_provider_batch.ui._queue import Glimpse, SharedQueue
+from airflow_provider_batch.ui._access import NotOwned, check_key
+from airflow_provider_batch.ui._sharing import Glimpse, SharedQueue
 
 _CANCELLATIONS = (Cause.HELD_TIMEOUT, Cause.QUEUE_TIMEOUT, Cause.HELD, Cause.REMOVED)
 _MAX_NODE_ATTEMPTS = 50
@@ -55,7 +55,7 @@ class Job:
 async def jobs_of_task(site: Site, queue: SharedQueue, owner: Owner, attempt: Attempt) -> list[Job]:
     """Oldest first, with those that ``resubmit`` made."""
     check_key(attempt.key, owner)
-    handles = await _handles_in(site, attempt.earlier)
+    handles = await inventory.handles_in(site, attempt.earlier)
     handles += [attempt.handle] if attempt.handle else []
     lines = await asyncio.gather(*(replacements.with_replacements(site, handle) for handle in handles))
     handles = list({handle.key: handle for line in lines for handle in line}.values())
@@ -95,12 +95,6 @@ async def jobs_of_node(site: Site, queue: SharedQueue, node: Node) -> list[Job]:
             if job.has_left:
                 _close(job)
     return jobs
-
-
-async def _handles_in(site: Site, directories: Sequence[str]) -> list[JobHandle]:
-    pieces = [Slice(f"{directory}/{job_directory.WATCH}", 0, job_directory.MAX_BYTES) for directory in directories]
-    stored = [_json_in(content.data) for content in await site.read(pieces) if content]
-    return [JobHandle.from_json(each["handle"]) for each in stored if "handle" in each]
 
 
 async def _read(site: Site, handle: JobHandle, directory: str) -> Job:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from airflow.sdk._shared.secrets_masker import redact
-
-from airflow_provider_batch._model.secrets import Secrets
+from airflow_provider_batch._airflow.compat_server import mask_secret, redact, should_hide_value_for_key
+from airflow_provider_batch._airflow.database import Database
+from airflow_provider_batch._model.secrets import Secrets, written_forms
 from airflow_provider_batch._tree.nodes import Node, without_secrets
 
 _ENVIRONMENT_COMMAND = re.compile(r"^(\s*env(?:ironment)?\s*=).*$", re.IGNORECASE | re.MULTILINE)
@@ -25,6 +27,20 @@ class Mask:
 
     def label(self, node: Node) -> str:
         return self(replace(node, shown=without_secrets(node.shown, self)).label)
+
+
+def teach_masker() -> None:
+    """A worker masks the secrets that its task has fetched. The API server cannot know which, so it masks all."""
+    database = Database()
+    for password, extra in database.passwords_and_extras():
+        mask_secret([*written_forms(password)])
+        mask_secret(extra)
+    for name, value in database.variables().items():
+        if should_hide_value_for_key(name):
+            mask_secret([*written_forms(value)])
+        with contextlib.suppress(ValueError):
+            if isinstance(fields := json.loads(value), dict):
+                mask_secret(fields)
 
 
 def without_environment(submitted: str) -> str:

@@ -3,31 +3,49 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_provider_batch._airflow.connections import settings_of, site_for
-from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._airflow.database import Database
+from airflow_provider_batch._model.attempt import Attempt, TreeEntry
+from airflow_provider_batch._model.errors import InvalidInput, Unreadable
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Node
-from airflow_provider_batch.ui import _database
+from airflow_provider_batch.ui._access import check_key, check_tree
 from airflow_provider_batch.ui._job_page import job_page
 from airflow_provider_batch.ui._jobs import Job, jobs_of_node, jobs_of_task
-from airflow_provider_batch.ui._ownership import check_key, check_tree
-from airflow_provider_batch.ui._queue import SharedQueue
-from airflow_provider_batch.ui._recent import Recent
+from airflow_provider_batch.ui._masking import teach_masker
+from airflow_provider_batch.ui._sharing import Recent, SharedQueue
 from airflow_provider_batch.ui._tree_page import TreePicture
 
 FILE_SECONDS = 3
 _SETTINGS_SECONDS = 30
 _JOURNALS_KEPT = 8
+_IN_A_TREE = re.compile(r"(.+)\.(?:plan_\d+|finish)")
 
 
 class Missing(Exception):
     pass
+
+
+def entry_of(owner: Owner) -> Attempt | TreeEntry | None:
+    """A task of a tree that has no entry of its own gets that of ``start``."""
+    try:
+        job, tree = Database().entries(owner)
+        if job is None and tree is None and (group := _IN_A_TREE.fullmatch(owner.task_id)):
+            job, tree = Database().entries(replace(owner, task_id=f"{group[1]}.start"))
+        if job is not None:
+            return Attempt.from_json(job)
+        return None if tree is None else TreeEntry.from_json(tree)
+    except InvalidInput:
+        raise
+    except (ValueError, AttributeError):
+        raise Unreadable("The task's entry in the state store is damaged.") from None
 
 
 @dataclass(frozen=True)
@@ -58,10 +76,10 @@ class Subjects:
         self._settings, self._files = Recent(_SETTINGS_SECONDS), Recent(FILE_SECONDS)
 
     async def of(self, owner: Owner) -> Subject | None:
-        entry = await asyncio.to_thread(_database.entry_of, owner)
+        entry = await asyncio.to_thread(entry_of, owner)
         if entry is None:
             return None
-        await self._settings.get(None, lambda: asyncio.to_thread(_database.teach_masker))
+        await self._settings.get(None, lambda: asyncio.to_thread(teach_masker))
         if isinstance(entry, Attempt):
             check_key(entry.key, owner)
         site = await self._settings.get(entry.conn_id, lambda: self._site(entry.conn_id))

@@ -12,10 +12,10 @@ from airflow_provider_batch._model.status import State
 from airflow_provider_batch._tree.nodes import Node, Stage
 from airflow_provider_batch._tree.state import TreeState
 from airflow_provider_batch.links.batch import task_instance_path
+from airflow_provider_batch.ui._access import group_of
 from airflow_provider_batch.ui._job_page import headline
 from airflow_provider_batch.ui._masking import Mask
-from airflow_provider_batch.ui._ownership import group_of
-from airflow_provider_batch.ui._queue import Glimpse
+from airflow_provider_batch.ui._sharing import Glimpse
 
 PAGE = 50
 MAX_ROWS = 2000

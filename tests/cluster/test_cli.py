@@ -4,7 +4,7 @@ import pytest
 
 from airflow_provider_batch._schedulers.base import Snapshot
 from airflow_provider_batch._schedulers.slurm.scheduler import SlurmScheduler
-from airflow_provider_batch.cli import _reap
+from airflow_provider_batch.cli import _leftovers
 from tests.testbed.backend import on
 from tests.unit.cli.tasks import OWNER, Records, submit_for
 from tests.unit.cli.terminal import Terminal
@@ -43,7 +43,7 @@ def test_file_is_run_and_its_output_is_found_until_it_is_cleaned(backend, batch,
 
 @on_both
 def test_job_is_listed_held_released_and_reaped(backend, batch, monkeypatch):
-    monkeypatch.setattr(_reap, "Database", Records)
+    monkeypatch.setattr(_leftovers, "Database", Records)
     handle = submit_for(backend, conn_id=batch.conn_id).handle.to_json()
     assert [row["result"] for row in batch.rows("hold", "--dag-id", OWNER.dag_id, "--run-id", OWNER.run_id)] == ["ok"]
     backend.wait_state(handle, "held")

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from airflow_provider_batch._model.key import Owner
-from airflow_provider_batch.cli import _clean
+from airflow_provider_batch.cli import _leftovers
 from tests.testbed.trees import THIS, Tree, array
 from tests.unit.cli.tasks import OWNER, Records, submit_for
 
 
 @pytest.fixture
 def records(monkeypatch):
-    monkeypatch.setattr(_clean, "Database", lambda: records)
+    monkeypatch.setattr(_leftovers, "Database", lambda: records)
     return (records := Records())
 
 

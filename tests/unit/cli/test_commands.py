@@ -16,7 +16,8 @@ import airflow_provider_batch.cli.definition
 print(*[name for name in sys.modules if name.startswith("airflow_provider_batch.")])
 """
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert {name.partition(".")[2] for name in loaded} == {"cli", "cli.definition", "_airflow", "_airflow.defaults"}
+    light = {"cli", "cli.definition", "_airflow", "_airflow.defaults", "_airflow.compat", "_airflow.compat_server"}
+    assert {name.partition(".")[2] for name in loaded} == light
 
 
 def test_jobs_lists_this_deployments_jobs_with_their_tasks(backend, batch):

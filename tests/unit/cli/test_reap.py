@@ -4,14 +4,14 @@ import pytest
 
 from airflow_provider_batch._model.attempt import TreeEntry
 from airflow_provider_batch._model.key import Owner, new_key
-from airflow_provider_batch.cli import _reap
+from airflow_provider_batch.cli import _leftovers
 from tests.testbed.trees import Tree, array
 from tests.unit.cli.tasks import OWNER, Records, entry, submit_for
 
 
 @pytest.fixture
 def records(monkeypatch):
-    monkeypatch.setattr(_reap, "Database", lambda: records)
+    monkeypatch.setattr(_leftovers, "Database", lambda: records)
     return (records := Records())
 
 

@@ -17,7 +17,7 @@ from airflow_provider_batch._model.attempt import TreeEntry, Try
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
-from airflow_provider_batch.ui import _app, _database
+from airflow_provider_batch.ui import _app, _subject
 
 LOG = logging.getLogger(__name__)
 READ = {("GET", "TASK_INSTANCE"), ("GET", "TASK_LOGS")}
@@ -97,10 +97,10 @@ def view(monkeypatch, tmp_path):
     monkeypatch.setenv("AIRFLOW_CONN_UI", json.dumps({"conn_type": "batch_local", "extra": extra}))
     monkeypatch.setattr(security, "get_auth_manager", AuthManager)
     monkeypatch.setattr(security.DagModel, "get_team_name", lambda dag_id: None)
-    monkeypatch.setattr(_database, "teach_masker", lambda: None)
+    monkeypatch.setattr(_subject, "teach_masker", lambda: None)
     monkeypatch.setitem(_app.app.dependency_overrides, _app.record_in_audit_log, lambda: None)
     with TestClient(_app.app) as client:
         view = View(client)
-        monkeypatch.setattr(_database, "entry_of", view.entries.get)
+        monkeypatch.setattr(_subject, "entry_of", view.entries.get)
         yield view
     view.hook.cancel([handle.to_json() for handle in view.handles])

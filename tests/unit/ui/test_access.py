@@ -8,7 +8,7 @@ from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._schedulers.local.scheduler import LocalScheduler
 from airflow_provider_batch._site.control import name_of
 from airflow_provider_batch._transport import files
-from airflow_provider_batch.ui import _queue, _subject
+from airflow_provider_batch.ui import _sharing, _subject
 from airflow_provider_batch.ui._app import app
 from tests.testbed.trees import array, tree
 
@@ -121,7 +121,7 @@ def test_many_viewers_of_many_jobs_cause_one_query_and_no_more_reads_than_one(vi
 
     monkeypatch.setattr(LocalScheduler, "query", counted("query", LocalScheduler.query))
     monkeypatch.setattr(files, "read", counted("read", files.read))
-    monkeypatch.setattr(_queue, "QUERY_SECONDS", 3600)
+    monkeypatch.setattr(_sharing, "QUERY_SECONDS", 3600)
     monkeypatch.setattr(_subject, "FILE_SECONDS", 3600)
     assert all(view.state(task_id).is_success for task_id in tasks)
     of_one_viewer = dict(calls)

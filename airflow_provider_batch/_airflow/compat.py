@@ -1,0 +1,63 @@
+"""
+What tasks and triggers need of Airflow beyond its public interface. Any release of Airflow may move these.
+
+Each name is imported when it is first asked for, so a process pays only for what it uses.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+
+def on_first_use(exports: Mapping[str, Sequence[str]]) -> Callable[[str], Any]:
+    """A module's ``__getattr__``, from the names that it takes from each other module."""
+    modules = {name: module for module, names in exports.items() for name in names}
+
+    def load(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(name)
+        return getattr(import_module(modules[name]), name)
+
+    return load
+
+
+if TYPE_CHECKING:
+    from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_decorator_factory
+    from airflow.sdk.exceptions import DownstreamTasksSkipped
+    from airflow.sdk.execution_time.context import NEVER_EXPIRE
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+    from airflow.sdk.execution_time.xcom import XCom
+else:
+    __getattr__ = on_first_use(
+        {
+            "airflow.sdk.bases.decorator": ("DecoratedOperator", "TaskDecorator", "task_decorator_factory"),
+            "airflow.sdk.exceptions": ("DownstreamTasksSkipped",),
+            "airflow.sdk.execution_time.context": ("NEVER_EXPIRE",),
+            "airflow.sdk.execution_time.task_runner": ("RuntimeTaskInstance",),
+            "airflow.sdk.execution_time.xcom": ("XCom",),
+        }
+    )
+
+
+def metrics_sink() -> Any:
+    """Sends wherever Airflow's ``[metrics]`` section sends its own."""
+    from airflow.sdk.observability import stats
+
+    return stats
+
+
+def masked_secrets() -> list[str]:
+    """Those that Airflow hides in this process's logs."""
+    from airflow.sdk._shared.secrets_masker import _secrets_masker
+
+    return [re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL) for pattern in _secrets_masker().patterns]
+
+
+def return_nothing_to_map_over(ti: Any) -> None:
+    """For a task that ends by raising, whose return value Airflow would not record."""
+    from airflow.sdk.execution_time.xcom import XCom
+
+    XCom.set(XCom.XCOM_RETURN_KEY, [], dag_id=ti.dag_id, task_id=ti.task_id, run_id=ti.run_id, _mapped_length=0)
