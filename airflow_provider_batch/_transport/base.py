@@ -33,6 +33,8 @@ _BEGINNING = "set +o posix; export -n SHELLOPTS BASHOPTS; unset TAR_OPTIONS; tra
 _AS_LOGIN = 'shopt -s extglob; eval "$batch_login" 2>/dev/null'
 # A trace left on would print our marks, and the variables, which may be secrets.
 _SETUP = "{{ builtin shopt -s expand_aliases; builtin eval {}; batch_code=$?; builtin set +aeuvx; }} </dev/null >&2"
+# A child that keeps the output open holds up the answer. This shell waits too, so that its time limit ends that child.
+_UNTIL_OUTPUT_ENDS = "{{ {{ {}; }} 2>&1 >&3 3>&- | builtin command -p cat >&2; }} 3>&1 | builtin command -p cat"
 
 DEFAULT_TIMEOUT = 60.0
 STALL_TIMEOUT = 300.0
@@ -61,11 +63,14 @@ class Frame:
         env: Mapping[str, str | None] | None = None,
         cwd: str | None = None,
         setup: str | None = None,
+        *,
+        is_foreign: bool = False,
     ) -> bytes:
         """
         The bytes to send before the command's own stdin.
 
         :param login: shell text that sets ``batch_umask`` and ``batch_login``, or nothing
+        :param is_foreign: the command is not wholly ours, so it may leave children
         """
         lines = ['[[ ! $batch_umask ]] || umask "$batch_umask"', _AS_LOGIN]
         if setup:
@@ -78,7 +83,9 @@ class Frame:
         options = "" if argv[0] == "bash" else '${batch_options:+env} "${batch_options[@]}" '
         command = f"builtin command {options}{shlex.join(argv)}"
         lines.append(f"builtin cd -- {shlex.quote(cwd)} && {command}" if cwd else command)
-        lines.append(f"builtin printf {self.mark}%d{self.mark} $? >&2")
+        lines[-1] += f"; builtin printf {self.mark}%d{self.mark} $? >&2"
+        if is_foreign:
+            lines[-1] = _UNTIL_OUTPUT_ENDS.format(lines[-1])
         # The braces are read as a whole, before the login or the set-up has defined any alias.
         return to_bytes("\n".join([f"{_PADDING}BEGIN", _BEGINNING, login, "{", *lines, "}\0"]))
 
@@ -125,7 +132,7 @@ class Transport(ABC):
         if must_ask:
             what += ", or the account's login shell before it,"
         prelude = self._prelude(frame, None if must_ask else login, setup) if setup or umask else ""
-        request = frame.request(argv, prelude, env, cwd, self._login_setup if setup else None)
+        request = frame.request(argv, prelude, env, cwd, self._login_setup if setup else None, is_foreign=setup)
         raw = await self._exchange(request + stdin, timeout, what)
         if must_ask and (login := Login.parse(raw.stdout, frame.mark, self.host)):
             _logins[self._account] = login

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from airflow_provider_batch import BatchHook
+from airflow_provider_batch import BatchHook, JobSpec
+from airflow_provider_batch._staging import containers
 from tests.cluster import staged_jobs
-from tests.testbed import apptainer
+from tests.testbed import apptainer, machine
 from tests.testbed.backend import on
 from tests.testbed.functions import as_job
 from tests.testbed.skipping import skip_if_unavailable
@@ -98,3 +99,12 @@ def test_gpus_are_passed_only_when_asked_for(backend):
     handles = [backend.submit("true", hook=hook, container=IMAGE, gpus=gpus) for gpus in (1, 0, None)]
     options = [Path(status.directory, "stdout").read_text().split() for status in hook.wait(handles, timeout=60)]
     assert ["--nv" in each for each in options] == [True, False, False]
+    assert "--mount" not in options[0]  # which Singularity lacks before 3.9
+
+
+@pytest.mark.parametrize(("devices", "flag"), [("kfd", "--rocm"), ("nvidiactl", "--nv"), ("kfd nvidiactl", "--nv")])
+def test_gpu_flag_is_that_of_the_nodes_devices(devices, flag):
+    entering = containers.entering(JobSpec(command="true", container="/image", gpus=1), "echo")
+    script = f"mount -t tmpfs tmpfs /dev && (cd /dev && touch {devices}) || exit; {entering}"
+    options = machine.run("unshare", "--mount", "bash", "-c", script).stdout.split()
+    assert {"--nv", "--rocm"} & set(options) == {flag}

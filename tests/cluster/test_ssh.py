@@ -8,14 +8,18 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
 
 from airflow_provider_batch._airflow.connections import load_settings
 from airflow_provider_batch._model.errors import AccessDenied, Outage
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._transport import connect
+from airflow_provider_batch._transport import connect, ssh_master
+from airflow_provider_batch._transport.ssh import MAX_CHANNELS
+from tests.testbed.mounts import mounted
 from tests.testbed.waiting import wait_for
 
 
@@ -47,8 +51,9 @@ def test_many_clients_share_one_login_on_a_strict_server(site, settings):
 def test_noisy_bashrc_that_reads_stdin_changes_no_answer(site, settings):
     bashrc = site.path("/home/batch/.bashrc")
     original = bashrc.read_text()
+    habits = "printf() { :; }; read() { :; }; export -f printf read; set -Cu; export SHELLOPTS POSIXLY_CORRECT=1\n"
     try:
-        bashrc.write_text("printf 'no newline'; echo quota >&2; read -r answer; export RC=read\n")
+        bashrc.write_text("printf 'no newline'; echo quota >&2; read -r answer; export RC=read\n" + habits)
         assert run(settings(login_setup="export A=1"), "sh", "-c", "echo $RC $A; cat", stdin=b"in") == "read 1\nin"
     finally:
         bashrc.write_text(original)
@@ -80,17 +85,86 @@ def test_users_own_control_path_is_used_and_opened_again_when_closed(site, setti
         wait_for(lambda: not (tmp_path / "s").exists())
 
 
-def test_timed_out_command_does_not_live_on(site, settings):
-    with pytest.raises(Outage, match="no answer within 2 s"):
-        run(settings(), "sleep", "4321", timeout=2)
-    wait_for(lambda: site.root("pgrep", "-xf", "sleep 4321", check=False).returncode)
+def test_whatever_hangs_is_an_outage_and_does_not_live_on(site, settings):
+    async def hang(own, script):
+        with pytest.raises(Outage, match="no answer within 2 s"):
+            await connect(own).run(["sh", "-c", script], timeout=2)
+
+    async def all_at_once(plain):
+        deaf, stopped = "(trap '' TERM; sleep 4321) & wait", "sleep 4321 & kill -STOP $! $$"
+        hanging = [hang(plain, script) for script in ("exec sleep 4321", deaf, stopped, "sleep 4321 >/dev/null &")]
+        await asyncio.gather(*hanging, hang(settings(login_setup="sleep 4321"), "true"))
+
+    def sleepers():
+        return site.root("pgrep", "-xf", "sleep 4321", check=False).stdout.split()
+
+    asyncio.run(all_at_once(settings()))
+    with site.profile("sleep 4321"):
+        asyncio.run(hang(settings(), "true"))
+    assert sleepers()
+    wait_for(lambda: not sleepers(), timeout=20)
+
+
+def test_wait_for_a_channel_does_not_count_against_a_short_time_limit(settings):
+    async def crowd(shared):
+        others = [asyncio.create_task(connect(shared).run(["sleep", "4"])) for _ in range(MAX_CHANNELS)]
+        await asyncio.sleep(1)
+        answer = await connect(shared).run(["echo", "in time"], timeout=1.5)
+        await asyncio.gather(*others)
+        return answer.out
+
+    shared = settings()
+    assert run(shared) == "batch"
+    assert asyncio.run(crowd(shared)) == "in time\n"
+
+
+@pytest.mark.parametrize("options", ["size=64k", "size=64k,nr_inodes=16"])
+def test_full_or_removed_temporary_directory_is_an_outage_that_heals(site, settings, monkeypatch, options):
+    with tempfile.TemporaryDirectory(dir="/tmp") as short_path, mounted(Path(short_path), options) as disk:
+        monkeypatch.setattr(ssh_master, "_runtime_directory", lambda: disk / "own")
+        transport = connect(settings(key_file=None, private_key=site.ssh.key.read_text()))
+        assert asyncio.run(transport.run(["true"])).returncode == 0
+        shutil.rmtree(disk / "own")
+        subprocess.run("for n in $(seq 20); do head -c 64k /dev/zero > $n; done", shell=True, cwd=disk, check=False)
+        with pytest.raises(Outage, match=r"SSH needs .*/own on this Airflow host.*No space left on device"):
+            asyncio.run(transport.run(["true"]))
+        subprocess.run("rm -r ./*", shell=True, cwd=disk, check=True)
+        assert asyncio.run(transport.run(["true"])).returncode == 0
+
+
+def test_key_that_cannot_be_read_says_why(site, settings, tmp_path):
+    text, locked = site.ssh.key.read_text(), tmp_path / "locked"
+    shutil.copy(site.ssh.key, locked)
+    subprocess.run(["ssh-keygen", "-q", "-p", "-P", "", "-N", "secret", "-f", locked], check=True)
+    faults = {
+        text.replace("\n", " "): "line breaks have been lost",
+        text.replace("\n", "\\n"): "line breaks have become the two characters",
+        text[:200]: "its end is missing",
+        site.ssh.key.with_suffix(".pub").read_text(): "public half",
+        str(site.ssh.key): "belongs in key_file",
+        locked.read_text(): "has a passphrase",
+        "garbage": "ssh-keygen says",
+    }
+    for key, why in faults.items():
+        with pytest.raises(AccessDenied, match=f"private_key of connection 'hpc' cannot be read: .*{why}") as denial:
+            run(settings(key_file=None, private_key=key))
+        assert text.splitlines()[2] not in str(denial.value)
+    with pytest.raises(AccessDenied, match=r"key_file .* cannot be read: it has a passphrase"):
+        run(settings("mistaken", key_file=str(locked)))
+    locked.chmod(0o644)
+    with pytest.raises(AccessDenied, match=r"key_file .* cannot be read: .*bad permissions"):
+        run(settings("secret", key_file=str(locked)))
 
 
 def test_exit_code_124_is_the_commands_own(settings):
     assert asyncio.run(connect(settings()).run(["sh", "-c", "exit 124"])).returncode == 124
 
 
-def test_password_login(site, settings):
+def test_password_login(site, settings, tmp_path, monkeypatch):
+    """Before 8.4, OpenSSH does not know SSH_ASKPASS_REQUIRE."""
+    (tmp_path / "ssh").write_text(f'#!/bin/sh\nunset SSH_ASKPASS_REQUIRE; exec {shutil.which("ssh")} "$@"\n')
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.delenv("DISPLAY", raising=False)
     site.root("chpasswd", input="batch:it's $écret\n")
     try:
         with site.sshd_config(PasswordAuthentication="yes", PubkeyAuthentication="no"):
@@ -98,6 +172,8 @@ def test_password_login(site, settings):
             with pytest.raises(AccessDenied, match="rejected the SSH credential") as denial:
                 run(settings("mistaken", key_file=None))
             assert "mistaken" not in str(denial.value)
+            monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+            assert run(settings("it's $écret", key_file=None)) == "batch"
     finally:
         site.root("usermod", "-p", "*", "batch")
 

@@ -58,9 +58,10 @@ def test_shell_that_ends_early_is_an_outage_and_no_answer():
         asyncio.run(LocalTransport("echo no modules; exit 0").run(["true"]))
 
 
-def test_timed_out_command_does_not_live_on(tmp_path):
-    with pytest.raises(Outage, match="no answer within 6 s"):
-        asyncio.run(HERE.run(["sh", "-c", "sleep 300 & echo $! > pid; wait"], cwd=str(tmp_path), timeout=6))
+@pytest.mark.parametrize("then", ["wait", "exit"])
+def test_timed_out_command_does_not_live_on(tmp_path, then):
+    with pytest.raises(Outage, match="no answer within 3 s"):
+        asyncio.run(HERE.run(["sh", "-c", f"sleep 300 & echo $! > pid; {then}"], cwd=str(tmp_path), timeout=3))
     pid = int((tmp_path / "pid").read_text())
     wait_for(lambda: is_gone(pid))
 
