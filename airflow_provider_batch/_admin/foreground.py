@@ -6,11 +6,12 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.attempts import JobRun
 from airflow_provider_batch._jobs.finish import bad_result, fetch_outputs, read_result
+from airflow_provider_batch._jobs.ledger import MemoryStore
+from airflow_provider_batch._jobs.refusals import waiting_here
 from airflow_provider_batch._jobs.replacements import standing_for
 from airflow_provider_batch._jobs.stop import StopReason, stop
-from airflow_provider_batch._jobs.submit import TryLater
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import BadResult, Outage
@@ -24,19 +25,14 @@ from airflow_provider_batch._model.status import JobStatus
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.log import Log
-from airflow_provider_batch._site.retry import keep_trying
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.job_files import describe_submission, new_directory, stored_spec
 from airflow_provider_batch._staging.outputs import NotFetched
 
 
 async def submit(run: JobRun, log: Log) -> JobHandle:
-    def pause(later: TryLater, _: int) -> float:
-        log.warning("%s", later)
-        return later.seconds
-
     try:
-        return replace(await keep_trying(run.start, TryLater, pause), outputs=run.destinations)
+        return replace(await waiting_here(run.start, log), outputs=run.destinations)
     except asyncio.CancelledError:
         await run.stop(StopReason.INTERRUPTED)
         raise
@@ -49,7 +45,7 @@ async def wait(site: Site, handle: JobHandle, log: Log) -> JobStatus:
     result = None
     if outcome.verdict is Verdict.SUCCESS:
         try:
-            result = await site.retry_outages(lambda: read_result(site, handle, outcome), log)
+            result = await site.retry_outages(lambda: read_result(site, handle, outcome, log), log)
             await site.retry_outages(lambda: fetch_outputs(site, handle.outputs, handle, log, outcome.status), log)
         except (BadResult, NotFetched) as error:
             outcome = bad_result(outcome, error)

@@ -101,12 +101,17 @@ def token_in(place: str) -> str:
     return posixpath.basename(place).rpartition("-")[2]
 
 
-async def owners_of(site: Site, handles: Sequence[JobHandle]) -> dict[str, Owner]:
-    """By key. Not every queue tells a job's directory, so some are looked for."""
+async def places_of(site: Site, handles: Sequence[JobHandle]) -> list[str]:
+    """Not every queue tells a job's directory, so some are looked for."""
     places = [handle.directory for handle in handles if handle.directory]
     if tokens := {token_of(handle.key) for handle in handles if handle.key and not handle.directory}:
-        listed = await directories(site, JOBS, TREE_JOBS)
-        places += [each for each in listed if token_in(each) in tokens]
+        places += [each for each in await directories(site, JOBS, TREE_JOBS) if token_in(each) in tokens]
+    return places
+
+
+async def owners_of(site: Site, handles: Sequence[JobHandle]) -> dict[str, Owner]:
+    """By key."""
+    places = await places_of(site, handles)
     records = await read_records(site, places, job_directory.DESCRIPTION, "key", "owner")
     return {str(record.get("key")): owner_in(record) for record in records.values()}
 

@@ -8,17 +8,18 @@ says is at least as new as the job. When in doubt, a job is kept.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._admin import inventory
 from airflow_provider_batch._admin.inventory import TaskRecord, TaskRecords
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.attempt import Attempt, TreeEntry
 from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import KEY_PATTERN, Owner, attempt_of, deployment_prefix
+from airflow_provider_batch._model.key import KEY_PATTERN, Owner, attempt_of, deployment_prefix, token_of
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
@@ -44,7 +45,9 @@ async def find_orphans(site: Site, records: TaskRecords, older_than: timedelta, 
             'from another\'s. Set it to a name that no other Airflow uses, such as "prod"; it marks jobs from then on.'
         )
     found = await site.scheduler.find(deployment_prefix(deployment))
-    of_tasks = [each for each in found if KEY_PATTERN.fullmatch(str(each.key)) and attempt_of(str(each.key))]
+    ours = [each for each in found if KEY_PATTERN.fullmatch(str(each.key))]
+    taken_over = await _taken_over(site, [each for each in ours if not attempt_of(str(each.key))])
+    of_tasks = [each for each in ours if attempt_of(str(each.key)) or each.key in taken_over]
     now = (await site.scheduler.query([])).now
     ages = [(each, timedelta(seconds=now - each.submitted_at)) for each in of_tasks if each.submitted_at]
     old = [(handle, age) for handle, age in ages if age >= older_than]
@@ -56,7 +59,7 @@ async def find_orphans(site: Site, records: TaskRecords, older_than: timedelta, 
     keys = {str(handle.key) for handle, _ in old}
     owners = records.owners(deployment, keys)
     owners |= await inventory.owners_of(site, [handle for handle, _ in old if handle.key not in owners])
-    judge, orphans = _Judge(site, records), []
+    judge, orphans = _Judge(site, records, taken_over), []
     for handle, age in old:
         owner = owners.get(str(handle.key))
         try:
@@ -69,9 +72,18 @@ async def find_orphans(site: Site, records: TaskRecords, older_than: timedelta, 
     return orphans
 
 
+async def _taken_over(site: Site, handles: Sequence[JobHandle]) -> dict[str, str]:
+    """Of the jobs that no task made, those that one has gone on to follow: the key of its own job, by theirs."""
+    places = await inventory.places_of(site, handles)
+    notes = await inventory.read_records(site, places, job_directory.WATCH, "task_key")
+    keys = {token_of(str(each.key)): str(each.key) for each in handles}
+    noted = {inventory.token_in(place): str(each["task_key"]) for place, each in notes.items() if "task_key" in each}
+    return {key: noted[token] for token, key in keys.items() if token in noted}
+
+
 class _Judge:
-    def __init__(self, site: Site, records: TaskRecords) -> None:
-        self._site, self._records = site, records
+    def __init__(self, site: Site, records: TaskRecords, taken_over: Mapping[str, str]) -> None:
+        self._site, self._records, self._taken_over = site, records, taken_over
         self._voided: dict[str, set[str]] = {}
 
     async def unwanted(self, handle: JobHandle, owner: Owner | None) -> tuple[JobHandle, str] | None:
@@ -79,6 +91,8 @@ class _Judge:
         task = self._records.task(owner) if owner else None
         if task and not task.is_finished:
             attempt = Attempt.from_json(task.job) if task.job else None
+            if attempt and attempt.key == self._taken_over.get(str(handle.key)):
+                attempt = replace(attempt, key=str(handle.key), handle=None)
             if attempt and (attempt.key == handle.key or not task.tree):
                 return _unwanted_by_attempt(handle, task, attempt)
             if task.tree:

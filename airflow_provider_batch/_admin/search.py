@@ -89,9 +89,9 @@ async def live(site: Site, scope: Scope) -> list[JobHandle]:
     handles: list[JobHandle] = []
     unrecorded: list[JobHandle] = []
     for handle, content in zip(found, notes, strict=True):
-        noted = _parse(content.data) if content else None
+        noted = _parse(content.data) if content and not is_of_a_tree(handle) else None
         if noted is None or noted.handle.key != handle.key:
-            if content is None and handle.directory and not is_of_a_tree(handle):  # a tree's jobs have no notes
+            if content is None and handle.directory and not is_of_a_tree(handle):  # a tree's record is its journal
                 unrecorded.append(handle)
             handles.append(handle)
         elif set(handle.members) & set(noted.handle.members):  # else a copy left by a lost reply, which must not run

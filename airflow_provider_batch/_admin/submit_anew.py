@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import json
 import os
 import posixpath
@@ -14,16 +13,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from airflow_provider_batch._jobs import replacements
-from airflow_provider_batch._jobs.attempts import first_attempt
-from airflow_provider_batch._jobs.finish import confirm
-from airflow_provider_batch._jobs.stop import StopReason, stop_by_key
-from airflow_provider_batch._jobs.submit import SubmitOnce, TryLater
+from airflow_provider_batch._jobs.finish import examine_all
+from airflow_provider_batch._jobs.ledger import ReplacementLedger
+from airflow_provider_batch._jobs.refusals import waiting_here
+from airflow_provider_batch._jobs.submit import Order, release, submit
+from airflow_provider_batch._jobs.watch import next_after
 from airflow_provider_batch._model import dag, job_directory
-from airflow_provider_batch._model.attempt import Attempt, Try
 from airflow_provider_batch._model.dag import Resumption
-from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
+from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle, index_of
-from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.key import Owner, new_key
 from airflow_provider_batch._model.policy import verdict_of
 from airflow_provider_batch._model.resources import Resources, check_names
 from airflow_provider_batch._model.rules import Verdict
@@ -43,28 +42,6 @@ _ARRAY_SHAPE = re.compile(r"SLURM_ARRAY_TASK_(COUNT|MIN|MAX|STEP)")
 _THROTTLE = re.compile(r"(?:\barray|\ba)\W*[\d,:-]+(%\d+)")
 
 
-class _Beaten(Exception):
-    """Someone else has written the replacement record."""
-
-
-class _ReplacementStore:
-    def __init__(self, site: Site, old: JobHandle) -> None:
-        self._site, self._old = site, old
-
-    async def load(self) -> Attempt | None:
-        return None
-
-    async def save(self, attempt: Attempt) -> None:
-        if attempt.released:
-            await replacements.mark_released(self._site, self._old)
-        elif handle := attempt.handle:
-            standing = await replacements.claim(self._site, self._old, handle)
-            if standing is None or standing.handle is None or standing.handle.key != handle.key:
-                with contextlib.suppress(Outage):  # it is held, and never runs
-                    await stop_by_key(self._site, [attempt.key], StopReason.HELD_COPY)
-                raise _Beaten
-
-
 async def submit_anew(
     site: Site, old: JobHandle, named: JobHandle, spec: JobSpec, log: Log, resumption: Resumption | None = None
 ) -> tuple[JobHandle, str]:
@@ -74,10 +51,10 @@ async def submit_anew(
     :param named: what the caller asked for, which may be only some jobs of ``old``
     """
     await site.check_reaches(old)
-    if await replacements.read(site, old) is None:
-        with contextlib.suppress(_Beaten):
-            return await _submit(site, old, named, spec, log, resumption)
-    if handle := await replacements.next_after(site, old, log):
+    is_free = await replacements.read(site, old) is None
+    if is_free and (done := await _submit(site, old, named, spec, log, resumption)):
+        return done
+    if handle := await next_after(site, old, log):
         handle = replace(handle, outputs=named.outputs)
         return handle, f"it had been resubmitted already, as job {control.name_of(handle)}, which is left as it is"
     if await replacements.read(site, old):
@@ -87,7 +64,8 @@ async def submit_anew(
 
 async def _submit(
     site: Site, old: JobHandle, named: JobHandle, spec: JobSpec, log: Log, resumption: Resumption | None
-) -> tuple[JobHandle, str]:
+) -> tuple[JobHandle, str] | None:
+    """None if someone else has written the replacement record first."""
     if spec.inputs:  # this spec comes from the cluster, which must not choose what we read here
         raise InvalidInput("its inputs are on the worker that submitted it. Clear its task, or submit its spec again")
     names = (job_directory.DESCRIPTION, job_directory.SCRIPT)
@@ -100,17 +78,12 @@ async def _submit(
             copy = os.path.join(scratch, os.path.basename(spec.local_file))
             await asyncio.to_thread(Path(local_path(copy)).write_bytes, to_bytes(script))
             spec = replace(spec, **{f"local_{spec.kind}": copy})  # type: ignore[arg-type]
-        attempt = replace(first_attempt(site.settings, spec, Try(owner)), resumption=resumption)
-        handle = await _without_waiting(SubmitOnce(site, spec, owner, attempt, _ReplacementStore(site, old), log))
+        order = Order(spec, owner, new_key(site.settings.deployment, owner, 0), resumption=resumption)
+        ledger = ReplacementLedger(site, old)
+        if (handle := await submit(site, order, ledger, log, may_wait=False)) is None:
+            return None
+    await waiting_here(lambda: release(site, handle, ledger, log, is_fresh=not ledger.refusals.texts), log)
     return replace(handle, outputs=named.outputs), f"submitted anew as job {control.name_of(handle)}{note}"
-
-
-async def _without_waiting(submission: SubmitOnce) -> JobHandle:
-    try:
-        return await submission.run()
-    except TryLater as later:
-        await submission.cancel_copies()
-        raise SubmitRefused(str(later), permanent=False) from None
 
 
 async def _narrowed(
@@ -123,7 +96,7 @@ async def _narrowed(
     if len(statuses) == 1:
         return spec, ""
     if old.wrapped:
-        statuses, _ = await confirm(site, statuses, spec.rules, log)
+        statuses = [each.judgement.status for each in await examine_all(site, statuses, spec.rules, log)]
     failed = sorted(index_of(each.job_id) for each in statuses if verdict_of(each, spec.rules) is not Verdict.SUCCESS)
     if len(failed) in (0, len(statuses)):
         why_all = "none of them failed" if not failed else "all of them failed"
@@ -158,7 +131,7 @@ async def resubmit_dag(
     spec = await stored_spec(site, handle)
     if not (record and spec and handle.directory):
         raise InvalidInput(f"{name} is not a DAG that Airflow submitted, or its directory is gone.")
-    if replacement := await replacements.next_after(site, handle, log):
+    if replacement := await next_after(site, handle, log):
         raise InvalidInput(
             f"{name} has been resubmitted already, as job {control.name_of(replacement)}. Name that one."
         )

@@ -14,6 +14,7 @@ _EVERY_TYPE: list[_Field] = [
     ("limits", "Limits", "object", 'Larger requests are cut to these, such as {"memory": "64G"}'),
     ("container_command", "Container command", "string", "Runs a job's `container`. Default: apptainer exec"),
     ("poll_interval", "Poll interval", "number", "Least seconds between status queries. Default: 5"),
+    ("file_wait", "File wait", "number", "Seconds that an ended job's files may take to show up. Default: 120"),
     ("log_limit", "Log limit", "string", "How much of a job's output is copied to the task log. Default: 1M"),
 ]
 _CLUSTER: list[_Field] = [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
@@ -11,28 +10,38 @@ from typing import Any
 
 from airflow_provider_batch._jobs import replacements
 from airflow_provider_batch._jobs.finish import bad_result, fetch_outputs, read_result
-from airflow_provider_batch._jobs.stop import StopReason, stop, stop_by_key, stop_task_job
-from airflow_provider_batch._jobs.submit import Store, SubmitOnce, TryLater
+from airflow_provider_batch._jobs.ledger import AttemptLedger, StateStore
+from airflow_provider_batch._jobs.refusals import TryLater
+from airflow_provider_batch._jobs.stop import StopReason, cancel_and_wait, stop_by_key, stop_task_job
+from airflow_provider_batch._jobs.submit import Order, cancel_copies, release, submit
 from airflow_provider_batch._jobs.watch import watch
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.attempt import Attempt, Try
 from airflow_provider_batch._model.dag import Resumption, is_dag
-from airflow_provider_batch._model.errors import BadResult, BatchError, InvalidInput, Outage
+from airflow_provider_batch._model.errors import (
+    BadResult,
+    BatchError,
+    InvalidInput,
+    MissingCommand,
+    Outage,
+    SubmitRefused,
+    Unreadable,
+)
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import new_key
+from airflow_provider_batch._model.key import new_key, try_prefixes
 from airflow_provider_batch._model.outcome import Outcome, escalated, failed_nodes
 from airflow_provider_batch._model.resources import format_amount
+from airflow_provider_batch._model.result import check_fits_xcom
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import State
 from airflow_provider_batch._site import control
-from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._site.log import Log, WarnOnce
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._staging.job_files import stored_spec, with_image_resolved
+from airflow_provider_batch._staging.job_files import secrets_file, stored_spec, with_image_resolved
 
-# How long a worker waits for a cancelled job to go, before it gives up its slot.
-_GONE_SECONDS = 15
 _MAX_EARLIER = 50
 
 
@@ -48,7 +57,9 @@ async def is_retry_of(site: Site, previous: Attempt, this: Try, spec: JobSpec) -
     if previous.fingerprint == spec.fingerprint():
         return True
     # Another release, or another Python, may have made another fingerprint of the same function.
-    submitted = await stored_spec(site, previous.handle) if previous.handle and spec.is_function else None
+    submitted = None
+    with contextlib.suppress(Unreadable):
+        submitted = await stored_spec(site, previous.handle) if previous.handle and spec.is_function else None
     if submitted is None:
         return False
     wanted = await with_image_resolved(site, spec.with_resources(previous.raised))
@@ -64,10 +75,16 @@ async def review(site: Site, previous: Attempt, spec: JobSpec, log: Log, secrets
     if previous.outcome and (latest is handle or replacements.is_of(latest, previous.outcome.status)):
         return previous
     previous = replace(previous, outcome=None)
-    await site.check_reaches(latest)
     [statuses] = await control.statuses(site, [latest])
+    if not await site.sees(latest):
+        if all(each.state is State.LOST for each in statuses):  # this may be another cluster, and the job alive
+            await site.check_reaches(latest)
+        log.warning(
+            "The files of job %s are gone from %s, so it is replaced", control.name_of(latest), latest.directory
+        )
+        return replace(previous, is_stopped=True)
     if all(each.state.is_final and not (each.state is State.LOST and spec.rules.wait_when_lost) for each in statuses):
-        return replace(previous, outcome=await watch(site, handle, spec.rules, log, secrets))
+        return replace(previous, outcome=await watch(site, handle, spec.rules, log, secrets, for_task=True))
     return previous
 
 
@@ -76,37 +93,23 @@ def is_adoptable(previous: Attempt) -> bool:
     return previous.handle is not None and not previous.is_stopped and not has_failed
 
 
-async def cancel_and_wait(site: Site, previous: Attempt, log: Log) -> None:
+async def see_gone(site: Site, previous: Attempt, log: Log) -> None:
     """Return only when no job of the previous attempt can run any more."""
-    handle = previous.handle
-    if handle and (previous.outcome is None or previous.outcome.status.state is State.LOST):
-        await site.check_reaches(handle)
-        await _see_gone(site, handle, log)
-    if handle and (resubmitted := await replacements.forbid_replacing(site, handle)):
-        await _see_gone(site, resubmitted[-1], log)
-    if previous.may_have_copies:
-        await stop_by_key(site, [previous.key], StopReason.HELD_COPY)
-
-
-async def _see_gone(site: Site, handle: JobHandle, log: Log) -> None:
-    name = f"{site.scheduler.title} job {control.name_of(handle)}"
-    log.info("Making sure that %s, from an earlier try, is gone", name)
-    [result] = await stop(site, [handle], StopReason.REPLACED)
-
-    async def is_gone() -> bool:
-        [statuses] = await control.statuses(site, [handle])
-        return all(status.state.is_final for status in statuses)
-
-    await wait_until_gone(site, is_gone, f"{name} has not ended yet. {result.detail}".strip())
-
-
-async def wait_until_gone(site: Site, is_gone: Callable[[], Awaitable[bool]], why_later: str) -> None:
-    """Give cancelled jobs a short while to end, and raise ``TryLater`` if they need more."""
-    deadline = time.monotonic() + _GONE_SECONDS
-    while not await is_gone():
-        if time.monotonic() > deadline:
-            raise TryLater(_GONE_SECONDS, why_later)
-        await asyncio.sleep(min(2, site.settings.poll_interval))
+    line: list[JobHandle] = []
+    keys = [previous.key]
+    if handle := previous.handle:
+        site.check_type(handle)
+        try:
+            await site.check_reaches(handle)
+            line = await replacements.with_replacements(site, handle, is_last=True)
+        except Unreadable as error:
+            log.warning("We look for the job of an earlier try by its key alone. %s", error)
+            line, keys = [handle], keys + replacements.keys_for(handle)
+        if previous.outcome and previous.outcome.status.state is not State.LOST and len(keys) == 1:
+            line, keys = line[1:], keys * previous.may_have_copies
+    elif not previous.may_have_copies:
+        return
+    await cancel_and_wait(site, line, keys, log)
 
 
 def attempt_after(
@@ -139,27 +142,19 @@ async def resumption_after(site: Site, previous: Attempt) -> Resumption | None:
         previous.outcome and previous.outcome.verdict in (Verdict.SUCCESS, Verdict.SKIP)
     ):
         return None
-    latest = (await replacements.with_replacements(site, previous.handle))[-1]
+    latest = previous.handle
+    with contextlib.suppress(Unreadable):
+        latest = (await replacements.with_replacements(site, latest))[-1]
     return Resumption(latest.directory) if latest.directory else None
-
-
-class MemoryStore:
-    """For a caller with nowhere durable to write. If it dies before the release, its job stays held."""
-
-    def __init__(self) -> None:
-        self._attempt: Attempt | None = None
-
-    async def load(self) -> Attempt | None:
-        return self._attempt
-
-    async def save(self, attempt: Attempt) -> None:
-        self._attempt = attempt
 
 
 class JobRun:
     """
+    One try of a task that runs one job.
+
     :param settings_of: looks up another connection, for a task whose ``conn_id`` changed between tries
     :param secrets: what outcomes and copied output must not repeat
+    :param is_resumed: the try has been in a worker before
     """
 
     def __init__(
@@ -167,29 +162,38 @@ class JobRun:
         site: Site,
         spec: JobSpec,
         this: Try,
-        store: Store,
+        store: StateStore,
         log: Log,
         settings_of: Callable[[str], Awaitable[Settings]],
         secrets: Secrets = NO_SECRETS,
+        *,
+        is_resumed: bool = False,
     ) -> None:
         self._site, self._spec, self._this, self._store, self._log = site, spec, this, store, log
-        self._settings_of, self._secrets = settings_of, secrets
-        self._current: SubmitOnce | None = None
+        self._settings_of, self._secrets, self._is_resumed = settings_of, secrets, is_resumed
+        self._submit_log = WarnOnce(log)
+        self._ledger: AttemptLedger | None = None
         self._previous: Attempt | None = None
 
     @property
     def attempt(self) -> Attempt | None:
-        return self._current.attempt if self._current else None
+        return self._ledger.attempt if self._ledger else None
 
     @property
     def destinations(self) -> dict[str, str]:
         return self._spec.destinations
 
     @property
-    def key_in_queue(self) -> str | None:
-        """The key of whatever jobs of this task may be queued, those of the try before included."""
-        attempt = self.attempt or self._previous
-        return attempt.key if attempt and (attempt.handle or attempt.may_have_copies) else None
+    def keys_in_queue(self) -> list[str]:
+        """Of whatever jobs of this task may be queued, those of the try before included."""
+        if attempt := self.attempt or self._previous:
+            return [attempt.key] if attempt.handle or attempt.may_have_copies else []
+        return self._keys_without_entry
+
+    @property
+    def _keys_without_entry(self) -> list[str]:
+        last = self._this.number if self._is_resumed else self._this.number - 1
+        return try_prefixes(self._site.settings.deployment, self._this.owner, last)
 
     async def has_job(self) -> bool:
         """Whether ``start`` would return a recorded job, and not submit one."""
@@ -198,67 +202,92 @@ class JobRun:
     async def start(self) -> JobHandle:
         """Return this try's released job, adopted or new. Raises ``TryLater`` when there is none yet."""
         try:
-            return await (await self._take_up()).run()
+            ledger = await self._take_up()
+            is_fresh = ledger.attempt.handle is None
+            handle = ledger.attempt.handle or await submit(self._site, self._order(ledger), ledger, self._submit_log)
+            assert handle is not None  # nobody else writes a task's entry
+            if not ledger.attempt.released:
+                await self._release(handle, ledger, is_fresh=is_fresh)
         except Outage as outage:
             raise TryLater.after(outage) from None
+        return handle
+
+    def _order(self, ledger: AttemptLedger) -> Order:
+        attempt = ledger.attempt
+        order = Order(self._spec.with_resources(attempt.raised), self._this.owner, attempt.key, attempt.directory)
+        files = {job_directory.SECRETS: secrets_file(self._secrets)} if self._secrets else {}
+        return replace(order, avoid_nodes=attempt.avoid_nodes, resumption=attempt.resumption, files=files)
+
+    async def _release(self, handle: JobHandle, ledger: AttemptLedger, *, is_fresh: bool) -> None:
+        try:
+            await release(self._site, handle, ledger, self._log, is_fresh=is_fresh)
+        except SubmitRefused:
+            await ledger.save(is_stopped=True)
+            raise
 
     async def finish(self, outcome: Outcome) -> tuple[Outcome, Any]:
         """Record the outcome of the job that ``start`` returned, and fetch its result. Raises ``TryLater`` too."""
-        current = await self._take_up()
-        handle, result = current.attempt.handle, None
-        await current.save(outcome=outcome)
-        await current.cancel_copies()
+        ledger = await self._take_up()
+        handle, result = ledger.attempt.handle, None
+        await ledger.save(outcome=outcome)
+        await cancel_copies(self._site, ledger.attempt.key, ledger, keep=handle)
         if handle and outcome.verdict is Verdict.SUCCESS:
             try:
-                result = await read_result(self._site, handle, outcome)
+                check_fits_xcom(result := await read_result(self._site, handle, outcome, self._log), handle.directory)
                 await fetch_outputs(self._site, self._spec.destinations, handle, self._log, outcome.status)
             except Outage as outage:
                 raise TryLater.after(outage) from None
             except BadResult as error:
-                outcome = bad_result(outcome, error).without(self._secrets)
-                await current.save(outcome=outcome)
+                outcome, result = bad_result(outcome, error).without(self._secrets), None
+                await ledger.save(outcome=outcome)
         return outcome, result
 
     async def stop(self, why: StopReason) -> JobHandle | None:
         """Cancel the task's job, if it has one, and return it. A failure is left to the next try, or to ``reap``."""
-        attempt = self.attempt or self._previous or await self._store.load()
-        if attempt is None or attempt.outcome or not (attempt.handle or attempt.may_have_copies):
+        attempt = self.attempt or self._previous
+        with contextlib.suppress(Exception):  # after a clear, Airflow no longer answers this try
+            attempt = attempt or await self._store.load()
+        if attempt and attempt.outcome:
             return None
         try:
-            if attempt.handle:
+            if attempt and attempt.handle:
                 await stop_task_job(self._site, attempt.handle, why, self._log)
-            await stop_by_key(self._site, [attempt.key] * attempt.may_have_copies, StopReason.HELD_COPY)
+            keys = [attempt.key] * attempt.may_have_copies if attempt else self._keys_without_entry
+            await stop_by_key(self._site, keys, StopReason.HELD_COPY if attempt else why)
         except BatchError as error:
             self._log.warning("Could not cancel the job. The next try will, or `airflow batch reap`. %s", error)
-        with contextlib.suppress(Exception):  # after a clear, Airflow takes no more writes from this try
-            await self._store.save(replace(attempt, is_stopped=True))
-        return attempt.handle
+        if attempt and (attempt.handle or attempt.may_have_copies):
+            with contextlib.suppress(Exception):
+                await self._store.save(replace(attempt, is_stopped=True))
+        return attempt.handle if attempt else None
 
-    async def _take_up(self) -> SubmitOnce:
-        if self._current is None:
-            fresh = first_attempt(self._site.settings, self._spec, self._this)
+    async def _take_up(self) -> AttemptLedger:
+        if self._ledger is None:
+            attempt = first_attempt(self._site.settings, self._spec, self._this)
             previous = self._previous = await self._store.load()
             if previous is None:
-                attempt = fresh
-            elif previous.try_number == fresh.try_number and not self._this.follows_a_clear_of(previous):
+                await cancel_and_wait(self._site, [], self._keys_without_entry, self._log)
+            elif previous.try_number == attempt.try_number and not self._this.follows_a_clear_of(previous):
                 attempt = previous
             else:
-                attempt = await self._succeed(previous, fresh)
-            self._current = SubmitOnce(self._site, self._spec, self._this.owner, attempt, self._store, self._log)
-        return self._current
+                attempt = await self._after(previous, attempt)
+            self._ledger = AttemptLedger(self._site, attempt, self._store)
+        return self._ledger
 
-    async def _succeed(self, previous: Attempt, fresh: Attempt) -> Attempt:
+    async def _after(self, previous: Attempt, fresh: Attempt) -> Attempt:
         if is_retry := await is_retry_of(self._site, previous, self._this, self._spec):
             previous = await review(self._site, previous, self._spec, self._log, self._secrets)
             if previous.handle and is_adoptable(previous):
                 self._log.info("Adopting job %s from try %d", control.name_of(previous.handle), previous.try_number)
                 await self._store.save(adopted := replace(previous, **self._this.marks))
                 return adopted
-            await cancel_and_wait(self._site, previous, self._log)
+            await see_gone(self._site, previous, self._log)
         else:
             try:
                 async with Site(await self._settings_of(previous.conn_id)) as site:
-                    await cancel_and_wait(site, previous, self._log)
+                    await see_gone(site, previous, self._log)
+            except MissingCommand:
+                raise
             except InvalidInput as error:  # or no clear could ever run this task again
                 self._log.warning("The job of an earlier try is out of reach, and may still be running. %s", error)
         fresh = replace(fresh, resumption=await resumption_after(self._site, previous))

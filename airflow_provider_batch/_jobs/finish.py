@@ -1,50 +1,156 @@
-"""Checks the scheduler's word on finished jobs against their own files."""
+"""Reads what ended jobs have left, has them judged, and fetches their results."""
 
 from __future__ import annotations
 
 import asyncio
-import json
+import itertools
 import math
 import posixpath
+import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from airflow_provider_batch._jobs import replacements
 from airflow_provider_batch._jobs.logs import TAIL_BYTES, last_lines
 from airflow_provider_batch._model import exit_record, job_directory
-from airflow_provider_batch._model.errors import BadResult, BatchError, Outage
+from airflow_provider_batch._model.errors import BatchError, NotThere, TooNew
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle, index_of
-from airflow_provider_batch._model.outcome import Outcome, most_telling, sample_failures
+from airflow_provider_batch._model.judge import GOOD, FileSizes, Judgement, NotYet, failed_after_all, judge
+from airflow_provider_batch._model.outcome import Outcome, most_telling, sample_failures, total_usage
 from airflow_provider_batch._model.policy import verdict_of
+from airflow_provider_batch._model.result import check_result_size, parse_result
 from airflow_provider_batch._model.rules import Rules, Verdict
-from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
-from airflow_provider_batch._model.units import MIB, format_size
+from airflow_provider_batch._model.status import Cause, JobStatus
+from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._model.wording import count_states, describe, describe_failure
 from airflow_provider_batch._site.batcher import let_others_run
 from airflow_provider_batch._site.log import Log
-from airflow_provider_batch._site.metrics import outcome_of
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.outputs import fetch_from
+from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.files import Slice
 
-FILE_SYSTEM_PATIENCE = 120.0
+_BYTES_PER_CALL = 4 * MIB
+_NOTHING = FileSizes()
+_DISK_IS_FULL = "the disk that holds its directory is full"
 
-# Results end up in Airflow's database.
-MAX_RESULT_BYTES = 16 * MIB
+
+@dataclass(eq=False, slots=True)
+class Ended:
+    """
+    A job to judge. ``status`` is final once it is the scheduler's word.
+
+    :param waited: the seconds spent waiting for its files. An outage says nothing about those, and does not count.
+    :param look_at: when to look again, on the monotonic clock
+    :param waits_for: what was wrong at the last look
+    """
+
+    status: JobStatus
+    record: ExitRecord | None = None
+    waited: float = 0
+    look_at: float = -math.inf
+    waits_for: str = ""
+    is_disk_full: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Examined:
+    """``result`` and ``spawn`` are those files of a job that has succeeded, if they were asked for."""
+
+    ended: Ended
+    judgement: Judgement
+    result: bytes
+    spawn: bytes
+
+
+async def examine(
+    site: Site, jobs: Sequence[Ended], rules: Rules, *, early: bool = False, read_up_to: FileSizes = _NOTHING
+) -> list[Examined]:
+    """
+    Those of these wrapped jobs that can be judged now. Ask again for the others, each at its ``look_at``.
+
+    :param read_up_to: a file that is larger than this is only measured
+    """
+    await _read_records(site, [each for each in jobs if each.status.state.is_final], rules)
+    slices: list[Slice] = []
+    budget = _BYTES_PER_CALL
+    for each in jobs:
+        slices += (own := _written_files(each, read_up_to))
+        if (budget := budget - sum(piece.length for piece in own)) < 0:
+            break
+    contents, examined = await site.read(slices), []
+    for number, (each, *found) in enumerate(zip(jobs, contents[::2], contents[1::2], strict=False), 1):
+        sizes = FileSizes(*(content.size if content else 0 for content in found))
+        gave_up_after = site.settings.file_wait if each.waited >= site.settings.file_wait else None
+        answer = judge(each.status, each.record, sizes, rules, gave_up_after=gave_up_after, early=early)
+        if isinstance(answer, NotYet):
+            pause = min(5, max(0.5, each.waited / 2))
+            each.waited, each.look_at, each.waits_for = each.waited + pause, time.monotonic() + pause, answer.why
+        else:
+            if each.is_disk_full and answer.verdict not in GOOD:
+                reason = "; ".join(filter(None, (_DISK_IS_FULL, answer.status.reason)))
+                answer = replace(answer, status=replace(answer.status, reason=reason))
+            examined.append(Examined(each, answer, *(content.data if content else b"" for content in found)))
+        await let_others_run(number, every=200)
+    return examined
+
+
+async def _read_records(site: Site, jobs: Sequence[Ended], rules: Rules) -> None:
+    slices = [Slice(f"{each.status.directory}/{job_directory.EXIT_RECORD}", 0, exit_record.MAX_BYTES) for each in jobs]
+    for number, (each, content) in enumerate(zip(jobs, await site.read(slices), strict=True), 1):
+        try:
+            each.record = ExitRecord.parse(content.data) if content else None
+        except TooNew as error:
+            if verdict_of(each.status, rules) in GOOD:
+                each.status = failed_after_all(each.status, str(error))
+        await let_others_run(number, every=200)
+    exited = [each for each in jobs if each.status.cause in (None, Cause.EXIT, Cause.LAUNCH)]
+    if speechless := [each for each in exited if each.record is None and not each.waited]:
+        is_full = await files.is_full(site.transport, str(speechless[0].status.directory))
+        for each in speechless:
+            each.is_disk_full = is_full
+
+
+def _written_files(ended: Ended, read_up_to: FileSizes) -> list[Slice]:
+    """A file that the job left empty is not looked at."""
+    sizes = (ended.record.result_bytes, ended.record.spawn_bytes) if ended.record else _NOTHING
+    return [
+        Slice(f"{ended.status.directory}/{name}", 0, size if size <= most else 0) if size else Slice("")
+        for name, size, most in zip((job_directory.RESULT, job_directory.SPAWN), sizes, read_up_to, strict=True)
+    ]
+
+
+async def examine_all(site: Site, finished: Collection[JobStatus], rules: Rules, log: Log) -> list[Examined]:
+    """In the same order. It waits through outages, and for a file system that lags."""
+    jobs = waiting = [Ended(status) for status in finished]
+    done: dict[Ended, Examined] = {}
+    for looks in itertools.count():
+        done |= {each.ended: each for each in await site.retry_outages(partial(examine, site, waiting, rules), log)}
+        if not (waiting := [each for each in waiting if each not in done]):
+            break
+        if not looks:
+            first = waiting[0]
+            log.info("Job %s has ended, but %s. Waiting for the file system.", first.status.job_id, first.waits_for)
+        await asyncio.sleep(waiting[0].look_at - time.monotonic())
+    return [done[each] for each in jobs]
 
 
 async def finish(site: Site, handle: JobHandle, finished: Collection[JobStatus], rules: Rules, log: Log) -> Outcome:
     """The outcome of a submission whose jobs have all ended."""
     statuses, has_results = list(finished), False
     if handle.wrapped:
-        statuses, has_results = await confirm(site, statuses, rules, log)
+        examined = await examine_all(site, statuses, rules, log)
+        statuses = [each.judgement.status for each in examined]
+        records = (each.ended.record for each in examined if each.judgement.verdict is Verdict.SUCCESS)
+        has_results = any(record and record.result_bytes for record in records)
     for number, status in enumerate(() if rules.watch_only else statuses, 1):
-        site.metrics.ended(outcome_of(status, rules), status.usage.queue_time)
+        site.metrics.ended(status, verdict_of(status, rules))
         await let_others_run(number)
     worst = most_telling(statuses, rules)
-    failed = [status for status in statuses if verdict_of(status, rules) in (Verdict.RETRY, Verdict.FAIL)]
+    failed = [status for status in statuses if verdict_of(status, rules) not in GOOD]
     title = site.scheduler.title
     if failed:
         sample = [worst, *(status for status in sample_failures(failed) if status is not worst)]
@@ -55,6 +161,7 @@ async def finish(site: Site, handle: JobHandle, finished: Collection[JobStatus],
         message, failures = describe(title, worst), ()
     if len(statuses) > 1:
         message = f"Of the {len(statuses)} jobs of {title} job {handle.job_id}: {count_states(statuses)}. {message}"
+        worst = replace(worst, usage=replace(total_usage([each.usage for each in statuses]), node=worst.usage.node))
     return Outcome(worst, verdict_of(worst, rules), message, failures, has_results)
 
 
@@ -65,108 +172,25 @@ async def explain(site: Site, failed: Sequence[JobStatus]) -> list[tuple[JobStat
     return [(site.scheduler.explain(status, tail), tail) for status, tail in zip(failed, tails, strict=True)]
 
 
-def unconfirmed(status: JobStatus, disagreement: str) -> JobStatus:
-    reason = f"the scheduler says that it ended normally, but after {FILE_SYSTEM_PATIENCE:g} s {disagreement}"
-    return replace(status, state=State.FAILED, cause=Cause.UNKNOWN, reason=reason)
-
-
-async def confirm(site: Site, statuses: list[JobStatus], rules: Rules, log: Log) -> tuple[list[JobStatus], bool]:
-    """A success stands only when the exit record and the result agree with it. A shared file system may lag."""
-    settled = {status.job_id: status for status in statuses}
-    doubtful, has_results = statuses, False
-    waited = 0.0
-    while True:
-        slices = [
-            Slice(f"{status.directory}/{name}", 0, length)
-            for status in doubtful
-            for name, length in ((job_directory.EXIT_RECORD, exit_record.MAX_BYTES), (job_directory.RESULT, 0))
-        ]
-        contents = await site.retry_outages(lambda: site.read(slices), log)  # noqa: B023 (awaited at once)
-        disagreements: dict[str, str] = {}
-        for number, (status, found, result) in enumerate(zip(doubtful, contents[::2], contents[1::2], strict=True), 1):
-            record = ExitRecord.parse(found.data) if found else None
-            settled[status.job_id] = _sharpened(status, record) if record else status
-            if verdict_of(settled[status.job_id], rules) is Verdict.SUCCESS:
-                has_results |= bool(record and record.result_bytes)
-                if disagreement := _disagreement(status, record, result.size if result else None):
-                    disagreements[status.job_id] = disagreement
-            await let_others_run(number, every=200)
-        doubtful = [status for status in doubtful if status.job_id in disagreements]
-        if not doubtful or waited >= FILE_SYSTEM_PATIENCE:
-            settled |= {job: unconfirmed(settled[job], disagreement) for job, disagreement in disagreements.items()}
-            return list(settled.values()), has_results
-        if not waited:
-            job, disagreement = next(iter(disagreements.items()))
-            log.info("Job %s has ended, but %s. Waiting for the file system.", job, disagreement)
-        # Only these pauses count: an outage says nothing about the file system.
-        await asyncio.sleep(pause := min(5, max(0.5, waited / 2)))
-        waited += pause
-
-
-def _sharpened(status: JobStatus, record: ExitRecord) -> JobStatus:
-    status = replace(status, usage=_usage(status, record))
-    # A container's first process reports a signal as an exit code.
-    if record.signal and (status.cause, status.exit_code) == (Cause.EXIT, 128 + record.signal):
-        return replace(status, cause=Cause.SIGNAL, exit_code=None, signal=record.signal)
-    return status
-
-
-def _usage(status: JobStatus, record: ExitRecord) -> Usage:
-    # Schedulers sample CPU time, and so report none for a short job.
-    return replace(status.usage, cpu_time=status.usage.cpu_time or None).over(record.usage)
-
-
-def _disagreement(status: JobStatus, record: ExitRecord | None, result_bytes: int | None) -> str | None:
-    if record is None:
-        return f"there is no exit record in {status.directory}"
-    if record.exit_code != (status.exit_code or 0):
-        return f"its exit record has exit code {record.exit_code} and signal {record.signal}"
-    if (result_bytes or 0) != record.result_bytes:
-        return f"its result has {result_bytes or 0} bytes where the job wrote {record.result_bytes}"
-    return None
-
-
-async def read_result(site: Site, handle: JobHandle, outcome: Outcome) -> Any:
-    """The job's result, or for an array a list by index. Raises ``BadResult`` if one is not JSON or too large."""
+async def read_result(site: Site, handle: JobHandle, outcome: Outcome, log: Log) -> Any:
+    """The job's result, or for an array a list by index. Raises ``BadResult`` if one is unusable, or gone."""
     # Of an array that was resubmitted in part, the outcome knows only that part.
     if not outcome.has_results and not (handle.array and not replacements.is_of(handle, outcome.status)):
         return [None] * len(handle.members) if handle.array else None
-    directories = await replacements.result_directories(site, handle, outcome.status)
-    paths = [f"{directory}/{job_directory.RESULT}" for directory in directories]
-    sizes = [content.size if content else 0 for content in await site.read([Slice(path) for path in paths])]
-    check_result_size(sum(sizes), f"The result of job {handle.job_id} in {handle.directory}")
-    if outcome.has_results and not any(sizes):
-        raise Outage(f"The result of job {handle.job_id} was seen in {handle.directory}, but is not visible now")
-    contents = await site.read([Slice(path, 0, size) for path, size in zip(paths, sizes, strict=True)])
-    results = [parse_result(each.data if each else b"", path) for each, path in zip(contents, paths, strict=True)]
+
+    async def measure() -> dict[str, int]:
+        directories = await replacements.result_directories(site, handle, outcome.status)
+        paths = [f"{directory}/{job_directory.RESULT}" for directory in directories]
+        sizes = [content.size if content else 0 for content in await site.read([Slice(path) for path in paths])]
+        if outcome.has_results and not any(sizes):
+            raise NotThere(f"The result of job {handle.job_id} was seen in {handle.directory}, but is gone.")
+        return dict(zip(paths, sizes, strict=True))
+
+    sizes = await site.await_files(measure, log)
+    check_result_size(sum(sizes.values()), f"The result of job {handle.job_id} in {handle.directory}")
+    contents = await site.read([Slice(path, 0, size) for path, size in sizes.items()])
+    results = [parse_result(each.data if each else b"", path) for each, path in zip(contents, sizes, strict=True)]
     return results if handle.array else results[0]
-
-
-def check_result_size(size: int, what: str, limit: int = MAX_RESULT_BYTES) -> None:
-    if size > limit:
-        raise BadResult(
-            f"{what} has {format_size(size)}, and the limit is {format_size(limit)}. "
-            "Write large data to a file, and return its path."
-        )
-
-
-def parse_result(data: bytes, path: str) -> Any:
-    try:
-        return parse_json(data) if data.strip() else None
-    except (ValueError, RecursionError) as error:
-        # No excerpt: a secret that it cuts short could not be hidden.
-        raise BadResult(f"What the job wrote to $BATCH_RESULT ({path}) is not JSON: {error}.") from None
-
-
-def parse_json(data: bytes) -> Any:
-    return json.loads(data, parse_float=_finite, parse_constant=_finite)
-
-
-def _finite(text: str) -> float:
-    """Python reads 1e999 as infinity, which Airflow's database would then refuse."""
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not a finite number")
-    return number
 
 
 async def fetch_outputs(
@@ -184,5 +208,5 @@ async def fetch_outputs(
 
 def bad_result(outcome: Outcome, error: BatchError) -> Outcome:
     """A job that ended well but left something unusable. Running it again would leave the same."""
-    status = replace(outcome.status, state=State.FAILED, cause=Cause.UNKNOWN, reason=str(error))
+    status = failed_after_all(outcome.status, str(error))
     return Outcome(status, Verdict.FAIL, f"Job {status.job_id} ended normally, but its task fails. {error}")

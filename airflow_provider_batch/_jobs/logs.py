@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from airflow_provider_batch._model.status import JobStatus
+from airflow_provider_batch._model.text import storable
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
@@ -23,7 +24,7 @@ class _Stream:
     partial_line: bytes = b""
 
 
-class LogFollower:
+class OutputCopier:
     def __init__(self, site: Site, log: Log) -> None:
         self._site, self._log = site, log
         self._streams: dict[str, _Stream] = {}
@@ -92,7 +93,7 @@ def last_lines(tail: Content | None) -> str:
     """The end of a file as text, without the line, or else the word, that the read cut in two: it may be a secret."""
     if tail is None:
         return ""
-    lines = tail.data.decode(errors="replace").strip().splitlines()
+    lines = storable(tail.data.decode(errors="replace")).strip().splitlines()
     if tail.size > len(tail.data) and lines:
         lines = lines[1:] or lines[0].split(maxsplit=1)[-1:]
     return "\n".join(lines[-TAIL_LINES:])

@@ -1,10 +1,10 @@
-"""What a watcher notes in the job's directory: for the next one after a restart, and for people afterwards."""
+"""What a follower notes in the job's directory: for the next one after a restart, and for people afterwards."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import Outage, Unreadable
@@ -33,6 +33,7 @@ class WatchNotes:
     :param status: of the job that stands for the submission, with its usage once it has ended
     :param policy_states: only those that a fresh status would not give back
     :param verdict: set, with ``message``, when all jobs have ended
+    :param task_key: for a resubmitted job that a task has taken over, the key by which that task knows it
     """
 
     status: JobStatus | None = None
@@ -40,6 +41,7 @@ class WatchNotes:
     policy_states: dict[str, PolicyState] = field(default_factory=dict)
     verdict: Verdict | None = None
     message: str = ""
+    task_key: str | None = None
 
     @classmethod
     def parse(cls, data: bytes) -> WatchNotes:
@@ -70,12 +72,11 @@ class WatchNotes:
         """Best effort: a full disk must not end a job."""
         if handle.directory is None:
             return
-        kept = {
-            job: each
-            for job, each in self.policy_states.items()
-            if each.state is State.HELD or each.releases or each.cancel_reason
-        }
-        notes = WatchNotes(self.status, self.timeline, kept, self.verdict, self.message)
+        notes = replace(self, policy_states={job: each for job, each in self.policy_states.items() if must_last(each)})
         stored = {"version": job_directory.VERSION, "handle": handle.to_json(), **encode(notes)}
         with contextlib.suppress(Outage):
             await site.write({f"{handle.directory}/{job_directory.WATCH}": json.dumps(stored).encode()})
+
+
+def must_last(known: PolicyState | None) -> bool:
+    return known is not None and (known.state is State.HELD or bool(known.releases or known.cancel_reason))

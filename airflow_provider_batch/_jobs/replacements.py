@@ -11,22 +11,17 @@ import secrets
 from dataclasses import dataclass, replace
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.errors import NotThere, Unreadable
 from airflow_provider_batch._model.handle import JobHandle, index_of
+from airflow_provider_batch._model.key import attempt_of, owner_prefix_of
 from airflow_provider_batch._model.status import JobStatus
 from airflow_provider_batch._model.stored import check_version, reading
 from airflow_provider_batch._site import control
-from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport import files
 
 _MAX_BYTES = 4 * 1024**2
-# `ln` is exclusive on every shared file system, but NFS may misreport it, so the record is read back.
-_CLAIM = r"""
-cat >"$1.$2" && ln -- "$1.$2" "$1" 2>/dev/null
-rm -f -- "$1.$2"
-cat -- "$1"
-"""
+_CLAIM = files.CLAIM + r"""cd -- "${1%/*}" || exit; claim "${1##*/}" "$2" "$3"; cat -- "$1" """
 
 
 @dataclass(frozen=True)
@@ -37,8 +32,8 @@ class Replacement:
     is_released: bool = False
 
     @classmethod
-    def parse(cls, data: bytes, *, is_released: bool = False) -> Replacement:
-        with reading(f"The job's file {job_directory.REPLACEMENT}"):
+    def parse(cls, data: bytes, directory: str | None = ".", *, is_released: bool = False) -> Replacement:
+        with reading(f"{directory}/{job_directory.REPLACEMENT}"):
             check_version(stored := json.loads(data), job_directory.VERSION, "a job directory")
             return cls(JobHandle.from_site(stored["handle"]) if stored["handle"] else None, is_released)
 
@@ -48,46 +43,33 @@ async def read(site: Site, handle: JobHandle) -> Replacement | None:
         return None
     names = (job_directory.REPLACEMENT, job_directory.REPLACEMENT_RELEASED)
     record, mark = await site.read([files.Slice(f"{handle.directory}/{name}", 0, _MAX_BYTES) for name in names])
-    return Replacement.parse(record.data, is_released=mark is not None) if record else None
+    return Replacement.parse(record.data, handle.directory, is_released=mark is not None) if record else None
 
 
 async def claim(site: Site, old: JobHandle, new: JobHandle | None) -> Replacement | None:
     """Return the record that stands, which may be someone else's. None if the directory takes no record."""
     record = json.dumps({"version": job_directory.VERSION, "handle": new and new.to_json()}).encode()
     path = f"{old.directory}/{job_directory.REPLACEMENT}"
-    answer = await files.shell(site.transport, _CLAIM, path, secrets.token_hex(8), stdin=record)
-    return None if answer.returncode else Replacement.parse(answer.stdout)
+    answer = await files.shell(site.transport, _CLAIM, path, secrets.token_hex(8), str(len(record)), stdin=record)
+    return None if answer.returncode else Replacement.parse(answer.stdout, old.directory)
 
 
-async def mark_released(site: Site, old: JobHandle) -> None:
-    await site.write({f"{old.directory}/{job_directory.REPLACEMENT_RELEASED}": b""})
-
-
-async def next_after(site: Site, old: JobHandle, log: Log, *, may_release: bool = True) -> JobHandle | None:
-    """The job that replaced this one. It is released here if whoever recorded it did not get that far."""
-    replacement = await read(site, old)
-    if replacement is None or replacement.handle is None:
-        return None
-    if may_release and not replacement.is_released and not replacement.handle.user_hold:
-        await control.release_recorded(site, replacement.handle, log, is_fresh=False)
-        await mark_released(site, old)
-    return replacement.handle
-
-
-async def with_replacements(site: Site, handle: JobHandle) -> list[JobHandle]:
-    """The submission, and each that replaced the one before."""
+async def with_replacements(site: Site, handle: JobHandle, *, is_last: bool = False) -> list[JobHandle]:
+    """The submission, and each that replaced the one before. With ``is_last``, nobody can add another."""
     line = [handle]
-    while (replacement := await read(site, line[-1])) and replacement.handle:
+    while line[-1].directory:
+        replacement = await (claim(site, line[-1], None) if is_last else read(site, line[-1]))
+        if not (replacement and replacement.handle):
+            break
+        if replacement.handle.directory in (each.directory for each in line):
+            raise Unreadable(f"{line[-1].directory}/{job_directory.REPLACEMENT} is damaged: it names an earlier job.")
         line.append(replacement.handle)
     return line
 
 
-async def forbid_replacing(site: Site, handle: JobHandle) -> list[JobHandle]:
-    """Let nobody resubmit this job any more, and return the jobs that have replaced it so far."""
-    line = [handle]
-    while line[-1].directory and (replacement := await claim(site, line[-1], None)) and replacement.handle:
-        line.append(replacement.handle)
-    return line[1:]
+def keys_for(handle: JobHandle) -> list[str]:
+    """Select a task's resubmitted jobs without any record of them."""
+    return [f"{owner_prefix_of(handle.key)}0:"] if handle.key and attempt_of(handle.key) else []
 
 
 def is_of(handle: JobHandle, status: JobStatus) -> bool:
@@ -102,7 +84,7 @@ async def result_directories(site: Site, handle: JobHandle, status: JobStatus) -
         directories |= {index_of(member): each.directory_of(member) for member in each.members}
         if is_of(each, status):
             return list(directories.values())
-    raise Outage(f"Job {handle.job_id} was resubmitted, but the record of that is not visible in {handle.directory}")
+    raise NotThere(f"Job {handle.job_id} was resubmitted, but the record of that is gone from {handle.directory}.")
 
 
 def standing_for(handle: JobHandle, status: JobStatus) -> JobStatus:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
+import time
 from collections.abc import Collection, Sequence
 
 from airflow_provider_batch._jobs import replacements
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._jobs.refusals import TryLater
+from airflow_provider_batch._model.errors import Outage, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import ActionResult, Word
 from airflow_provider_batch._site import control
+from airflow_provider_batch._site.batcher import one_each
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
 
 _LONGEST_REASON = 200
+_GONE_SECONDS = 15  # for which a worker waits for cancelled jobs to go, before it gives up its slot
 
 
 class StopReason(Word):
@@ -25,6 +30,7 @@ class StopReason(Word):
     REPLACED = "its Airflow task was started anew"
     POLICY = "ended by Airflow"
     HELD_COPY = "a copy left by an interrupted submission"
+    NOT_RELEASED = "it could not be released"
     INTERRUPTED = "whoever waited for it was interrupted"
     REQUESTED = "cancelled through Airflow"
 
@@ -46,19 +52,50 @@ async def _stop_all(site: Site, requests: list[tuple[JobHandle, str]]) -> list[A
 
 
 async def stop_by_key(site: Site, keys: Collection[str], why: StopReason, keep: Collection[str] = ()) -> None:
-    """Cancel every job with one of these keys, but those in ``keep``. It needs no id and no file."""
-    if not keys:
-        return
-    found = await site.scheduler.find(os.path.commonprefix(list(keys)))  # noqa: RUF071 (not paths)
-    doomed = [each.only(job for job in each.members if job not in keep) for each in found if each.key in keys]
-    if copies := [handle for handle in doomed if handle.members]:
-        await site.scheduler.cancel(copies, str(why))
+    """Cancel every job whose key starts with one of these, but those in ``keep``. It needs no id and no file."""
+    doomed = [each.only(job for job in each.members if job not in keep) for each in await _find(site, keys)]
+    if handles := [handle for handle in doomed if handle.members]:
+        results = await site.scheduler.cancel(handles, str(why))
+        check_stopped(one_each(results, sum(len(handle.members) for handle in handles)))
+
+
+async def _find(site: Site, keys: Collection[str]) -> list[JobHandle]:
+    starts = tuple(keys)
+    found = await site.scheduler.find(os.path.commonprefix(starts)) if starts else []  # noqa: RUF071 (not paths)
+    return [each for each in found if str(each.key).startswith(starts)]
+
+
+async def cancel_and_wait(site: Site, handles: Sequence[JobHandle], keys: Collection[str], log: Log) -> None:
+    """Return only when none of these jobs, and none with such a key, can run any more. Raises ``TryLater`` too."""
+    deadline, results = time.monotonic() + _GONE_SECONDS, None
+    while live := await _unfinished(site, handles, keys):
+        name = f"{site.scheduler.title} job {control.name_of(live[0])}" + f" (of {len(live)})" * (len(live) > 1)
+        if results is None:
+            log.info("Making sure that %s, from an earlier try, is gone", name)
+            results = await stop(site, live, StopReason.REPLACED)
+        elif time.monotonic() > deadline:
+            refusal = next((each.detail for each in results if not each.ok), "")
+            raise TryLater(_GONE_SECONDS, f"{name} has not ended yet. {refusal}".strip())
+        else:
+            await asyncio.sleep(min(2, site.settings.poll_interval))
+
+
+async def _unfinished(site: Site, handles: Sequence[JobHandle], keys: Collection[str]) -> list[JobHandle]:
+    shown = (await site.scheduler.query(handles)).statuses if handles else []
+    live = [each for each, jobs in zip(handles, shown, strict=True) if not all(j.state.is_final for j in jobs.values())]
+    known = {(each.key, each.job_id) for each in live}
+    return live + [each for each in await _find(site, keys) if (each.key, each.job_id) not in known]
 
 
 async def stop_with_replacements(site: Site, handle: JobHandle, why: StopReason, words: str = "") -> ActionResult:
     """Cancel a job, and whatever has been resubmitted in its place."""
     [result] = await stop(site, [handle], why, words)
-    if len(jobs := await replacements.with_replacements(site, handle)) > 1:
+    try:
+        jobs = await replacements.with_replacements(site, handle)
+    except Unreadable:
+        await stop_by_key(site, replacements.keys_for(handle), why)
+        return result
+    if len(jobs) > 1:
         [latest] = await stop(site, jobs[-1:], why, words)
         detail = f"it had been resubmitted as job {latest.job_id}: {latest.detail or 'cancelled'}"
         return ActionResult(result.job_id, result.ok and latest.ok, detail)

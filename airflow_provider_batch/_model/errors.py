@@ -17,8 +17,16 @@ class Unreadable(InvalidInput):
     """What we stored is gone, damaged or from a newer release. Fail the try, and leave its jobs alone."""
 
 
+class TooNew(Unreadable):
+    """A later release stored it. Unlike damage, that is mended by an upgrade, so nothing is given up for it."""
+
+
 class BadResult(InvalidInput):
     """A job ended well but left something unusable. Running it again would leave the same."""
+
+
+class NotThere(BadResult):
+    """A file that a job should have left is missing. On NFS it may yet show up."""
 
 
 class SubmitRefused(BatchError):
@@ -39,6 +47,14 @@ class QueueFull(SubmitRefused):
 class Outage(BatchError):
     """A call got no usable answer, so it may or may not have taken effect. Try again."""
 
+    headline = "The site does not answer"
+
+
+class NoSpace(Outage):
+    """A file system is full, or over its quota."""
+
+    headline = "The site's disk is full"
+
 
 class Unreachable(Outage):
     """The command did not get through to the submit host and back, so nothing is known of the scheduler."""
@@ -46,6 +62,8 @@ class Unreachable(Outage):
 
 class AccessDenied(Outage):
     """A credential or a host key was rejected. A person must mend that; jobs carry on meanwhile."""
+
+    headline = "The site denies us access"
 
 
 class MissingCommand(Outage, InvalidInput):

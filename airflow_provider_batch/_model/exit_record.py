@@ -7,8 +7,10 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 
+from airflow_provider_batch._model.errors import TooNew, Unreadable
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
-from airflow_provider_batch._model.stored import check_version, decode
+from airflow_provider_batch._model.stored import check_version, decode, reading
+from airflow_provider_batch._model.text import storable
 
 VERSION = 1
 MAX_BYTES = 4096
@@ -33,25 +35,24 @@ class ExitRecord:
 
     @classmethod
     def parse(cls, data: bytes) -> ExitRecord | None:
-        """None for anything but a whole record. Raises ``Unreadable`` for one of a newer release."""
+        """None for anything but a whole record. Raises ``TooNew`` for one of a newer release."""
         try:
-            stored = json.loads(data)
-        except ValueError:
+            with reading("The exit record"):
+                check_version(stored := json.loads(data), VERSION, "an exit record")
+                record = decode(cls, stored)
+                is_sound = record.usage and min(record.result_bytes, record.spawn_bytes) >= 0
+        except TooNew:
+            raise
+        except Unreadable:
             return None
-        if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
-            return None
-        check_version(stored, VERSION, "an exit record")
-        try:
-            return decode(cls, stored)
-        except ValueError:
-            return None
+        return record if is_sound else None
 
     @property
     def usage(self) -> Usage:
         spans = re.findall(r"(\d+)m(\d+)[.,](\d+)s", self.cpu)
         cpu = sum(int(minutes) * 60 + float(f"{seconds}.{fraction}") for minutes, seconds, fraction in spans)
         wall_time = timedelta(seconds=self.ended - self.started)
-        return Usage(cpu_time=timedelta(seconds=cpu), wall_time=wall_time, node=self.node or None)
+        return Usage(cpu_time=timedelta(seconds=cpu), wall_time=wall_time, node=storable(self.node) or None)
 
     def status(self, job_id: str) -> JobStatus:
         """The outcome by the job's own word."""

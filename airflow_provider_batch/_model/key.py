@@ -45,8 +45,17 @@ def new_key(deployment: str | None, owner: Owner, attempt: int) -> str:
     return f"{owner_prefix(deployment, owner)}{attempt}:{secrets.token_hex(6)}"
 
 
+def try_prefixes(deployment: str | None, owner: Owner, last: int) -> list[str]:
+    """Select the jobs of a task's tries up to that one, and none that the task's own code has sent through the hook."""
+    return [f"{owner_prefix(deployment, owner)}{number}:" for number in range(1, last + 1)]
+
+
 def owner_prefix_of(key: str) -> str:
     return key.rsplit(":", 2)[0] + ":"
+
+
+def try_prefix_of(key: str) -> str:
+    return key.rsplit(":", 1)[0] + ":"
 
 
 def attempt_of(key: str) -> int:

@@ -13,7 +13,7 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec
-from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State
+from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State, Usage
 from airflow_provider_batch._model.units import MIB
 
 _TELLING = [State.SUCCEEDED, State.CANCELLED, State.LOST, State.FAILED, State.QUEUED, State.RUNNING, State.HELD]
@@ -84,3 +84,14 @@ def _exhausted(status: JobStatus) -> tuple[str, timedelta | float | None]:
     if status.cause is Cause.WALLTIME:
         return "walltime", status.usage.wall_time
     return "disk" if status.hold is Hold.DISK else "", None
+
+
+def total_usage(usages: Collection[Usage]) -> Usage:
+    """Times are summed, and memory is that of the largest job."""
+
+    def total(name: str) -> timedelta | None:
+        times = [time for each in usages if (time := getattr(each, name)) is not None]
+        return sum(times, timedelta()) if times else None
+
+    peak = max((each.peak_memory or 0 for each in usages), default=0)
+    return Usage(total("cpu_time"), peak or None, total("wall_time"), total("queue_time"))

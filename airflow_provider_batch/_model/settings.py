@@ -109,6 +109,7 @@ class Settings(BaseModel):
     submit_retry_intervals: Annotated[tuple[timedelta, ...], BeforeValidator(_intervals)] = Field(
         default=tuple(timedelta(seconds=seconds) for seconds in (5, 30, 120, 300))
     )
+    file_wait: float = Field(default=120, ge=0, le=3600)
     max_starts: int = Field(default=20, ge=1)
     log_limit: Annotated[int, BeforeValidator(lambda value: parse_size(value, "log_limit"))] = 1
     defaults: Annotated[Defaults, BeforeValidator(_defaults)] = Defaults()

@@ -217,7 +217,16 @@ def _shell_text(value: object, name: str) -> str | None:
         return None
     if not isinstance(value, str) or "\0" in value:
         raise InvalidInput(f"{name} must be text without a NUL character.")
+    checked_size(value, name)
     return value
+
+
+def checked_size(text: str, name: str) -> int:
+    """In bytes. JSON can spell half of a surrogate pair, which has none."""
+    try:
+        return len(to_bytes(text))
+    except UnicodeEncodeError:
+        raise InvalidInput(f"{name} holds half of a surrogate pair, which no program can be given.") from None
 
 
 def _word(value: object, name: str) -> str:
@@ -227,7 +236,7 @@ def _word(value: object, name: str) -> str:
     word = str(value)
     if "\0" in word:
         raise InvalidInput(f"{name} holds a NUL character, which no program can be given.")
-    if len(to_bytes(word)) > LONGEST_WORD:
+    if checked_size(word, name) > LONGEST_WORD:
         raise InvalidInput(f"{name} is longer than the limit of 128 KiB. Pass it in a file.")
     return word
 

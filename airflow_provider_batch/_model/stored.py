@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter
 
-from airflow_provider_batch._model.errors import Unreadable
+from airflow_provider_batch._model.errors import TooNew, Unreadable
 
 Record = TypeVar("Record")
 
@@ -49,7 +49,7 @@ def encode(record: object, *, complete: bool = False) -> dict[str, Any]:
     return fields
 
 
-def decode(kind: type[Record], fields: Mapping[str, Any]) -> Record:
+def decode(kind: type[Record], fields: object) -> Record:
     record: Record = _adapter(cast(Any, kind)).validate_python([fields])[0]
     return record
 
@@ -59,20 +59,20 @@ def check_version(stored: Mapping[str, Any], current: int, what: str) -> None:
     if not isinstance(version, int):
         raise Unreadable(f"This is not {what}: it has no format version")
     if version > current:
-        raise Unreadable(
+        raise TooNew(
             f"This is {what} of format version {version}, and this release reads up to version {current}. "
             "Upgrade airflow-provider-batch on every Airflow component."
         )
 
 
 @contextlib.contextmanager
-def reading(what: str) -> Iterator[None]:
+def reading(what: str, advice: str = "") -> Iterator[None]:
     """Around the parsing of something that we stored, and that anything may have happened to since."""
     try:
         yield
     except Unreadable:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         # pydantic's own text would quote the content, which may hold a secret.
-        fault = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else "it has the wrong shape"
-        raise Unreadable(f"{what} is damaged: {fault}.") from None
+        fault = "it is not whole JSON" if isinstance(error, json.JSONDecodeError) else "it has the wrong shape"
+        raise Unreadable(f"{what} is damaged: {fault}. {advice}".strip()) from None

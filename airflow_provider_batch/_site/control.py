@@ -11,7 +11,6 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import ActionResult, JobStatus
 from airflow_provider_batch._site.access import Access
 from airflow_provider_batch._site.batcher import one_each
-from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.tracker import Tracker, look
 
 Act = Callable[[Sequence[JobHandle]], Awaitable[list[ActionResult]]]
@@ -70,14 +69,6 @@ async def act_on_each(site: Access, handles: Sequence[JobHandle], act: Act) -> l
         summarise(handle, own) if own else ActionResult(name_of(handle), False, "it has finished, or is unknown")
         for handle, own in zip(handles, await act_on_unfinished(site, handles, act), strict=True)
     ]
-
-
-async def release_recorded(site: Access, handle: JobHandle, log: Log, *, is_fresh: bool) -> None:
-    """Lift the hold of submission. An id that was not made just now may be someone else's, so we look first."""
-    lift = site.scheduler.release
-    results = await lift([handle]) if is_fresh else (await act_on_unfinished(site, [handle], lift))[0]
-    if results and not (summary := summarise(handle, results)).ok:
-        log.warning("Could not release job %s: %s", summary.job_id, summary.detail)
 
 
 def summarise(handle: JobHandle, results: Sequence[ActionResult]) -> ActionResult:

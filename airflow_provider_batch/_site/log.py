@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from airflow_provider_batch._model.errors import AccessDenied, Outage
+from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.secrets import Secrets
 
 
@@ -51,5 +52,22 @@ class OutageNotice:
         if outage is None:
             self._log.info("The site answers again")
         else:
-            what = "The site denies us access" if isinstance(outage, AccessDenied) else "The site does not answer"
-            self._log.warning("%s. Jobs are left alone, and we keep trying. %s", what, outage)
+            self._log.warning("%s. Jobs are left alone, and we keep trying. %s", outage.headline, outage)
+
+
+class WarnOnce:
+    """For a log that would get the same warning with each of many submissions, and a line for each."""
+
+    def __init__(self, log: Log, most_info: float = math.inf) -> None:
+        self._log, self._info_left = log, most_info
+        self._given: set[str] = set()
+
+    def info(self, message: str, /, *args: Any) -> None:
+        if self._info_left > 0:
+            self._info_left -= 1
+            self._log.info(message, *args)
+
+    def warning(self, message: str, /, *args: Any) -> None:
+        if (text := message % args if args else message) not in self._given:
+            self._given.add(text)
+            self._log.warning("%s", text)

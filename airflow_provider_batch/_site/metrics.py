@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, Protocol
 
-from airflow_provider_batch._model.policy import verdict_of
-from airflow_provider_batch._model.rules import Rules, Verdict
+from airflow_provider_batch._model.judge import GOOD
+from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import JobStatus, State
 
@@ -30,11 +30,12 @@ class Metrics:
         self._count("submissions", 1)
         self._count("jobs_submitted", jobs)
 
-    def ended(self, outcome: str, queue_time: timedelta | None) -> None:
+    def ended(self, status: JobStatus, verdict: Verdict) -> None:
+        """Counted as ``succeeded`` for whatever ``exit_codes`` accepts; otherwise under the cause, or ``lost``."""
         # Plain StatsD has no tags, so the outcome is part of the name.
-        self._count(f"outcomes.{outcome}", 1)
-        if queue_time is not None:
-            self._time("queue_time", queue_time)
+        self._count(f"outcomes.{State.SUCCEEDED if verdict in GOOD else status.cause or status.state}", 1)
+        if status.usage.queue_time is not None:
+            self._time("queue_time", status.usage.queue_time)
 
     @contextlib.contextmanager
     def polling(self) -> Iterator[None]:
@@ -57,9 +58,3 @@ class Metrics:
     def _time(self, name: str, duration: timedelta) -> None:
         if self.sink is not None:
             self.sink.timing(f"batch.{name}", duration, tags=self._tags)
-
-
-def outcome_of(status: JobStatus, rules: Rules) -> str:
-    """``succeeded`` for whatever ``exit_codes`` accepts; otherwise the cause, or ``lost``."""
-    is_good = verdict_of(status, rules) in (Verdict.SUCCESS, Verdict.SKIP)
-    return str(State.SUCCEEDED if is_good else status.cause or status.state)

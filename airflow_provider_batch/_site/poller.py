@@ -65,12 +65,17 @@ class Poller:
                 while self._tasks:
                     self._tasks.pop().cancel()
 
-    def hurry(self, subscription: Subscription | None = None) -> None:
-        """Something has happened, perhaps to this subscription's jobs: query as soon as ``poll_interval`` allows."""
+    def hurry(self, subscription: Subscription | None = None, *, gently: bool = False) -> None:
+        """
+        Something has happened, perhaps to this subscription's jobs: query as soon as ``poll_interval`` allows.
+
+        :param gently: it is one of many such events, so a large query keeps its longer pause
+        """
         if subscription:
             subscription.not_before = -math.inf
-        now = self._reads.news_at = time.monotonic()
-        self._queries.hurry(now)
+        now = self._reads.news_at = self._queries.news_at = time.monotonic()
+        if not gently:
+            self._queries.hurry(now)
         self.reschedule()
 
     def check_proxy_soon(self) -> None:
@@ -161,7 +166,8 @@ class Poller:
             return
         self._reads.failures = woken = 0
         for (each, piece), content in zip(wanted, found, strict=True):
-            if content and (content.data or content.size < piece.start) and each.expected.get(piece.path) == piece:
+            is_news = content and (content.data or content.size < piece.start or not piece.length)
+            if content and is_news and each.expected.get(piece.path) == piece:
                 del each.expected[piece.path]
                 each.arrived[piece.path] = content
                 each.news.set()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from airflow_provider_batch._model import exit_record, job_directory
-from airflow_provider_batch._model.errors import Outage, Unreadable
+from airflow_provider_batch._model.errors import Outage, TooNew, Unreadable
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
@@ -109,7 +110,7 @@ class Subscription:
     :ivar due: when, on that clock, the subscriber wants fresh statuses even if nothing changes
     :ivar not_before: when, on our monotonic clock, it first becomes a reason to query
     :ivar expected: pieces of files, by path. When one has something in it, or the file has shrunk to before it,
-        it moves to ``arrived``.
+        it moves to ``arrived``. One of no length does so when its file exists.
     :ivar credential_until: the expiry of the proxy that the jobs are known to have
     """
 
@@ -188,7 +189,10 @@ async def _fall_back_on_records(site: Access, trackers: Sequence[Tracker]) -> No
     wrapped = [(tracker, job) for tracker, job in forgotten if tracker.handle.wrapped]
     paths = [f"{tracker.handle.directory_of(job)}/{job_directory.EXIT_RECORD}" for tracker, job in wrapped]
     contents = await site.read([Slice(path, 0, exit_record.MAX_BYTES) for path in paths])
-    records = {key: ExitRecord.parse(found.data) for key, found in zip(wrapped, contents, strict=True) if found}
+    records = {}
+    for key, found in zip(wrapped, contents, strict=True):
+        with contextlib.suppress(TooNew):  # it spoils only its own job
+            records[key] = ExitRecord.parse(found.data) if found else None
     for tracker, job in forgotten:
         if record := records.get((tracker, job)):
             status = record.status(job)

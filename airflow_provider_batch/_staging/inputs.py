@@ -34,21 +34,23 @@ tar -x -m --no-same-owner --no-same-permissions -f - && mv {_SENT}.new {_SENT}
 _SHARE = 'cp -Rl -- "$1" "$2" 2>/dev/null || { rm -rf -- "$2" && cp -R -- "$1" "$2"; }'
 
 
-async def send_inputs(site: Site, spec: JobSpec, directory: str, log: Log | None, *, shared: bool) -> None:
+async def send_inputs(
+    site: Site, spec: JobSpec, directory: str, log: Log | None, *, shared: bool, again: bool = False
+) -> None:
     """
-    Does nothing if ``directory`` has them all already.
+    Unless ``again``, it does nothing if ``directory`` has been sent them all.
 
     :param shared: they are for many jobs, so they are kept apart and read-only, and the wrapper links to them
     """
-    if not spec.inputs or (await site.read([files.Slice(f"{directory}/{_SENT}")]))[0]:
+    if not spec.inputs or (not again and (await site.read([files.Slice(f"{directory}/{_SENT}")]))[0]):
         return
     sources = await asyncio.to_thread(find_inputs, spec)
     sizes: list[int] = []
     archive = _archive(sources, sizes, shared=shared)
     answer = await site.transport.stream(files.script_argv(_RECEIVE, directory), source=archive)
     if answer.returncode:
-        message = f"Could not copy the inputs to {directory} on {site.transport.host}: {answer.err[-500:]}"
-        raise SubmitRefused(message, permanent=False)
+        failure = files.failure(f"Could not copy the inputs to {directory} on {site.transport.host}", answer)
+        raise SubmitRefused(str(failure), permanent=False)
     if log:
         log.info("Copied the inputs to %s (files: %d, %s)", directory, len(sizes), format_size(sum(sizes)))
 
@@ -59,7 +61,8 @@ async def share_inputs(site: Site, spec: JobSpec, holder: str, directory: str) -
         paths = (f"{each}/{job_directory.SHARED_INPUTS}" for each in (holder, directory))
         answer = await files.shell(site.transport, _SHARE, *paths, timeout=_SECONDS_TO_SHARE)
         if answer.returncode:
-            raise SubmitRefused(f"Could not copy the inputs to {directory}: {answer.err[-500:]}", permanent=False)
+            failure = files.failure(f"Could not copy the inputs to {directory}", answer)
+            raise SubmitRefused(str(failure), permanent=False)
 
 
 def find_inputs(spec: JobSpec) -> dict[str, str]:

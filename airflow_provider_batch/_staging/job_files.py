@@ -13,11 +13,12 @@ from functools import cache
 from importlib import resources
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import InvalidInput, TooNew, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, attempt_of, token_of
+from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec, Kind
-from airflow_provider_batch._model.stored import check_version, encode, reading
+from airflow_provider_batch._model.stored import check_version, decode, encode, reading
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._site import proxy_file
@@ -142,3 +143,23 @@ async def stored_spec(site: Site, handle: JobHandle) -> JobSpec | None:
     with reading(f"{handle.directory}/{job_directory.DESCRIPTION}"):
         check_version(description := json.loads(content.data), job_directory.VERSION, "a job directory")
         return JobSpec(**description["spec"])
+
+
+def secrets_file(secrets: Secrets) -> bytes:
+    """For the triggerer, which copies the job's output but never fetched them. The job's own files have them too."""
+    return json.dumps({"version": job_directory.VERSION, "secrets": secrets.values}).encode()
+
+
+async def stored_secrets(site: Site, path: str) -> Secrets | None:
+    """None if the file is not visible yet, or the job has deleted or damaged it."""
+    [content] = await site.read([files.Slice(path, 0, job_directory.MAX_BYTES)])
+    try:
+        with reading(path):
+            check_version(
+                stored := json.loads(content.data if content else b""), job_directory.VERSION, "a job directory"
+            )
+            return Secrets(decode(tuple[str, ...], stored["secrets"]))
+    except TooNew:
+        raise
+    except Unreadable:
+        return None

@@ -11,9 +11,10 @@ import tarfile
 import tempfile
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path, PurePosixPath
 
-from airflow_provider_batch._model.errors import BadResult, BatchError, Outage
+from airflow_provider_batch._model.errors import BadResult, BatchError, NotThere, Outage
 from airflow_provider_batch._model.staged_paths import name_of_match, outermost
 from airflow_provider_batch._model.text import local_path, to_bytes, to_text
 from airflow_provider_batch._site.log import Log
@@ -43,6 +44,16 @@ class NotFetched(BatchError):
     """The outputs are there but could not be copied, for a reason that may pass without running the job again."""
 
 
+class MissingOutput(NotThere):
+    """``indexes`` are those of the jobs that lack it."""
+
+    def __init__(self, pattern: str, places: Mapping[str, str]) -> None:
+        listed = [place + (f" (index {index})" if index else "") for index, place in places.items()]
+        more = f" and {len(listed) - _MAX_MISSING_LISTED} more" if len(listed) > _MAX_MISSING_LISTED else ""
+        super().__init__(f"The output {pattern!r} is missing from {', '.join(listed[:_MAX_MISSING_LISTED])}{more}.")
+        self.indexes = list(places)
+
+
 async def fetch_from(site: Site, outputs: Mapping[str, str], root: str, jobs: Mapping[str, str], log: Log) -> None:
     """
     Nothing appears on the worker until all has arrived.
@@ -51,7 +62,9 @@ async def fetch_from(site: Site, outputs: Mapping[str, str], root: str, jobs: Ma
     """
     if not outputs or not jobs:
         return
-    names = {to: await _find(site, root, jobs, pattern, to) for to, pattern in outputs.items()}
+    names = {
+        to: await site.await_files(partial(_find, site, root, jobs, each, to), log) for to, each in outputs.items()
+    }
     scratch: list[Path] = []
     try:
         arrived = []
@@ -80,18 +93,17 @@ async def _find(site: Site, root: str, jobs: Mapping[str, str], pattern: str, to
     if answer.returncode:
         raise Outage(f"Could not look for the output {pattern!r} in {root}: {answer.err}")
     listed = iter(to_text(answer.stdout).split("\0"))
-    names, missing = {}, []
+    names, missing = {}, {}
     for index, directory in jobs.items():
         matches = outermost(iter(lambda: next(listed, ""), ""))
         if not matches:
-            missing.append(posixpath.join(root, directory).rstrip("/") + (f" (index {index})" if index else ""))
+            missing[index] = posixpath.join(root, directory).rstrip("/")
         for match in matches:
             is_renamed = match == pattern and not index and not to.endswith("/")
             name = "" if is_renamed else posixpath.join(index, name_of_match(pattern, str(checked_name(match))))
             names[checked_name(posixpath.join(directory, match))] = name
     if missing:
-        more = f" and {len(missing) - _MAX_MISSING_LISTED} more" if len(missing) > _MAX_MISSING_LISTED else ""
-        raise BadResult(f"The output {pattern!r} is missing from {', '.join(missing[:_MAX_MISSING_LISTED])}{more}.")
+        raise MissingOutput(pattern, missing)
     return names
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import io
+import re
 import secrets
 import tarfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.errors import NoSpace, Outage
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._transport.base import BASH, DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
@@ -46,6 +48,23 @@ done
 [ ${#paths[@]} = 0 ] || flush
 true
 """
+
+
+# claim NAME TOKEN SIZE: give stdin that name, whole, unless it is taken. Succeeds if the file is then ours.
+# `ln` is exclusive on every shared file system, but NFS may misreport it, so the link is looked at.
+CLAIM = r"""
+claim() {
+    local draft=.draft-$2 said is_ours
+    said=$(umask 077; LC_ALL=C dd of="$draft" bs=65536 conv=fsync 2>&1) && [ $(wc -c <"$draft") = "$3" ] &&
+        said=$(LC_ALL=C ln "$draft" "$1" 2>&1)
+    [ "$draft" -ef "$1" ]; is_ours=$?
+    rm -f "$draft"
+    [ -e "$1" ] || { echo "$said" >&2; exit 1; }
+    return $is_ours
+}
+"""
+_PROBE = 'head -c 8192 /dev/zero | LC_ALL=C dd of="$1/.probe-$$" conv=fsync; rm -f -- "$1/.probe-$$"'
+_NO_SPACE = re.compile("No space left on device|(?:Dis[kc] )?[Qq]uota exceeded")
 
 
 @dataclass(frozen=True)
@@ -104,14 +123,35 @@ async def write(transport: Transport, directory: str, files: Mapping[str, bytes 
     Files are readable by their owner alone, since they may hold a job's secrets. A reader may see one half written.
     """
     # Not `tar -C`, which reads a backslash in the name as an escape.
-    script = 'mkdir -p -- "$1" && cd -- "$1" && exec tar -x -m --no-same-owner --no-same-permissions -f -'
+    script = (
+        'export LC_ALL=C; mkdir -p -- "$1" && cd -- "$1" && exec tar -x -m --no-same-owner --no-same-permissions -f -'
+    )
     entries = list(files.items())
     for start in range(0, len(entries) or 1, _FILES_PER_ARCHIVE):
         part = entries[start : start + _FILES_PER_ARCHIVE]
         archive = await asyncio.to_thread(_pack, part)
         answer = await shell(transport, script, directory, stdin=archive, timeout=DEFAULT_TIMEOUT + len(part) / 50)
         if answer.returncode:
-            raise Outage(f"Could not write to {directory} on {transport.host}: {answer.err[-500:]}")
+            raise failure(f"Could not write to {directory} on {transport.host}", answer)
+
+
+async def remove(transport: Transport, directory: str) -> None:
+    """Best effort."""
+    with contextlib.suppress(Outage):
+        await shell(transport, 'rm -rf -- "$1"', directory)
+
+
+async def is_full(transport: Transport, directory: str) -> bool:
+    """By trying, since ``df`` knows nothing of quotas."""
+    return bool(_NO_SPACE.search((await shell(transport, _PROBE, directory)).err))
+
+
+def failure(what: str, answer: Completed) -> Outage:
+    """One line for one cause, where tar has one for each file."""
+    if full := _NO_SPACE.search(answer.err):
+        return NoSpace(f"{what}: the disk is full ({full[0]}).")
+    first_line = answer.err.partition("\n")[0]
+    return Outage(f"{what}: {first_line[:500]}")
 
 
 def _pack(entries: Sequence[tuple[str, bytes | None]]) -> bytes:

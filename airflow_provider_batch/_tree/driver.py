@@ -2,154 +2,231 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import math
 import time
+from dataclasses import dataclass
 
-from airflow_provider_batch._jobs.logs import LogFollower
+from airflow_provider_batch._jobs.finish import Ended, examine
+from airflow_provider_batch._jobs.follow import Followed, Follower
+from airflow_provider_batch._jobs.ledger import Refusals
+from airflow_provider_batch._jobs.refusals import TryLater, counting_refusals
+from airflow_provider_batch._jobs.submit import release, submit
 from airflow_provider_batch._model.attempt import Try
-from airflow_provider_batch._model.errors import Outage
-from airflow_provider_batch._model.key import owner_prefix, owner_prefix_of
-from airflow_provider_batch._site.batcher import let_others_run
-from airflow_provider_batch._site.control import release_recorded
-from airflow_provider_batch._site.log import Log, OutageNotice, masked
+from airflow_provider_batch._model.errors import InvalidInput, Outage, QueueFull, SubmitRefused
+from airflow_provider_batch._model.key import owner_prefix
+from airflow_provider_batch._model.status import JobStatus
+from airflow_provider_batch._model.text import storable
+from airflow_provider_batch._site.batcher import all_or_none
+from airflow_provider_batch._site.log import Log, WarnOnce, masked
+from airflow_provider_batch._site.pace import saving_pause
 from airflow_provider_batch._transport import files
-from airflow_provider_batch._transport.time_limit import within
-from airflow_provider_batch._tree.dispatch import Dispatcher, void
-from airflow_provider_batch._tree.flight import Flight
-from airflow_provider_batch._tree.harvest import Harvester
+from airflow_provider_batch._tree.commits import LARGEST_FILES, NodeJob, node_ends, words_on
 from airflow_provider_batch._tree.journal import Journal
+from airflow_provider_batch._tree.ledger import JournalLedger, void
+from airflow_provider_batch._tree.next_nodes import MAX_NODES_PER_SUBMISSION, SubmitDelay, choose
 from airflow_provider_batch._tree.nodes import Node, NodeSubmission, Stage
 from airflow_provider_batch._tree.state import TreeState
+from airflow_provider_batch._tree.submission import order_for
 from airflow_provider_batch._tree.tree_log import TreeLog
 
-_NODES_PER_HARVEST = 500
-_QUEUED_RECORDS_SOUGHT = 200
-_LATE_FILES_SECONDS = 2.0
+_NODES_PER_ENTRY = 500
+_MAX_SUBMISSIONS_TOLD = 50
 _IDLE_SECONDS = 60.0
+_SMALL_SUBMISSION = 16
 
 
 def is_settled(state: TreeState, node: Node | None) -> bool:
-    """No job is in flight, and none can be submitted."""
+    """No job is in the queue, and none can be submitted."""
     if node:
         return node.stage is not Stage.CLAIMED and (node.stage is not Stage.READY or bool(state.closed))
-    return not state.submissions and (not state.ready or bool(state.closed))
+    return not (state.submissions or state.unconfirmed) and (not state.ready or bool(state.closed))
+
+
+@dataclass(eq=False)
+class _Queued:
+    """A submission that this driver follows. ``changes`` is its count when ``jobs`` were last brought in line."""
+
+    followed: Followed
+    jobs: dict[str, NodeJob]
+    changes: int = -1
 
 
 class Driver:
     """With ``node`` None it drives the whole tree. Cancelling ``run`` leaves the jobs alone."""
 
     def __init__(self, journal: Journal, this: Try, node: Node | None, log: Log) -> None:
-        log = masked(log, journal.state.secrets)
-        self._journal, self._site, self._state = journal, journal.site, journal.state
+        site, state, log = journal.site, journal.state, masked(log, journal.state.secrets)
+        self._journal, self._site, self._state = journal, site, state
         self._this, self._node, self._log = this, node, log
-        self._rules = self._state.definition.spec.rules
-        self._dispatcher = Dispatcher(journal, this, node, log)
-        self._harvester = Harvester(self._site, self._state.definition)
-        self._tree_log = TreeLog(self._site, self._state, log, in_detail=node is not None)
-        self._notice = OutageNotice(log)
-        self._flights: dict[NodeSubmission, Flight] = {}
-        self._news = asyncio.Event()
-        self._late_files_at = math.inf
+        early = node is None and not state.definition.is_array
+        self._follower = Follower(site, state.definition.spec.rules, log, early=early, copies_output=node is not None)
+        self._ledger = JournalLedger(journal, this, log, is_bounded=node is None)
+        self._tree_log = TreeLog(site, state, log, in_detail=node is not None)
+        self._submit_log = WarnOnce(log, most_info=_MAX_SUBMISSIONS_TOLD)
+        self._queued: dict[NodeSubmission, _Queued] = {}
+        self._delay = SubmitDelay(0 if node else saving_pause(site.settings.poll_interval))
+        self._not_before = 0.0  # after a refusal
+        self._most, self._site_most = MAX_NODES_PER_SUBMISSION, 0
+        self._fresh_key: str | None = None
+        self._has_hurried_the_end = False
 
     async def run(self) -> None:
+        """Raises ``SubmitRefused`` when the site has taken nothing for too long, and no job is left to wait for."""
         retry_outages, log = self._site.retry_outages, self._log
         own = owner_prefix(self._site.settings.deployment, self._this.owner)
-        try:
-            await retry_outages(
-                lambda: void(self._journal, [k for k in self._state.intents if owner_prefix_of(k) == own]), log
-            )
+        await retry_outages(lambda: void(self._journal, [k for k in self._state.intents if k.startswith(own)]), log)
+        with self._follower:
             while not is_settled(self._state, self._node):
-                self._news.clear()
                 if not await retry_outages(self._step, log):
                     await self._wait()
-        finally:
-            for flight in self._flights.values():
-                flight.land()
         await retry_outages(self._tidy_up, log)
 
     async def _step(self) -> bool:
         """Return whether there is more to do at once. Safe to repeat after an outage at any point."""
         position = self._state.position
         await self._follow_claims()
-        for number, flight in enumerate(list(self._flights.values()), 1):
-            for node, status in await flight.take_news():
-                self._tree_log.status(node, status)
-            await let_others_run(number)
-        outages = (flight.subscription.tracker.outage for flight in self._flights.values())
-        self._notice.update(next(filter(None, outages), None))
-        await self._harvest()
+        await self._follower.catch_up(self._tell)
+        await self._record_ends()
         await self._remove_spent_directories()
-        is_busy = await self._dispatcher.submit_next()
+        has_tried = await self._submit_next()
         await self._follow_claims()
-        sought = _QUEUED_RECORDS_SOUGHT
-        for flight in () if is_busy else self._flights.values():
-            sought -= flight.expect_files(sought)
-        self._tree_log.progress(lambda: sum(flight.running for flight in self._flights.values()))
-        return is_busy or self._state.position != position
+        self._tree_log.progress(lambda: sum(len(each.followed.running) for each in self._queued.values()))
+        return has_tried or self._state.position != position
 
     async def _wait(self) -> None:
-        alarm = min(self._dispatcher.alarm, self._late_files_at)
+        if not (self._state.submissions or self._has_hurried_the_end) and (self._state.closed or not self._state.ready):
+            self._has_hurried_the_end = True  # only the scheduler's word is missing
+            for each in self._queued.values():
+                each.followed.hurry()
+        looks = (ended.look_at for each in self._queued.values() for ended in each.followed.ended.values())
+        now = time.monotonic()
+        alarm = min(now + _IDLE_SECONDS, self._not_before if self._not_before else self._delay.until, *looks)
+        if not await self._follower.wait(alarm) and not self._node:  # another driver may have moved the tree on
+            await self._site.retry_outages(self._journal.append, self._log)
+
+    def _tell(self, followed: Followed, news: list[JobStatus]) -> None:
+        submission = self._state.submissions.get(str(followed.handle.key))
+        for status in news:
+            if submission and (node := submission.open.get(status.job_id)):
+                self._tree_log.status(node, status)
+
+    async def _submit_next(self) -> bool:
+        """Make at most one submission. Return whether it was tried."""
+        if self._state.closed or self._is_pausing():
+            return False
+        nodes: list[Node] = []
         try:
-            await within(min(_IDLE_SECONDS, max(0, alarm - time.monotonic())), self._news.wait())
-        except TimeoutError:
-            if not self._node:  # another driver may have moved the tree on
-                await self._site.retry_outages(self._journal.append, self._log)
+            nodes, throttle = await self._choose()
+            if not self._delay.lets_go(len(nodes), self._state.counts, time.monotonic()):
+                return False
+            self._ledger.turn_to(nodes, throttle)
+            order = await order_for(self._journal, self._this, nodes, throttle)
+            if await submit(self._site, order, self._ledger, self._submit_log):
+                self._fresh_key = order.key
+            self._most = min(MAX_NODES_PER_SUBMISSION, self._most * 2)
+        except QueueFull:
+            self._most = len(nodes) // 2  # a site's cap on queued jobs counts each element of an array
+        except TryLater as later:
+            self._most = max(self._most, _SMALL_SUBMISSION)
+            self._pause(later)
+        except (SubmitRefused, InvalidInput) as error:
+            if isinstance(error, Outage):
+                raise
+            if isinstance(error, SubmitRefused) and not error.permanent:
+                if self._node or not self._state.submissions:
+                    raise
+                self._pause(TryLater(_IDLE_SECONDS, f"{error}\nWe keep trying while other jobs are in the queue."))
+            else:
+                refusal = {"nodes": [node.id for node in nodes], "message": storable(str(error)), "verdict": "fail"}
+                await self._journal.append({"event": "refusal", **refusal})
+                self._ledger.refusals = Refusals()
+        return True
+
+    async def _choose(self) -> tuple[list[Node], int | None]:
+        if self._node:
+            return [self._node] if self._node.stage is Stage.READY else [], None
+        if not self._site_most and self._state.counts[Stage.READY] > 1:
+            async with counting_refusals(self._site, self._ledger):
+                self._site_most = max(1, await self._site.scheduler.max_array_size())
+        return choose(self._state, min(self._most, self._site_most or 1))
+
+    def _pause(self, later: TryLater) -> None:
+        self._submit_log.warning("%s", later)
+        self._not_before = time.monotonic() + later.seconds
+
+    def _is_pausing(self) -> bool:
+        if time.monotonic() >= self._not_before:
+            self._not_before = 0
+        return bool(self._not_before)
 
     async def _follow_claims(self) -> None:
-        for submission, flight in list(self._flights.items()):
-            flight.drop_settled()
-            if flight.is_over:
-                self._flights.pop(submission).land()
-        node = self._node
-        claimed = (
-            self._state.submissions.values() if node is None else [node.submission] * (node.stage is Stage.CLAIMED)
-        )
-        for submission in [submission for submission in claimed if submission and submission not in self._flights]:
-            is_fresh = self._dispatcher.take_if_fresh(submission.handle.key)
-            await self._release(submission, is_fresh=is_fresh)
-            if nodes := {member: each for member, each in submission.open.items() if node in (None, each)}:
-                logs = LogFollower(self._site, self._log) if node else None
-                self._flights[submission] = Flight(
-                    self._site, submission, nodes, self._rules, self._news, self._log, logs, is_fresh=is_fresh
-                )
+        """Release and follow what the journal has claimed, and let go of what it has settled, whoever wrote that."""
+        state, node = self._state, self._node
+        claimed = [node.submission] * (node.stage is Stage.CLAIMED) if node else state.submissions.values()
+        wanted = [*filter(None, claimed), *(() if node else state.unconfirmed.values())]
+        await all_or_none(self._follow(each) for each in dict.fromkeys(wanted) if each not in self._queued)
+        for submission, queued in list(self._queued.items()):
+            if queued.changes != submission.changes:
+                queued.changes = submission.changes
+                self._bring_in_line(submission, queued)
 
-    async def _release(self, submission: NodeSubmission, *, is_fresh: bool) -> None:
-        if submission.released or submission.handle.user_hold:
-            return
-        if members := [member for member, node in submission.open.items() if node.after_cancel is None]:
-            await release_recorded(self._site, submission.handle.only(members), self._log, is_fresh=is_fresh)
-        await self._journal.append({"event": "released", "key": submission.handle.key})
+    async def _follow(self, submission: NodeSubmission) -> None:
+        handle, refusal = submission.handle, None
+        if is_fresh := handle.key == self._fresh_key:
+            self._fresh_key = None
+        if not submission.released:
+            if self._is_pausing():
+                return
+            wanted = handle.only(member for member, node in submission.open.items() if node.after_cancel is None)
+            try:
+                await release(self._site, wanted, self._ledger, self._submit_log, is_fresh=is_fresh)
+            except TryLater as later:
+                self._pause(later)
+                return
+            except SubmitRefused as error:
+                refusal, self._ledger.refusals = str(error), Refusals()
+        nodes = {**submission.unconfirmed, **submission.open}
+        if jobs := {
+            member: NodeJob(each, each.attempts) for member, each in nodes.items() if self._node in (None, each)
+        }:
+            followed = await self._follower.add(handle, jobs, is_fresh=is_fresh)
+            self._queued[submission] = _Queued(followed, jobs)
+            followed.cancel(jobs if refusal else (), refusal or "")
 
-    async def _harvest(self) -> None:
-        now = time.monotonic()
-        is_time_for_late_files = now >= self._late_files_at
-        jobs = [
-            ended
-            for flight in self._flights.values()
-            for ended in flight.ended.values()
-            if (ended.status or self._harvester.is_good(ended)) and (is_time_for_late_files or not ended.is_late)
-        ]
-        if is_time_for_late_files:
-            self._late_files_at = math.inf
-            for ended in jobs:
-                ended.waited += _LATE_FILES_SECONDS if ended.is_late and ended.status else 0
-                ended.is_late = False
+    def _bring_in_line(self, submission: NodeSubmission, queued: _Queued) -> None:
+        followed, jobs = queued.followed, queued.jobs
+        for member in jobs.keys() - submission.open.keys() - submission.unconfirmed.keys():
+            del jobs[member]
+            followed.forget(member)
+        followed.await_word(jobs.keys() & submission.unconfirmed.keys())
+        unwanted = (member for member, job in jobs.items() if job.node.after_cancel and member in submission.open)
+        followed.cancel(unwanted, "its task was stopped or cleared, or its tree was stopped")
         if not jobs:
+            self._follower.drop(self._queued.pop(submission).followed)
+
+    async def _record_ends(self) -> None:
+        site, definition, now = self._site, self._state.definition, time.monotonic()
+        due: dict[Ended, NodeJob] = {}
+        words = []
+        for submission, queued in self._queued.items():
+            for member, ended in queued.followed.ended.items():
+                if member in submission.unconfirmed:
+                    words += [(queued.jobs[member], ended.status)] * ended.status.state.is_final
+                elif ended.look_at <= now and len(due) < _NODES_PER_ENTRY:
+                    due[ended] = queued.jobs[member]
+        if not (due or words):
             return
-        harvested, late = await self._harvester.harvest(jobs[:_NODES_PER_HARVEST])
-        for ended in late:
-            ended.is_late = True
-            self._late_files_at = min(self._late_files_at, time.monotonic() + _LATE_FILES_SECONDS)
-        if len(jobs) > len(harvested) + len(late):
-            self._news.set()
-        if harvested:
-            for flight in self._flights.values():
-                await flight.drain_logs()
-            await self._journal.append(*(each.event for each in harvested))
-            for each in harvested:
-                self._tree_log.harvested(each)
+        follower = self._follower
+        examined = await examine(site, list(due), follower.rules, early=follower.early, read_up_to=LARGEST_FILES)
+        ends = await node_ends(site, definition, [(due[each.ended], each) for each in examined])
+        for queued in self._queued.values() if ends else ():
+            await queued.followed.copy_remaining_output()
+        if events := [*(each.event for each in ends), *await words_on(site, definition, words)]:
+            await self._journal.append(*events)
+        for each in examined:
+            site.metrics.ended(each.judgement.status, each.judgement.verdict)
+        for end in ends:
+            self._tree_log.ended(end)
 
     async def _remove_spent_directories(self) -> None:
         spent, self._state.spent = self._state.spent, []
@@ -161,8 +238,8 @@ class Driver:
                 )
 
     async def _tidy_up(self) -> None:
-        await self._dispatcher.void_unsettled()
-        if self._node is None:
-            await void(self._journal, self._state.intents | self._state.voided)
+        own = owner_prefix(self._site.settings.deployment, self._this.owner)
+        keys = self._state.intents | self._state.voided
+        await void(self._journal, [key for key in keys if self._node is None or key.startswith(own)])
         if self._state.is_done and not self._state.definition.is_array:
-            await files.shell(self._site.transport, 'rm -rf -- "$1/tmp"', self._journal.directory)
+            await files.remove(self._site.transport, f"{self._journal.directory}/tmp")

@@ -9,46 +9,62 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import io
 import json
 import os
 import secrets
 import weakref
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from airflow_provider_batch._model.errors import Outage, Unreadable
+from airflow_provider_batch._model.errors import Unreadable
 from airflow_provider_batch._model.key import Owner
-from airflow_provider_batch._model.stored import check_version, decode, encode
+from airflow_provider_batch._model.stored import check_version, decode, encode, reading
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._site.batcher import Batcher, let_others_run
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._tree.definition import VERSION, Definition
+from airflow_provider_batch._tree.nodes import InJournal
 from airflow_provider_batch._tree.state import Event, TreeState
 
 DEFINITION_FILE = "tree.json"
 MAX_FILE_BYTES = 128 * MIB
 _ENTRIES_PER_READ = 250
+_ENTRIES_AT_ONCE = 8  # of those with large results
+_BYTES_PER_READ = 4 * MIB
+_WAY_OUT = "Clear the task to begin afresh: an array's own, or a tree's `finish` or `start`."
 
-# Arguments: directory, first unread number, entries to read at most, and for an append a token and the entry's size.
-# Prints whether the append took that number, then the entries that we have not seen.
-_SYNC = r"""
-cd -- "$1" || exit; next=$2; outcome=read
-if [ -n "$4" ]; then
-    draft=.draft-$4; umask 077
-    dd of="$draft" bs=65536 conv=fsync 2>/dev/null && [ $(wc -c <"$draft") = "$5" ] ||
-        { rm -f "$draft"; echo "could not write an entry; is the disk full?" >&2; exit 1; }
-    said=$(ln "$draft" "$next" 2>&1)
-    if [ "$draft" -ef "$next" ]; then outcome=appended; next=$((next + 1)); fi
-    rm -f "$draft"
-    [ $outcome = appended ] || [ -e "$next" ] || { echo "$said" >&2; exit 1; }
+# Arguments: directory, first unread number, and for an append a token and the entry's size.
+# Prints whether the append took that number, how many entries there must be, and the sizes of the unseen ones that
+# follow. `.length` may lag, but shows when the last entries have gone. Listing a directory refreshes NFS's view of it.
+_SYNC = (
+    files.CLAIM
+    + f"most={_ENTRIES_PER_READ} budget={_BYTES_PER_READ}"
+    + r"""
+export LC_ALL=C; next=$2 outcome=read length=0 entries=() sizes=()
+[ -d "$1" ] || { echo gone 0; exit; }
+cd -- "$1" || exit
+{ read -r length <.length; } 2>/dev/null; [[ $length =~ ^[1-9][0-9]{0,9}$ ]] || length=0
+if [ $next = 0 ]; then
+    for name in [1-9]*; do [[ $name == *[!0-9]* ]] || ((name < length)) || length=$((name + 1)); done
+elif [ ! -e $((next - 1)) ]; then ls >/dev/null; [ -e $((next - 1)) ] || { echo behind 0; exit; }
 fi
-echo $outcome; entries=()
-while [ ${#entries[@]} -lt "$3" ] && [ -e "$next" ]; do
-    [ -s "$next" ] || { echo "entry $next is empty" >&2; exit 1; }
-    entries+=("$next"); next=$((next + 1))
-done
-[ ${#entries[@]} = 0 ] || cat "${entries[@]}"
+if [ -n "$3" ] && ((next >= length)) && claim $next "$3" "$4"; then
+    outcome=appended next=$((next + 1)); { echo $next >.length; } 2>/dev/null
+fi
+[ -e $next ] || ((next >= length)) || ls >/dev/null
+while ((${#entries[@]} < most)) && [ -f $next ] && [ -r $next ]; do entries+=($next); next=$((next + 1)); done
+[ ! -e $next ] || ((next < length)) || length=$((next + 1))
+((length >= next)) || length=$next
+((${#entries[@]})) && listed=$(wc -c "${entries[@]}") && while read -r size name && [ $name != total ]; do
+    sizes+=($size); (((budget -= size) > 0)) || break
+done < <(echo "$listed")
+echo $outcome $length "${sizes[@]}"
+((${#entries[@]} == 0)) || { ((${#sizes[@]})) && cat "${entries[@]:0:${#sizes[@]}}"; }
 """
+)
 
 _open: weakref.WeakValueDictionary[tuple[Site, str], Journal] = weakref.WeakValueDictionary()
 
@@ -60,31 +76,31 @@ class Journal:
         self.site, self.directory, self.owner = site, directory, owner
         self.state = TreeState(definition)
         self._requests: Batcher[Sequence[Event], None] = Batcher(self._serve)
+        self._length = 0
         self._damage: Unreadable | None = None
 
     @classmethod
-    async def create(cls, site: Site, owner: Owner, definition: Definition, first: Sequence[Event]) -> Journal:
-        directory = f"{(await site.paths()).work_dir}/trees/{secrets.token_hex(8)}"
+    async def create(cls, site: Site, directory: str, owner: Owner, definition: Definition, first: Event) -> Journal:
         stored = {"version": VERSION, "owner": encode(owner), "definition": definition.to_json()}
         contents = {DEFINITION_FILE: json.dumps(stored).encode(), "journal": None, "tmp": None}
         await files.write(site.transport, directory, contents)
         journal = cls(site, directory, definition, owner)
-        await journal.append(*first)
+        await journal.append(first)
         return journal
 
     @classmethod
     async def open(cls, site: Site, directory: str) -> Journal:
         """Up to date, and shared by all who use this tree on this event loop."""
         if (journal := _open.get((site, directory))) is None:
-            [content] = await site.read([files.Slice(f"{directory}/{DEFINITION_FILE}", 0, MAX_FILE_BYTES)])
+            [content] = await site.read([files.Slice(path := f"{directory}/{DEFINITION_FILE}", 0, MAX_FILE_BYTES)])
             if content is None:
                 raise Unreadable(
-                    f"There is no journal in {directory} on {site.transport.host}. Workers, triggerer and submit host "
-                    "must share one work_dir. If it was deleted, clear the task that began it."
+                    f"There is no journal in {directory} on {site.transport.host}: {DEFINITION_FILE} is gone, or this "
+                    f"machine does not share the work_dir. {_WAY_OUT}"
                 )
-            stored = json.loads(content.data)
-            check_version(stored, VERSION, "a tree's journal")
-            journal = cls(site, directory, decode(Definition, stored["definition"]), decode(Owner, stored["owner"]))
+            with reading(path, _WAY_OUT):
+                check_version(stored := json.loads(content.data), VERSION, "a tree's journal")
+                journal = cls(site, directory, decode(Definition, stored["definition"]), decode(Owner, stored["owner"]))
             journal = _open.setdefault((site, directory), journal)
         await journal.append()
         return journal
@@ -93,34 +109,68 @@ class Journal:
         """Write the events together or not at all, and catch up. After an ``Outage`` they are safe to write again."""
         await self._requests([events])
 
+    async def result(self) -> Any:
+        """Of a tree that is done; for an array, a list."""
+        if self.state.definition.is_array:
+            return await self.results(self.state.result)
+        return (await self.results([self.state.result]))[0]
+
+    async def results(self, kept: Sequence[Any]) -> list[Any]:
+        """Nodes' results, each as the job wrote it."""
+        results = list(kept)
+        wanted: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for place, each in enumerate(kept):
+            if isinstance(each, InJournal):
+                wanted[each.position].append((place, each.event))
+        positions = list(wanted)
+        for start in range(0, len(positions), _ENTRIES_AT_ONCE):
+            paths = {each: f"{self.directory}/journal/{each}" for each in positions[start : start + _ENTRIES_AT_ONCE]}
+            contents = await self.site.read([files.Slice(path, 0, MAX_FILE_BYTES) for path in paths.values()])
+            for (position, path), content in zip(paths.items(), contents, strict=True):
+                with reading(path, _WAY_OUT):
+                    events = await asyncio.to_thread(json.loads, content.data if content else b"")
+                    for place, number in wanted[position]:
+                        results[place] = events[number].get("result")
+        return results
+
     async def _serve(self, requests: list[Sequence[Event]]) -> list[None]:
+        if self._damage:
+            raise self._damage
         events = [event for request in requests for event in request]
         entry = await asyncio.to_thread(_encode, events) if events else b""
-        has_more = True
-        while entry or has_more:
-            if self._damage:
-                raise self._damage
-            append = [secrets.token_hex(8), str(len(entry))] if entry else []
-            arguments = [f"{self.directory}/journal", str(self.state.position), str(_ENTRIES_PER_READ), *append]
-            answer = await files.shell(self.site.transport, _SYNC, *arguments, stdin=entry)
-            if answer.returncode:
-                raise Outage(f"Could not use the journal in {self.directory}: {answer.err}")
-            outcome, *unseen = answer.stdout.splitlines()
-            has_more = len(unseen) == _ENTRIES_PER_READ
-            if outcome == b"appended":
-                unseen, entry = [entry, *unseen], b""
-            for number, line in enumerate(unseen, 1):
-                self._apply(line)
-                await let_others_run(number, every=1 if len(line) > 10_000 else 10)
+        try:
+            while (entry := await self._sync(entry)) or self.state.position < self._length:
+                pass
+        except Unreadable as damage:
+            self._damage = damage
+            _open.pop((self.site, self.directory), None)  # a file system that was away may come back
+            raise
         return [None] * len(requests)
 
-    def _apply(self, line: bytes) -> None:
-        try:
-            self.state.apply(json.loads(line))
-        except (ValueError, LookupError, TypeError) as error:
-            where = f"{self.directory}/journal/{self.state.position}"
-            self._damage = Unreadable(f"The journal entry {where} cannot be used: {error}")
-            raise self._damage from error
+    async def _sync(self, entry: bytes) -> bytes:
+        """One round trip. Return the entry if it is still to be written."""
+        state, place = self.state, f"{self.directory}/journal"
+        append = [secrets.token_hex(8), str(len(entry))] if entry else []
+        answer = await files.shell(self.site.transport, _SYNC, place, str(state.position), *append, stdin=entry)
+        if answer.returncode:
+            raise files.failure(f"Could not use the journal in {self.directory}", answer)
+        unseen = io.BytesIO(answer.stdout)
+        outcome, length, *sizes = unseen.readline().split()
+        self._length = max(self._length, int(length), 1)
+        lines = [entry] * (outcome == b"appended") + [unseen.read(int(size)) for size in sizes]
+        if outcome in (b"gone", b"behind") or (not lines and state.position < self._length):
+            missing = place if outcome == b"gone" else f"{place}/{state.position - (outcome == b'behind')}"
+            raise Unreadable(f"{missing} is gone, or cannot be read. {_WAY_OUT}")
+        for number, line in enumerate(lines, 1):
+            with reading(f"{place}/{state.position}", _WAY_OUT):
+                state.apply(json.loads(line))
+            await let_others_run(number, every=1 if len(line) > 10_000 else 10)
+        return b"" if outcome == b"appended" else entry
+
+
+async def fence(site: Site, directory: str) -> None:
+    """Keep a driver that still remembers a damaged journal from claiming more jobs in it."""
+    await files.shell(site.transport, 'mv -- "$1/journal" "$1/journal.damaged"', directory)
 
 
 def _encode(events: Sequence[Mapping[str, object]]) -> bytes:
@@ -131,7 +181,8 @@ async def ship_code(journal: Journal, modules: Mapping[str, str]) -> None:
     """Jobs submitted from now on get this code."""
     data = json.dumps(modules, sort_keys=True).encode()
     digest = hashlib.sha256(data).hexdigest()[:16]
-    if modules and digest not in (journal.state.code or ""):
+    path = f"{journal.directory}/{journal.state.code}"
+    if modules and (await journal.site.read([files.Slice(path, 0, len(data))]))[0] != files.Content(data, len(data)):
         name = f"code-{digest}-{journal.state.position}-{os.getpid()}.json"  # never rewritten under a reader
         await files.write(journal.site.transport, journal.directory, {name: data})
         await journal.append({"event": "code", "file": name})
@@ -143,7 +194,8 @@ async def shipped_code(journal: Journal) -> dict[str, str]:
     [content] = await journal.site.read(
         [files.Slice(path := f"{journal.directory}/{journal.state.code}", 0, MAX_FILE_BYTES)]
     )
+    advice = "Clear the task, which ships it again."
     if content is None:
-        raise Unreadable(f"The tree's code is gone from {path}. Clear its start task to begin afresh.")
-    modules: dict[str, str] = json.loads(content.data)
-    return modules
+        raise Unreadable(f"The tree's code is gone from {path}. {advice}")
+    with reading(path, advice):
+        return decode(dict[str, str], json.loads(content.data))

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+import asyncio
 import heapq
 import json
+import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from airflow_provider_batch._jobs.stop import StopReason, check_stopped, stop
+from airflow_provider_batch._jobs.stop import StopReason, cancel_and_wait, check_stopped, stop, stop_by_key
 from airflow_provider_batch._model.attempt import Try
-from airflow_provider_batch._model.errors import InvalidInput
-from airflow_provider_batch._model.key import Owner, owner_prefix
-from airflow_provider_batch._model.spec import LONGEST_WORD, JobSpec
+from airflow_provider_batch._model.errors import BatchError, InvalidInput, Outage, TooNew, Unreadable
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.key import Owner, owner_prefix, task_prefix, try_prefixes
+from airflow_provider_batch._model.spec import LONGEST_WORD, JobSpec, checked_size
 from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._runtime.python_job import NotJson, as_json
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.inputs import send_inputs
-from airflow_provider_batch._staging.outputs import fetch_from
+from airflow_provider_batch._staging.outputs import MissingOutput, fetch_from
+from airflow_provider_batch._transport import files
+from airflow_provider_batch._tree.commits import revocation
 from airflow_provider_batch._tree.definition import Definition
-from airflow_provider_batch._tree.dispatch import void
-from airflow_provider_batch._tree.journal import Journal, ship_code
+from airflow_provider_batch._tree.journal import Journal, fence, ship_code
+from airflow_provider_batch._tree.ledger import void
 from airflow_provider_batch._tree.nodes import Node, Stage
-from airflow_provider_batch._tree.state import Event
+from airflow_provider_batch._tree.state import Event, TreeState
 
 MAX_ITEMS_BYTES = 64 * MIB
+_RECORD_SECONDS = 2  # Airflow gives a stopped worker five
+_MOST_WAVES_SOUGHT = 1000
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ def _item_text(item: object, name: str) -> str:
         text = item if isinstance(item, str) else json.dumps(as_json(item, name), ensure_ascii=False)
     except NotJson as error:
         raise InvalidInput(str(error)) from None
-    if "\0" in text or len(text.encode(errors="replace")) > LONGEST_WORD - len("BATCH_ITEM="):
+    if "\0" in text or checked_size(text, name) > LONGEST_WORD - len("BATCH_ITEM="):
         raise InvalidInput(f"{name} cannot be a variable: it has a NUL character, or is longer than 128 KiB.")
     return text
 
@@ -64,17 +71,25 @@ async def begin(site: Site, owner: Owner, start: TreeStart) -> Journal:
     definition = replace(start.definition, default_cpus=default_cpus, begun_from=start.fingerprint)
     if definition.spec.outputs and not definition.is_array:
         raise InvalidInput(NO_TREE_OUTPUTS)
-    journal = await Journal.create(site, owner, definition, [start.first])
-    await send_inputs(site, definition.spec, journal.directory, None, shared=True)
-    await ship_code(journal, start.modules)
+    directory = f"{(await site.paths()).work_dir}/trees/{secrets.token_hex(8)}"
+    try:
+        journal = await Journal.create(site, directory, owner, definition, start.first)
+        await send_inputs(site, definition.spec, directory, None, shared=True)
+        await ship_code(journal, start.modules)
+    except BatchError:
+        await files.remove(site.transport, directory)
+        raise
     return journal
 
 
 async def fetch_item_outputs(journal: Journal, spec: JobSpec, log: Log) -> None:
-    """For an array that has succeeded."""
-    items = [node for node in journal.state.nodes if node.directory]
-    jobs = {str(node.index): str(node.directory).removeprefix(f"{journal.directory}/") for node in items}
-    await fetch_from(journal.site, spec.destinations, journal.directory, jobs, log)
+    """For an array that has succeeded. An item that lacks an output fails after all, so that a clear runs it again."""
+    items = {str(node.index): node for node in journal.state.nodes if node.directory and not node.is_skipped}
+    jobs = {index: str(node.directory).removeprefix(f"{journal.directory}/") for index, node in items.items()}
+    try:
+        await fetch_from(journal.site, spec.destinations, journal.directory, jobs, log)
+    except MissingOutput as missing:
+        await journal.append(*(revocation(items[index], str(missing)) for index in missing.indexes))
 
 
 async def plan(journal: Journal, wave: int, most: int) -> list[Node]:
@@ -121,31 +136,74 @@ def _speaker(journal: Journal, this: Try) -> dict[str, object]:
     return {"owner": owner_prefix(journal.site.settings.deployment, this.owner), "try": this.number}
 
 
-async def close(journal: Journal) -> bool:
-    """Give up a tree for a new one, and cancel its jobs. Return whether all of them have ended."""
-    site, state = journal.site, journal.state
-    if not state.closed:
-        await journal.append({"event": "close", "reason": "its task was started afresh"})
-    await void(journal, set(state.intents))
-    handles = [submission.handle.only(submission.open) for submission in state.submissions.values()]
-    if not handles:
-        return True
-    await stop(site, handles, StopReason.REPLACED)
-    shown = (await site.scheduler.query(handles)).statuses
-    return all(status.state.is_final for statuses in shown for status in statuses.values())
+async def see_gone(site: Site, directory: str | None, this: Try, log: Log) -> None:
+    """Give up a tree, whose ``directory`` may be unknown. Return only when none of its jobs can run any more."""
+    try:
+        if directory:
+            return await _close(await Journal.open(site, directory), log)
+    except TooNew:
+        raise
+    except Unreadable as error:
+        log.warning("We look for the jobs of an earlier try by their keys alone. %s", error)
+        await fence(site, str(directory))
+    return await cancel_and_wait(site, [], _keys_of_tree(site.settings.deployment, this), log)
 
 
-async def stop_jobs(journal: Journal, this: Try, node: Node | None, why: StopReason) -> None:
-    """Cancel the jobs of a task that no longer wants them."""
+async def _close(journal: Journal, log: Log) -> None:
     site, state = journal.site, journal.state
-    own = owner_prefix(site.settings.deployment, this.owner)
-    await journal.append({"event": "stop", **({"node": node.id} if node else {}), **_speaker(journal, this)})
+    if state.is_done and not state.unconfirmed:
+        return
+    try:
+        if not state.closed:
+            await journal.append({"event": "close", "reason": "its task was started afresh"})
+    except Outage:  # until that is on record, another driver may add more
+        await stop(site, _in_queue(state), StopReason.REPLACED)
+        raise
+    await cancel_and_wait(site, _in_queue(state), state.intents, log)
+
+
+def _in_queue(state: TreeState) -> list[JobHandle]:
+    submissions = (state.submissions | state.unconfirmed).values()
+    return [each.handle.only([*each.open, *each.unconfirmed]) for each in submissions]
+
+
+def _keys_of_tree(deployment: str | None, this: Try) -> list[str]:
+    """Select the jobs of the array that a task is, or of the tree whose ``start`` or ``finish`` it is."""
+    owner, keys = this.owner, try_prefixes(deployment, this.owner, this.number)
+    group, _, name = owner.task_id.rpartition(".")
+    if group and name in ("start", "finish") and owner.map_index < 0:
+        waves = (f"{group}.wave_{wave}" for wave in range(1, _MOST_WAVES_SOUGHT + 1))
+        keys += [task_prefix(deployment, owner.dag_id, owner.run_id, task_id) for task_id in waves]
+    if group and name == "start":
+        keys.append(owner_prefix(deployment, replace(owner, task_id=f"{group}.finish")))
+    return keys
+
+
+async def stop_jobs(site: Site, directory: str, this: Try, node_id: int | None, why: StopReason) -> None:
+    """Cancel the jobs of a task that no longer wants them. After an ``Outage``, call it again to put that on record."""
+    recording = asyncio.ensure_future(_record_stop(site, directory, this, node_id))
+    await asyncio.wait([recording], timeout=_RECORD_SECONDS)
+    if not recording.done() or recording.exception():
+        await stop_by_key(site, _keys_of_tree(site.settings.deployment, this), why)
+    try:
+        journal = await recording
+    except Unreadable:
+        return
+    state = journal.state
     handles = [
-        submission.handle.only(
-            member for member, each in submission.open.items() if each.after_cancel and node in (None, each)
+        each.handle.only(
+            member for member, node in each.open.items() if node.after_cancel and node_id in (None, node.id)
         )
-        for submission in state.submissions.values()
+        for each in state.submissions.values()
     ]
+    handles += [each.handle.only(each.unconfirmed) for each in state.unconfirmed.values() if node_id is None]
     results = await stop(site, [handle for handle in handles if handle.members], why)
-    await void(journal, [key for key in state.intents if key.startswith(f"{own}{this.number}:")])
+    own = f"{owner_prefix(site.settings.deployment, this.owner)}{this.number}:"
+    await void(journal, [key for key in state.intents | state.voided if key.startswith(own)])
     check_stopped(results)
+
+
+async def _record_stop(site: Site, directory: str, this: Try, node_id: int | None) -> Journal:
+    journal = await Journal.open(site, directory)
+    await journal.append({"event": "stop", **({} if node_id is None else {"node": node_id}), **_speaker(journal, this)})
+    return journal

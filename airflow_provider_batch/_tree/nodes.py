@@ -60,16 +60,31 @@ class FailedJob:
     failure: Failure
 
 
+@dataclass(frozen=True, slots=True)
+class InJournal:
+    """Stands for a large result, which stays in its journal entry until it is needed."""
+
+    position: int
+    event: int
+
+
 @dataclass(eq=False)
 class NodeSubmission:
-    """One submission. ``open`` has its nodes that have neither committed nor failed, by job id."""
+    """
+    One submission.
+
+    :param open: its nodes that have neither committed nor failed, by job id
+    :param unconfirmed: those that have committed early, until the scheduler's word on them is on record
+    :param changes: grows whenever one of its jobs is settled, or is to be cancelled
+    """
 
     handle: JobHandle
     weight: int
     throttle: int | None = None
     open: dict[str, Node] = field(default_factory=dict)
+    unconfirmed: dict[str, Node] = field(default_factory=dict)
     released: bool = False
-    cancel_orders: int = 0  # grows whenever one of its jobs is to be cancelled
+    changes: int = 0
 
     @property
     def load(self) -> int:
@@ -110,6 +125,7 @@ class Node:
     after_cancel: AfterCancel | None = None
     failure: Failure | None = None
     failed_jobs: tuple[FailedJob, ...] = ()
+    is_skipped: bool = False
     peak_memory: int | None = None
     reset_at: int = -1
 
@@ -126,6 +142,11 @@ class Node:
     def index(self) -> int:
         """An array item's place in ``items``. Node 0 stands for the array itself."""
         return self.id - 1
+
+    @property
+    def is_returned(self) -> bool:
+        """Unless it adds a follow-on, its result is that of the task, or an item of that."""
+        return "item" in self.work or (self.head or self).parent is None
 
     @property
     def directory(self) -> str | None:

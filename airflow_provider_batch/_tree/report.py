@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from datetime import timedelta
 
 from airflow_provider_batch._jobs.logs import TAIL_BYTES, last_lines
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.status import Usage
 from airflow_provider_batch._model.units import MIB, format_duration, format_size
 from airflow_provider_batch._site.log import Log, masked
-from airflow_provider_batch._site.tracker import Tracker, look
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch._tree.journal import Journal
-from airflow_provider_batch._tree.nodes import Node, NodeSubmission, Stage
+from airflow_provider_batch._tree.nodes import Node, Stage
 from airflow_provider_batch._tree.state import TreeState
 
 MAX_FAILURES_LISTED = 20
 _NODES_PER_READ = 100
 _MAX_KINDS = 30
-_MAX_JOBS_ASKED_ABOUT = 10_000
 
 
 def describe_failures(journal: Journal) -> str:
@@ -68,35 +65,26 @@ async def log_all_output(journal: Journal, log: Log) -> None:
                 log.info("%s, %s (%s/%s):\n%s", node.label, name, node.directory, name, text)
 
 
-async def collect_statistics(journal: Journal) -> dict[str, dict[str, float | None]]:
+def statistics(state: TreeState) -> dict[str, dict[str, float | None]]:
     """By function or command, the costliest first. Times are seconds, and ``peak_memory`` is bytes."""
     peaks: dict[str, int] = defaultdict(int)
-    for node, peak in (await _peak_memories(journal)).items():
-        peaks[node.kind] = max(peak, peaks[node.kind])
-    totals = sorted(journal.state.totals.items(), key=lambda each: -each[1].wall_time)[:_MAX_KINDS]
+    for node in state.nodes:
+        if node.peak_memory:
+            peaks[node.kind] = max(node.peak_memory, peaks[node.kind])
+    totals = sorted(state.totals.items(), key=lambda each: -each[1].wall_time)[:_MAX_KINDS]
     return {kind: {**vars(total), "peak_memory": peaks.get(kind)} for kind, total in totals}
 
 
-async def _peak_memories(journal: Journal) -> dict[Node, int]:
-    """Nodes commit before the scheduler has their usage, so for commands we ask once at the end."""
-    nodes = journal.state.nodes
-    peaks = {node: node.peak_memory for node in nodes if node.peak_memory}
-    unknown: dict[NodeSubmission, dict[str, Node]] = defaultdict(dict)
-    for node in nodes[-_MAX_JOBS_ASKED_ABOUT:]:
-        if node.submission and node not in peaks:
-            unknown[node.submission][node.member] = node
-    trackers = [Tracker(submission.handle.only(members)) for submission, members in unknown.items()]
-    if trackers:
-        with contextlib.suppress(Outage):
-            await look(journal.site, trackers)
-    for tracker, members in zip(trackers, unknown.values(), strict=True):
-        peaks |= {members[job]: peak for job, each in tracker.statuses.items() if (peak := each.usage.peak_memory)}
-    return peaks
+def usage_of(state: TreeState) -> Usage:
+    """Of all nodes together, failed attempts included."""
+    seconds = (sum(getattr(each, name) for each in state.totals.values()) for name in ("cpu_time", "wall_time"))
+    cpu_time, wall_time = (timedelta(seconds=each) for each in seconds)
+    return Usage(cpu_time, max((node.peak_memory or 0 for node in state.nodes), default=0) or None, wall_time)
 
 
-def statistics_table(statistics: dict[str, dict[str, float | None]]) -> str:
+def statistics_table(by_kind: dict[str, dict[str, float | None]]) -> str:
     rows = [("", "nodes", "retries", "CPU time", "wall time", "peak memory")]
-    for kind, each in statistics.items():
+    for kind, each in by_kind.items():
         times = (format_duration(timedelta(seconds=each[name] or 0)) for name in ("cpu_time", "wall_time"))
         peak = format_size(each["peak_memory"]) if each["peak_memory"] else "-"
         rows.append((kind, str(each["nodes"]), str(each["retries"]), next(times), next(times), peak))

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from airflow_provider_batch._jobs.finish import parse_json
 from airflow_provider_batch._model.errors import BadResult, InvalidInput
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
+from airflow_provider_batch._model.result import parse_json
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.stored import encode
+from airflow_provider_batch._model.text import storable
 from airflow_provider_batch._model.units import MIB, parse_count
 
 MAX_SPAWN_BYTES = 16 * MIB
@@ -40,7 +41,7 @@ def parse_spawn(data: bytes, path: str) -> Spawn:
         try:
             if line.strip():
                 _add(spawn, parse_json(line))
-        except (ValueError, RecursionError) as error:
+        except (ValueError, TypeError, ArithmeticError) as error:
             fault = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else str(error)
             raise BadResult(f"$BATCH_SPAWN ({path}), line {number}: {fault}") from None
     return spawn
@@ -66,9 +67,9 @@ def _add(spawn: Spawn, line: object) -> None:
     if kind == "child":
         spawn.children.append(parse_work(value))
     elif kind == "message":
-        spawn.messages.append(str(value))
+        spawn.messages.append(storable(str(value)))
     elif kind == "peak_memory":
-        spawn.peak_memory = parse_count(value, kind, least=0)
+        spawn.peak_memory = min(parse_count(value, kind, least=0), 2**62)
     elif spawn.follow_on is None:
         spawn.follow_on = parse_work(value)
     else:

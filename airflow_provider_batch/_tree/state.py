@@ -8,13 +8,14 @@ So a driver never checks before it writes: it writes, and then looks at what has
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from airflow_provider_batch._model.errors import Unreadable
+from airflow_provider_batch._jobs.ledger import Refusals
+from airflow_provider_batch._model.errors import TooNew
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import owner_prefix_of
+from airflow_provider_batch._model.key import owner_prefix_of, try_prefix_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.stored import decode
@@ -24,6 +25,7 @@ from airflow_provider_batch._tree.nodes import (
     AfterCancel,
     FailedJob,
     Failure,
+    InJournal,
     Node,
     NodeSubmission,
     Request,
@@ -36,12 +38,15 @@ from airflow_provider_batch._tree.spawn import Work
 Event = Mapping[str, Any]
 
 MAX_ARRAY_RESULT_BYTES = 64 * MIB
+_MAX_RESULT_BYTES_KEPT = 4096
 
 
 class TreeState:
     """
     :ivar position: how many journal entries have been applied
     :ivar submissions: those with open nodes, by key
+    :ivar unconfirmed: those with nodes that have committed early, by key
+    :ivar refusals: what has gone wrong since a try's last submission, by the start of that try's keys
     :ivar intents: keys that may be in the queue, held, with no claim yet
     :ivar voided: keys that can never be claimed, so that any job with one is safe to cancel
     :ivar closed: why the tree will submit nothing more
@@ -57,6 +62,8 @@ class TreeState:
         self.ready: dict[Request, dict[int, Node]] = {}
         self.failed: dict[int, Node] = {}
         self.submissions: dict[str, NodeSubmission] = {}
+        self.unconfirmed: dict[str, NodeSubmission] = {}
+        self.refusals: dict[str, Refusals] = {}
         self.intents: set[str] = set()
         self.voided: set[str] = set()
         self.plans: dict[int, dict[int, None]] = defaultdict(dict)
@@ -65,6 +72,8 @@ class TreeState:
         self.closed: str | None = None
         self.spent: list[int] = []
         self._keys: set[str] = set()
+        self._event_number = 0
+        self._is_overturned = False
         self._result_bytes = 0
         self._requests: dict[str, Request] = {}
         self._latest_tries: dict[str, tuple[int, int]] = {}  # by owner: the try, and the position of its reset
@@ -72,10 +81,11 @@ class TreeState:
 
     @property
     def is_done(self) -> bool:
-        return bool(self.nodes) and self.nodes[0].is_done
+        return bool(self.nodes) and self.nodes[0].is_done and not self._is_overturned
 
     @property
     def result(self) -> Any:
+        """Large ones are ``InJournal``; ``Journal.result`` has them all."""
         root = self.nodes[0]
         return [item.result for item in root.children] if self.definition.is_array else root.result
 
@@ -91,13 +101,15 @@ class TreeState:
             1 if self.definition.is_array else (resources.cpus or self.definition.default_cpus) * (resources.nodes or 1)
         )
 
-    def apply(self, events: Iterable[Event]) -> None:
+    def apply(self, events: Sequence[Event]) -> None:
         """Apply one journal entry."""
-        for event in events:
+        for self._event_number, event in enumerate(events):
             handler: Callable[[Event], None] | None = getattr(self, f"_on_{event['event']}", None)
             if handler is None:
-                raise Unreadable(f"The journal has an event {event['event']!r} from a newer release. Upgrade.")
+                raise TooNew(f"The journal has an event {event['event']!r} from a newer release. Upgrade.")
             handler(event)
+        if not (events and self.nodes):
+            raise ValueError("An entry has events, and the first one begins the tree")
         self.position += 1
 
     def _on_root(self, event: Event) -> None:
@@ -142,6 +154,7 @@ class TreeState:
             self._on_void({"key": key})
             return
         self.intents.remove(key)
+        self.refusals.pop(try_prefix_of(key), None)
         self.submissions[key] = submission
         for member, node in submission.open.items():
             self._move(node, Stage.CLAIMED)
@@ -151,11 +164,20 @@ class TreeState:
     def _on_released(self, event: Event) -> None:
         if submission := self.submissions.get(event["key"]):
             submission.released = True
+        self.refusals.pop(try_prefix_of(event["key"]), None)
 
     def _on_commit(self, event: Event) -> None:
-        if (node := self._end_attempt(event)) is None:
+        for node_id, peak_memory in event.get("confirms", ()):
+            self._confirm(node := self.nodes[node_id])
+            node.peak_memory = node.peak_memory or peak_memory
+        if (ended := self._end_attempt(event)) is None:
             return
-        node.result, node.peak_memory = event.get("result"), event.get("peak_memory")
+        node, is_large = ended, event.get("result_bytes", 0) > _MAX_RESULT_BYTES_KEPT
+        node.result = InJournal(self.position, self._event_number) if is_large else event.get("result")
+        node.peak_memory, node.is_skipped = event.get("peak_memory"), event.get("skipped", False)
+        if event.get("early") and (submission := node.submission):
+            submission.unconfirmed[node.member] = node
+            self.unconfirmed[str(submission.handle.key)] = submission
         self.totals[node.kind].nodes += 1
         children, follow_on = event.get("children", []), event.get("follow_on")
         self._result_bytes += event.get("result_bytes", 0)
@@ -171,12 +193,15 @@ class TreeState:
             self._succeed(node, children, follow_on)
 
     def _on_setback(self, event: Event) -> None:
-        if (node := self._end_attempt(event)) is None:
+        if (node := self._revoke(event) if event.get("revokes") else self._end_attempt(event)) is None:
             return
+        failure = Failure(event.get("message", ""), event.get("verdict", "retry"), event.get("cause"))
         if node.submission:
-            failure = Failure(event.get("message", ""), event.get("verdict", "retry"), event.get("cause"))
             node.failed_jobs += (FailedJob(node.submission.handle, node.member, failure),)
         after_cancel, node.after_cancel = node.after_cancel, None
+        if event.get("revokes"):
+            self._fail(node, failure)
+            return
         if after_cancel is AfterCancel.STOP:
             self._fail(node, Failure("Its job was cancelled, because its task was stopped in Airflow.", "stop"))
             return
@@ -187,11 +212,13 @@ class TreeState:
                 resources, tuple(dict.fromkeys((*node.request.avoid_nodes, *event.get("avoid", ()))))
             )
             if event["verdict"] == "fail" or node.failures > node.work.get("retries", self.definition.retries):
-                self._fail(node, Failure(event["message"], event["verdict"], event.get("cause")))
+                self._fail(node, failure)
                 return
         self._make_ready(node)
 
     def _on_refusal(self, event: Event) -> None:
+        if "so_far" in event:
+            self.refusals[event["keys"]] = decode(Refusals, event["so_far"])
         for node in (self.nodes[node_id] for node_id in event["nodes"]):
             if node.stage is Stage.READY:
                 self._fail(node, Failure(event["message"], event["verdict"]))
@@ -239,7 +266,7 @@ class TreeState:
     def _mark_for_cancel(self, node: Node, after_cancel: AfterCancel) -> None:
         node.after_cancel = after_cancel
         if node.submission:
-            node.submission.cancel_orders += 1
+            node.submission.changes += 1
 
     def _close(self, reason: str) -> None:
         self.closed = self.closed or reason
@@ -251,11 +278,33 @@ class TreeState:
         if node.stage is not Stage.CLAIMED or node.attempts != event["attempt"] or node.submission is None:
             return None
         del node.submission.open[node.member]
+        node.submission.changes += 1
         if not node.submission.open:
             del self.submissions[str(node.submission.handle.key)]
         totals = self.totals[node.kind]
         totals.cpu_time += event.get("cpu_time", 0)
         totals.wall_time += event.get("wall_time", 0)
+        return node
+
+    def _confirm(self, node: Node) -> None:
+        if (submission := node.submission) and submission.unconfirmed.pop(node.member, None):
+            submission.changes += 1
+            if not submission.unconfirmed:
+                del self.unconfirmed[str(submission.handle.key)]
+
+    def _revoke(self, event: Event) -> Node | None:
+        """An item can simply run again. What a node has added may have run already, so its tree cannot go on."""
+        node = self.nodes[event["node"]]
+        if node.stage is not Stage.COMMITTED or node.attempts != event["attempt"]:
+            return None
+        self._confirm(node)
+        self.totals[node.kind].nodes -= 1
+        if self.definition.is_array:
+            node.is_done = self.nodes[0].is_done = False
+            self.nodes[0].unfinished += 1
+        else:
+            self._is_overturned = True
+            self._close(f"node {node.label} turned out to have failed, after its result had been passed on")
         return node
 
     def _add(self, work: Work, parent: Node | None) -> Node:

@@ -1,40 +1,62 @@
-"""One submission of ready nodes: when it goes, and what its jobs are given."""
+"""One submission of ready nodes: what its jobs are given."""
 
 from __future__ import annotations
 
+import asyncio
 import json
-import math
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from airflow_provider_batch._jobs.submit import Order
 from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.attempt import Try
+from airflow_provider_batch._model.key import new_key, token_of
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._staging.python import python_command, runtime_files
 from airflow_provider_batch._tree.definition import Definition
-from airflow_provider_batch._tree.nodes import Node, Stage
+from airflow_provider_batch._tree.journal import Journal, shipped_code
+from airflow_provider_batch._tree.nodes import Node
 
 CHILD_RESULTS = ".batch/child_results.json"
 
-_SECONDS_PER_JOB_IN_FLIGHT = 0.25
+
+async def order_for(journal: Journal, this: Try, nodes: Sequence[Node], throttle: int | None) -> Order:
+    definition, tree = journal.state.definition, journal.directory
+    key = new_key(journal.site.settings.deployment, this.owner, this.number)
+    modules = await shipped_code(journal) if any("function" in node.work for node in nodes) else {}
+    follow_ons = [(node.id, node.parent) for node in nodes if node.head and node.parent]
+    results = {own: await journal.results([child.result for child in parent.children]) for own, parent in follow_ons}
+    return Order(
+        _shared_spec(definition, nodes),
+        this.owner,
+        key,
+        f"{tree}/jobs/{token_of(key)}",
+        size=len(nodes) if len(nodes) > 1 else None,
+        max_running=throttle,
+        avoid_nodes=nodes[0].request.avoid_nodes,
+        files=await asyncio.to_thread(_node_files, definition, tree, nodes, modules, results),
+        shares=tree,
+        what=f" for {nodes[0].label}" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""),
+    )
 
 
-def shared_spec(definition: Definition, nodes: Sequence[Node]) -> JobSpec:
+def _shared_spec(definition: Definition, nodes: Sequence[Node]) -> JobSpec:
     spec = definition.spec.with_resources(nodes[0].request.resources)
     setup = "\n".join(filter(None, (f'. "$BATCH_DIR/{job_directory.NODE}" || exit 125', str(spec.setup or ""))))
     return replace(spec, setup=setup, command=spec.command if definition.is_array else 'eval "$batch_command"')
 
 
-def node_files(
-    definition: Definition, tree: str, nodes: Sequence[Node], modules: Mapping[str, str]
+def _node_files(
+    definition: Definition, tree: str, nodes: Sequence[Node], modules: Mapping[str, str], results: Mapping[int, object]
 ) -> dict[str, bytes]:
     """By path relative to the submission's directory. A single node is no array, and has that directory to itself."""
     texts = {job_directory.ONCE: ""}
     if any("function" in node.work for node in nodes):
         texts |= runtime_files() | {f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in modules.items()}
     for index, node in enumerate(nodes):
-        own = _item_files(node) if definition.is_array else _tree_node_files(definition, tree, node)
+        own = _item_files(node) if definition.is_array else _tree_node_files(definition, tree, node, results)
         texts |= {f"{index}/{path}" if len(nodes) > 1 else path: text for path, text in own.items()}
     return {path: to_bytes(text) for path, text in texts.items()}
 
@@ -47,12 +69,12 @@ def _item_files(node: Node) -> dict[str, str]:
     return {job_directory.NODE: f"export BATCH_INDEX={node.index} BATCH_ITEM={shlex.quote(node.work['item'])}\n"}
 
 
-def _tree_node_files(definition: Definition, tree: str, node: Node) -> dict[str, str]:
+def _tree_node_files(definition: Definition, tree: str, node: Node, results: Mapping[int, object]) -> dict[str, str]:
     work, texts = node.work, {}
     variables = {**work.get("env", {}), "BATCH_TEMP_DIR": temp_directory(tree, (node.head or node).id)}
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    if node.head and node.parent:
-        texts[CHILD_RESULTS] = json.dumps([child.result for child in node.parent.children])
+    if node.id in results:
+        texts[CHILD_RESULTS] = json.dumps(results[node.id])
         lines.append(f'export BATCH_CHILD_RESULTS="$BATCH_DIR/{CHILD_RESULTS}"')
     if "function" in work:
         texts[job_directory.PYTHON_CALL] = json.dumps(
@@ -64,24 +86,3 @@ def _tree_node_files(definition: Definition, tree: str, node: Node) -> dict[str,
         lines.append('mkdir "$BATCH_TEMP_DIR" 2>/dev/null')
     lines.append(f"batch_command={shlex.quote(command)}")
     return {**texts, job_directory.NODE: "\n".join(lines) + "\n"}
-
-
-class SubmitDelay:
-    """``until`` is when the present wait ends, unless jobs end before that. No wait lasts beyond ``longest``."""
-
-    def __init__(self, longest: float) -> None:
-        self._longest = longest
-        self._since = self.until = math.inf
-
-    def lets_go(self, chosen: int, counts: Mapping[Stage, int], now: float) -> bool:
-        """Whether to submit now the ``chosen`` nodes, of those that are ready."""
-        if not chosen:
-            self._since = self.until = math.inf
-            return False
-        self._since = min(self._since, now)
-        self.until = self._since + min(self._longest, counts[Stage.CLAIMED] * _SECONDS_PER_JOB_IN_FLIGHT)
-        if now < self.until:
-            return False
-        # Those that did not fit into this submission have waited already.
-        self._since, self.until = -math.inf if chosen < counts[Stage.READY] else math.inf, math.inf
-        return True

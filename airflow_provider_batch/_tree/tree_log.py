@@ -11,7 +11,7 @@ from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._model.wording import describe
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._tree.harvest import Harvested
+from airflow_provider_batch._tree.commits import NodeEnd
 from airflow_provider_batch._tree.nodes import Node, Stage
 from airflow_provider_batch._tree.state import TreeState
 
@@ -41,10 +41,10 @@ class TreeLog:
             if status.reason and self._has_room("reasons to wait"):
                 self._log.info("%s: %s", node.label, describe(self._title, status))
 
-    def harvested(self, harvested: Harvested) -> None:
-        node, event = harvested.ended.node, harvested.event
-        if harvested.messages and self._message_budget > 0:
-            text = "\n".join(f"[{node.label}] {message}" for message in harvested.messages)
+    def ended(self, end: NodeEnd) -> None:
+        node, event = end.node, end.event
+        if end.messages and self._message_budget > 0:
+            text = "\n".join(f"[{node.label}] {message}" for message in end.messages)
             self._log.info("%s", text[: self._message_budget])
             self._message_budget -= len(text)
             if self._message_budget <= 0:
@@ -56,7 +56,7 @@ class TreeLog:
         elif not self._state.definition.is_array and self._has_room("successes"):
             added = [f"{len(node.children)} children"] * bool(node.children) + ["a follow-on"] * bool(node.follow_on)
             sequel = f", and added {' and '.join(added)}" if added else ""
-            self._log.info("%s succeeded as %s job %s%s", node.label, self._title, harvested.ended.job_id, sequel)
+            self._log.info("%s succeeded as %s job %s%s", node.label, self._title, end.job_id, sequel)
 
     def progress(self, count_running: Callable[[], int]) -> None:
         """Ever more rarely as the run goes on."""

@@ -34,8 +34,8 @@ class BatchFunctionOperator(DecoratedOperator, BaseJobOperator):
 
     def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
         from airflow_provider_batch._airflow.steps.job import JobStep
-        from airflow_provider_batch._jobs.finish import MAX_RESULT_BYTES
         from airflow_provider_batch._model import job_directory
+        from airflow_provider_batch._model.result import MAX_RESULT_BYTES
         from airflow_provider_batch._model.units import format_size
         from airflow_provider_batch._staging.python import python_command, runtime_files, source_of
 

@@ -14,7 +14,8 @@ from airflow_provider_batch._admin.resubmit import resubmit
 from airflow_provider_batch._airflow.connections import run_on_site, settings_of
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._airflow.task import owner_of
-from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.ledger import MemoryStore
 from airflow_provider_batch._jobs.replacements import standing_for
 from airflow_provider_batch._jobs.stop import StopReason, stop_with_replacements
 from airflow_provider_batch._model.attempt import Try

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -14,10 +15,10 @@ from airflow_provider_batch._model.errors import InvalidInput, JobCancelled
 from airflow_provider_batch.links.batch import BatchJobLink, SiteJobLink
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Sequence
+    from collections.abc import Awaitable, Callable, Collection, Sequence
 
     import jinja2
-    from airflow.sdk import Context
+    from airflow.sdk import BaseOperatorLink, Context
 
     from airflow_provider_batch._airflow.background import Background
     from airflow_provider_batch._airflow.steps.base import Step, Wait
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # The trigger enforces the deadline. This much later Airflow does, in case no triggerer runs.
 _BACKSTOP = timedelta(seconds=60)
+_ENTRY = "batch_entry"
 _STOPPED = "The task was stopped, so its jobs were cancelled"
 
 
@@ -38,7 +40,7 @@ class BaseBatchOperator(BaseOperator):
     template_fields: Sequence[str] = ("conn_id",)
     template_ext: Sequence[str] = ()
     ui_color = "#d8ecf3"
-    operator_extra_links = (BatchJobLink(), SiteJobLink())
+    operator_extra_links: Collection[BaseOperatorLink] = (BatchJobLink(), SiteJobLink())
     default_conn_id: ClassVar[str] = LOCAL_CONN_ID
     conn_types: ClassVar[tuple[str, ...] | None] = None
 
@@ -49,6 +51,8 @@ class BaseBatchOperator(BaseOperator):
         self._background: Background[Any] | None = None
         self._is_killed = False
         self._settings: Settings | None = None
+        self._entry: dict[str, Any] | None = None
+        self._is_conn_id_given = conn_id is not None
 
     @property
     def hook(self) -> BatchHook:
@@ -84,6 +88,10 @@ class BaseBatchOperator(BaseOperator):
         return self._advance(context, event, is_first=False)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        # A subclass's execute_complete knows of no such argument.
+        if next_kwargs and _ENTRY in next_kwargs:
+            next_kwargs = dict(next_kwargs)
+            self._entry = json.loads(next_kwargs.pop(_ENTRY))
         if next_method == "__fail__":  # the trigger raised or timed out, and Airflow called no on_kill
             told = next_kwargs or {}
             if told.get("error") != "Trigger timeout":
@@ -114,14 +122,22 @@ class BaseBatchOperator(BaseOperator):
 
         if is_first and self.deferrable:
             ownership.claim(context["ti"])
-        answer = self._in_background(context, event, self._advance_unless_killed)
+        try:
+            answer = self._in_background(context, event, self._advance_unless_killed)
+        finally:
+            self._narrow_links(is_first=is_first)
         if isinstance(answer, Wait):
             deadline = event["deadline"]
             timeout = timedelta(seconds=max(0, deadline - time.time())) + _BACKSTOP if deadline else None
-            self.defer(
-                trigger=_trigger_for(answer, self.conn_id, deadline), method_name="execute_complete", timeout=timeout
-            )
+            kwargs = {_ENTRY: json.dumps(answer.entry)} if answer.entry else None
+            trigger = _trigger_for(answer, self.conn_id, deadline)
+            self.defer(trigger=trigger, method_name="execute_complete", kwargs=kwargs, timeout=timeout)
         return answer
+
+    def _narrow_links(self, *, is_first: bool) -> None:
+        """After each step Airflow stores every link anew, with a call to its API."""
+        needless = [BatchJobLink] * (not is_first) + [SiteJobLink] * bool(self._settings and not self._settings.job_url)
+        self.operator_extra_links = tuple(each for each in self.operator_extra_links if type(each) not in needless)
 
     async def _advance_unless_killed(self, step: Step) -> Any:
         if self._is_killed:  # Airflow's SIGTERM handler calls on_kill, and then lets the task carry on
@@ -145,7 +161,7 @@ class BaseBatchOperator(BaseOperator):
 
         async def run() -> Any:
             async with site_for(settings) as site:
-                return await work(self._step(site, context, event))
+                return await work(self._step(site, context, event | ({"entry": self._entry} if self._entry else {})))
 
         with without_futile_retries():
             settings = self._settings = load_settings(self.conn_id)
@@ -170,7 +186,7 @@ def _trigger_for(wait: Wait, conn_id: str, deadline: float | None) -> BaseBatchT
     if isinstance(wait, JobWait):
         return BatchJobTrigger.for_jobs(conn_id, [wait.handle], wait.rules, deadline, mask_file=wait.mask_file)
     if isinstance(wait, Pause):
-        return BatchPauseTrigger.lasting(conn_id, wait.seconds, wait.key, deadline)
+        return BatchPauseTrigger.lasting(conn_id, wait.seconds, next(iter(wait.keys), None), deadline, wait.keys[1:])
     from airflow_provider_batch.triggers.tree import BatchTreeTrigger
 
     assert isinstance(wait, TreeWait)

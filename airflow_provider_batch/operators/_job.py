@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import socket
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
 from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from airflow_provider_batch._site.site import Site
 
 _TEMPLATED = ("env", "setup", "cwd", "options", "container", "inputs", "outputs", *RESOURCE_NAMES)
+_FOR_CLUSTERS = ("partition", "account", "sites", "exclude_sites", "nodes", "gpus", "options")
 _UNTEMPLATED = ("exit_codes", "held_timeout", "queue_timeout", "on_lost", "escalate")
 
 
@@ -133,6 +136,15 @@ class BaseJobOperator(BaseBatchOperator):
                 raise InvalidInput(f"Two of {', '.join(map(str, content))} are the same path once rendered.")
             return paths
         return super().render_template(content, context, jinja_env, seen_oids)
+
+    def _advance(self, context: Context, event: dict[str, Any], *, is_first: bool) -> Any:
+        for_clusters = [name for name in _FOR_CLUSTERS if getattr(self, name)]
+        if is_first and for_clusters and not self._is_conn_id_given and self.conn_id == LOCAL_CONN_ID:
+            self.log.warning(
+                "No conn_id was given, so the job runs on this Airflow worker (%s), although %s is for a cluster.",
+                *(socket.gethostname(), " and ".join(for_clusters)),
+            )
+        return super()._advance(context, event, is_first=is_first)
 
     def _spec(self, **payload: Any) -> JobSpec:
         from airflow_provider_batch._model.spec import JobSpec

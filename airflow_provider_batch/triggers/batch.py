@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_provider_batch._airflow import masking
 from airflow_provider_batch._airflow.ownership import is_under_way
 from airflow_provider_batch._jobs.stop import StopReason, stop_by_key, stop_task_job
 from airflow_provider_batch._jobs.watch import watch_all
@@ -15,6 +14,7 @@ from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
 from airflow_provider_batch._model.stored import decode, encode
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging.job_files import stored_secrets
 from airflow_provider_batch.triggers._base import BaseBatchTrigger
 
 
@@ -42,7 +42,8 @@ class BatchJobTrigger(BaseBatchTrigger):
     async def wait(self, site: Site) -> dict[str, Any]:
         secrets: Secrets | None = NO_SECRETS
         if path := self.work.get("mask_file"):
-            secrets = await site.retry_outages(lambda: masking.recall(site, self._handles[0], path), self.log)
+            await site.retry_outages(lambda: site.check_reaches(self._handles[0]), self.log)
+            secrets = await site.retry_outages(lambda: stored_secrets(site, path), self.log)
         if secrets is None:
             self.log.warning("%s cannot be read. The task will write it again, and then defer again.", path)
             return {}
@@ -59,9 +60,12 @@ class BatchPauseTrigger(BaseBatchTrigger):
     """Waits out a full queue or an outage, after which the task carries on in a worker."""
 
     @classmethod
-    def lasting(cls, conn_id: str, seconds: float, key: str | None, deadline: float | None) -> BatchPauseTrigger:
-        """``key`` tags any jobs that the task has queued so far."""
-        return cls(conn_id, {"seconds": seconds, "key": key}, deadline)
+    def lasting(
+        cls, conn_id: str, seconds: float, key: str | None, deadline: float | None, key_prefixes: Sequence[str] = ()
+    ) -> BatchPauseTrigger:
+        """``key`` tags any jobs that the task has queued so far; ``key_prefixes`` select more."""
+        work = {"seconds": seconds, "key": key} | ({"key_prefixes": list(key_prefixes)} if key_prefixes else {})
+        return cls(conn_id, work, deadline)
 
     async def wait(self, site: Site) -> dict[str, Any]:
         await asyncio.sleep(self.work["seconds"])
@@ -73,5 +77,4 @@ class BatchPauseTrigger(BaseBatchTrigger):
         return await is_under_way(self.task_instance)
 
     async def stop(self, site: Site, why: StopReason) -> None:
-        if self.work["key"]:
-            await stop_by_key(site, [self.work["key"]], why)
+        await stop_by_key(site, [*filter(None, [self.work["key"]]), *self.work.get("key_prefixes", ())], why)

@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow_provider_batch._jobs.stop import StopReason
 from airflow_provider_batch._model.attempt import Try
+from airflow_provider_batch._model.errors import SubmitRefused
 from airflow_provider_batch._model.stored import decode, encode
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
@@ -25,14 +26,14 @@ class BatchTreeTrigger(BaseBatchTrigger):
         return cls(conn_id, {"journal": directory, "try": encode(this), "node": node.id if node else None}, deadline)
 
     async def wait(self, site: Site) -> dict[str, Any]:
-        await Driver(*await site.retry_outages(lambda: self._open(site), self.log), self.log).run()
+        journal = await site.retry_outages(lambda: Journal.open(site, self.work["journal"]), self.log)
+        node = None if self.work["node"] is None else journal.state.nodes[self.work["node"]]
+        try:
+            await Driver(journal, decode(Try, self.work["try"]), node, self.log).run()
+        except SubmitRefused as refusal:
+            return {"refused": journal.state.secrets.hide(str(refusal))}
         return {}
 
     async def stop(self, site: Site, why: StopReason) -> None:
         self.log.warning("Cancelling the task's jobs: %s", why)
-        await lifecycle.stop_jobs(*await self._open(site), why)
-
-    async def _open(self, site: Site) -> tuple[Journal, Try, Node | None]:
-        journal = await Journal.open(site, self.work["journal"])
-        node = None if self.work["node"] is None else journal.state.nodes[self.work["node"]]
-        return journal, decode(Try, self.work["try"]), node
+        await lifecycle.stop_jobs(site, self.work["journal"], decode(Try, self.work["try"]), self.work["node"], why)

@@ -73,7 +73,7 @@ async def drive(site, seed, until):
     """Return the journal and its running driver, once all are released and the condition holds."""
     journal = await lifecycle.begin(site, THIS.owner, seed)
     driver, state = asyncio.create_task(Driver(journal, THIS, None, Transcript()).run()), journal.state
-    while not (until(state.counts) and all(batch.released for batch in state.batches.values())):
+    while not (until(state.counts) and all(each.released for each in state.submissions.values())):
         if (await asyncio.wait([driver], timeout=0.1))[0]:
             raise RuntimeError(f"The driver ended early, with {state.counts}") from driver.exception()
     return journal, driver
@@ -89,7 +89,7 @@ async def closed(site, shape, size, _):
     await meter.polls(site)
     driver.cancel()
     with meter.timing("cancel s"):
-        await lifecycle.stop_jobs(journal, THIS, None, StopReason.STOPPED)
+        await lifecycle.stop_jobs(site, journal.directory, THIS, None, StopReason.STOPPED)
     return meter.close()
 
 

@@ -9,7 +9,8 @@ import pytest
 
 from airflow_provider_batch import BatchHook, InvalidInput, JobSpec
 from airflow_provider_batch._airflow.connections import load_settings
-from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.ledger import MemoryStore
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._site.site import Site

@@ -79,7 +79,9 @@ class Tree:
         )
 
     def stop(self):
-        self.with_journal(lambda journal: lifecycle.stop_jobs(journal, THIS, None, StopReason.STOPPED))
+        self.with_journal(
+            lambda journal: lifecycle.stop_jobs(journal.site, journal.directory, THIS, None, StopReason.STOPPED)
+        )
 
     def _on_site(self, work):
         async def run():

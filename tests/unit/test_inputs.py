@@ -9,7 +9,7 @@ import pytest
 
 from airflow_provider_batch import InvalidInput, JobSpec
 from airflow_provider_batch._airflow.forms import connection_types
-from airflow_provider_batch._jobs.finish import parse_result
+from airflow_provider_batch._model.result import parse_result
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._staging.user_file import MAX_FILE_BYTES, clean
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from airflow_provider_batch import InvalidInput
-from airflow_provider_batch._jobs.finish import parse_result
 from airflow_provider_batch._jobs.logs import last_lines
+from airflow_provider_batch._model.result import parse_result
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._transport.files import Content
 from airflow_provider_batch._tree.spawn import parse_spawn

@@ -146,7 +146,8 @@ from airflow_provider_batch import JobSpec
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._admin import foreground, resubmit
-from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.ledger import MemoryStore
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._site import site
 
@@ -175,7 +176,8 @@ from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._admin import foreground, resubmit
-from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.ledger import MemoryStore
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._site import site
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from airflow_provider_batch import ActionResult, Cause, InvalidInput, JobStatus, Outage, State
-from airflow_provider_batch._jobs import finish, follow
+from airflow_provider_batch._jobs import follow
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model import policy
 from airflow_provider_batch._model.errors import Unreachable
@@ -55,8 +55,8 @@ class ScriptedScheduler:
         return [{job: JobStatus(job, State(step)) for job in handle.members if step} for handle in handles]
 
 
-def site_with(queue, history=(None,)):
-    site = Site(Settings(conn_id="c", conn_type="slurm", poll_interval=0.1))
+def site_with(queue, history=(None,), **extra):
+    site = Site(Settings(conn_id="c", conn_type="slurm", poll_interval=0.1, **extra))
     site.scheduler = ScriptedScheduler(queue, history)
     return site
 
@@ -131,11 +131,10 @@ def test_success_waits_for_a_late_exit_record(tmp_path, caplog):
     ("changes", "reason"),
     [(None, "no exit record"), ({"exit_code": 3}, "has exit code 3"), ({"result_bytes": 9}, "where the job wrote 9")],
 )
-def test_success_that_the_files_do_not_bear_out_is_a_failure(tmp_path, monkeypatch, changes, reason):
-    monkeypatch.setattr(finish, "FILE_SYSTEM_PATIENCE", 0.1)
+def test_success_that_the_files_do_not_bear_out_is_a_failure(tmp_path, changes, reason):
     if changes:
         write_record(tmp_path, **changes)
-    outcome = asyncio.run(watch(site_with(["succeeded"]), handle(directory=tmp_path), Rules(), LOG))
+    outcome = asyncio.run(watch(site_with(["succeeded"], file_wait=0.1), handle(directory=tmp_path), Rules(), LOG))
     assert (outcome.verdict, outcome.status.cause) == ("retry", Cause.UNKNOWN)
     assert reason in outcome.message
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +14,10 @@ from airflow_provider_batch._airflow.defaults import SHORTEST_DEFERRAL_SECONDS
 from airflow_provider_batch._airflow.ownership import was_stopped
 from airflow_provider_batch._airflow.task import count_in_this_try
 from airflow_provider_batch._airflow.verdicts import is_futile_to_retry
+from airflow_provider_batch._jobs.refusals import TryLater
 from airflow_provider_batch._jobs.stop import StopReason
-from airflow_provider_batch._jobs.submit import TryLater
 from airflow_provider_batch._model.attempt import Try
-from airflow_provider_batch._model.errors import JobError, Outage, Unreadable
+from airflow_provider_batch._model.errors import JobError, Outage, SubmitRefused, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._site.log import Log
@@ -33,16 +33,19 @@ if TYPE_CHECKING:
 _TRIGGER_FAILURES_BORNE = 3
 
 
+@dataclass(frozen=True, kw_only=True)
 class Wait:
-    """What a task goes on to wait for in the triggerer."""
+    """What a task goes on to wait for in the triggerer. Its ``entry`` of the state store comes back with the event."""
+
+    entry: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class Pause(Wait):
-    """``key`` tags any jobs that the task has queued so far."""
+    """``keys`` select any jobs that the task has queued so far."""
 
     seconds: float
-    key: str | None
+    keys: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,13 @@ class Step(ABC):
         """Return a ``Wait`` or the task's value, or raise. After ``TryLater`` or ``Outage`` it is called again."""
 
     @property
-    def key_in_queue(self) -> str | None:
-        """The key of jobs to cancel if the task is stopped during a pause."""
-        return None
+    def is_resumed(self) -> bool:
+        return self.event.keys() != {"deadline"}
+
+    @property
+    def keys_in_queue(self) -> Sequence[str]:
+        """Of the jobs to cancel if the task is stopped during a pause."""
+        return ()
 
     @abstractmethod
     async def stop(self, why: StopReason) -> None:
@@ -102,6 +109,8 @@ class Step(ABC):
         try:
             if failure := self.event.get("trigger_failure"):
                 await self._bear_trigger_failure(failure)
+            if refusal := self.event.get("refused"):
+                raise SubmitRefused(refusal, permanent=False)
             answer = await self._advance_with_pauses()
         except (JobError, AirflowSkipException):  # the verdict on jobs that have ended
             raise
@@ -144,4 +153,4 @@ class Step(ABC):
         try:
             return await keep_trying(self.advance, (TryLater, Outage), pause)
         except TryLater as later:
-            return Pause(later.seconds, self.key_in_queue)
+            return Pause(later.seconds, self.keys_in_queue)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,14 +17,16 @@ from airflow_provider_batch._jobs.attempts import JobRun
 from airflow_provider_batch._jobs.replacements import standing_for
 from airflow_provider_batch._jobs.stop import StopReason
 from airflow_provider_batch._jobs.watch import watch
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.attempt import STORE_KEY
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import NoSpace, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.stored import decode
+from airflow_provider_batch._staging.job_files import secrets_file, stored_secrets
 
 
 @dataclass
@@ -36,16 +39,18 @@ class JobStep(Step):
 
     @cached_property
     def _run(self) -> JobRun:
-        this, store = try_of(self.context), AttemptStore(self.context)
-        return JobRun(self.site, self.spec, this, store, self.log, settings_of, self._secrets)
+        this, store = try_of(self.context), AttemptStore(self.context, self.log, self.event.get("entry"))
+        return JobRun(
+            self.site, self.spec, this, store, self.log, settings_of, self._secrets, is_resumed=self.is_resumed
+        )
 
     @property
-    def key_in_queue(self) -> str | None:
-        return self._run.key_in_queue
+    def keys_in_queue(self) -> Sequence[str]:
+        return self._run.keys_in_queue
 
     async def advance(self) -> Any:
         if "outcomes" in self.event and not await self._run.has_job():
-            raise InvalidInput(
+            raise Unreadable(
                 f"The entry {STORE_KEY!r} was deleted from the task's state store while its job ran, so the job's "
                 f"result cannot be fetched. {decode(Outcome, self.event['outcomes'][0]).message}"
             )
@@ -56,17 +61,26 @@ class JobStep(Step):
             outcome = self._run.attempt.outcome
         else:
             await self._push(handle, JobStatus(handle.job_id, State.QUEUED))
-            if self.deferrable:
-                return await self._defer(handle)
-            outcome = await watch(self.site, handle, self.spec.rules, self.log, self._secrets)
+            if self.deferrable and (wait := await self._wait_for(handle)):
+                return wait
+            outcome = await watch(self.site, handle, self.spec.rules, self.log, self._secrets, for_task=True)
         outcome, result = await self._run.finish(outcome)
         await self._push(handle, outcome.status)
         enact(outcome, self.log)
         return result
 
-    async def _defer(self, handle: JobHandle) -> Wait:
-        path = await masking.leave(self.site, handle, self._secrets) if self._secrets else None
-        return JobWait(handle, self.spec.rules, path)
+    async def _wait_for(self, handle: JobHandle) -> Wait | None:
+        """None if the triggerer cannot be told what to hide of the job's output."""
+        path = f"{handle.directory}/{job_directory.SECRETS}" if self._secrets else None
+        stored = await stored_secrets(self.site, path) if path else None
+        if path and not (stored and stored.values == self._secrets.values):
+            try:
+                await self.site.write({path: secrets_file(self._secrets)})
+            except NoSpace as full:
+                self.log.warning("We wait in the worker, which knows the job's secrets. %s", full)
+                return None
+        attempt = self._run.attempt
+        return JobWait(handle, self.spec.rules, path, entry=attempt.to_json() if attempt else None)
 
     async def stop(self, why: StopReason) -> None:
         if handle := await self._run.stop(why):

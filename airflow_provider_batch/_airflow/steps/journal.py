@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from airflow_provider_batch._airflow.connections import settings_of
 from airflow_provider_batch._airflow.masking import secrets_in
 from airflow_provider_batch._airflow.steps.base import Step, TreeWait, Wait
-from airflow_provider_batch._airflow.task import load_entry, save_entry, try_of
-from airflow_provider_batch._jobs.attempts import wait_until_gone
-from airflow_provider_batch._jobs.stop import StopReason
+from airflow_provider_batch._airflow.task import count_in_this_try, load_entry, save_entry, try_of, unless_damaged
+from airflow_provider_batch._jobs.refusals import wait_or_give_up
+from airflow_provider_batch._jobs.stop import StopReason, stop_by_key
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.attempt import TREE_STORE_KEY, TreeEntry
-from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, SubmitRefused
+from airflow_provider_batch._model.errors import (
+    InvalidInput,
+    MissingCommand,
+    Outage,
+    SubmitRefused,
+    TooNew,
+    Unreadable,
+)
+from airflow_provider_batch._model.key import try_prefixes
 from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging.inputs import send_inputs
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver, is_settled
-from airflow_provider_batch._tree.journal import Journal
+from airflow_provider_batch._tree.journal import Journal, ship_code
 from airflow_provider_batch._tree.lifecycle import TreeStart
 from airflow_provider_batch._tree.nodes import Node
 
@@ -29,6 +40,8 @@ def with_secrets(start: TreeStart) -> TreeStart:
 
 
 class JournalStep(Step):
+    _known_entry: TreeEntry | None = None  # after a clear, Airflow no longer lets this try read the store
+
     async def stop(self, why: StopReason) -> None:
         """Only a task that drives has jobs."""
 
@@ -37,12 +50,14 @@ class JournalStep(Step):
         return self.site.settings.conn_id
 
     async def _load(self) -> TreeEntry | None:
-        stored = await load_entry(self.context, TREE_STORE_KEY)
-        return TreeEntry.from_json(stored) if stored else None
+        if self._known_entry is None:
+            stored = self.event.get("entry") or await load_entry(self.context, TREE_STORE_KEY)
+            self._known_entry = unless_damaged(TreeEntry.from_json, stored, self.log)
+        return self._known_entry
 
-    async def _save(self, entry: TreeEntry) -> TreeEntry:
+    async def _save(self, entry: TreeEntry) -> None:
         await save_entry(self.context, TREE_STORE_KEY, entry.to_json(), may_expire=entry.is_done)
-        return entry
+        self._known_entry = entry
 
     def _entry(self, journal: Journal, **details: Any) -> TreeEntry:
         marks = try_of(self.context).marks
@@ -58,54 +73,71 @@ class JournalStep(Step):
         return (entry.conn_id, entry.fingerprint) != (self._conn_id, start.fingerprint)
 
     async def _begin_afresh(self, start: TreeStart, previous: TreeEntry | None, **details: Any) -> Journal:
-        if previous and not previous.is_done:
-            await self._cancel_and_wait(previous)
+        await self._see_gone(previous)
         try:
             journal = await lifecycle.begin(self.site, try_of(self.context).owner, with_secrets(start))
-        except AccessDenied as denial:
-            raise SubmitRefused(str(denial), permanent=False) from None
+        except (SubmitRefused, Outage) as refusal:
+            count = await count_in_this_try(self.context, "refusals")
+            raise wait_or_give_up(self.site, refusal, [str(refusal)] * count) from None
         await self._save(self._entry(journal, fingerprint=start.fingerprint, **details))
         self.log.info("The journal is in %s", journal.directory)
         return journal
 
-    async def _cancel_and_wait(self, previous: TreeEntry) -> None:
-        """Return only when no job of the earlier journal can run any more."""
-        try:
-            async with Site(await settings_of(previous.conn_id)) as site:
-                journal = await Journal.open(site, previous.directory)
-
-                async def is_gone() -> bool:
-                    return journal.state.is_done or await lifecycle.close(journal)
-
-                await wait_until_gone(site, is_gone, "The jobs of an earlier try have not ended yet")
-        except InvalidInput as error:  # or no clear could ever run this task again
-            self.log.warning("The jobs of an earlier try are out of reach, and may still be running. %s", error)
+    async def _see_gone(self, previous: TreeEntry | None) -> None:
+        """Return only when no job of an earlier journal can run any more."""
+        this = try_of(self.context)
+        if previous is None:
+            if this.number > 1 or self.event.get("trigger_failure"):  # its entry may have been lost
+                await lifecycle.see_gone(self.site, None, this, self.log)
+        elif not previous.is_done:
+            try:
+                async with Site(await settings_of(previous.conn_id)) as site:
+                    await lifecycle.see_gone(site, previous.directory, this, self.log)
+            except (MissingCommand, TooNew):
+                raise
+            except InvalidInput as error:  # or no clear could ever run this task again
+                self.log.warning("The jobs of an earlier try are out of reach, and may still be running. %s", error)
 
 
 class DrivingStep(JournalStep):
-    _known_entry: TreeEntry | None = None  # after a clear, Airflow no longer lets this try read the store
+    @property
+    def keys_in_queue(self) -> Sequence[str]:
+        this = try_of(self.context)
+        return try_prefixes(self.site.settings.deployment, this.owner, this.number)
 
     async def stop(self, why: StopReason) -> None:
+        entry = None
+        with contextlib.suppress(Exception):
+            entry = await self._load()
         try:
-            if entry := self._known_entry or await self._load():
-                journal = await Journal.open(self.site, entry.directory)
-                node = None if entry.node is None else journal.state.nodes[entry.node]
-                await lifecycle.stop_jobs(journal, try_of(self.context), node, why)
+            if entry:
+                await lifecycle.stop_jobs(self.site, entry.directory, try_of(self.context), entry.node, why)
+            else:
+                await stop_by_key(self.site, self.keys_in_queue, why)
         except errors.BatchError as error:
             self.log.warning("Could not cancel the jobs. The next try will, or `airflow batch reap`. %s", error)
 
-    async def _save(self, entry: TreeEntry) -> TreeEntry:
-        self._known_entry = entry
-        return await super()._save(entry)
+    async def _open_unless_given_up(self, entry: TreeEntry) -> Journal | None:
+        """For a new try. None if it was cleared, and its journal is damaged or closed."""
+        try:
+            journal = await Journal.open(self.site, entry.directory)
+        except Unreadable as error:
+            if isinstance(error, TooNew) or not self._was_cleared(entry):
+                raise
+            return None
+        return None if journal.state.closed and self._was_cleared(entry) else journal
 
     async def _reset(self, journal: Journal, start: TreeStart, entry: TreeEntry) -> None:
-        this, cleared = try_of(self.context), self._was_cleared(entry)
-        await lifecycle.reset(journal, this, with_secrets(start).definition, cleared=cleared, since=entry.position)
+        this, cleared, definition = try_of(self.context), self._was_cleared(entry), with_secrets(start).definition
+        if not journal.state.is_done:
+            await ship_code(journal, start.modules)
+            await send_inputs(self.site, definition.spec, journal.directory, None, shared=True, again=cleared)
+        await lifecycle.reset(journal, this, definition, cleared=cleared, since=entry.position)
 
     async def _drive(self, journal: Journal, node: Node | None) -> Wait | None:
-        this = try_of(self.context)
+        this, entry = try_of(self.context), self._known_entry
         if self.deferrable and not is_settled(journal.state, node):
-            return TreeWait(journal.directory, this, node)
+            return TreeWait(journal.directory, this, node, entry=entry.to_json() if entry else None)
         await Driver(journal, this, node, self.log).run()
         return None
 
@@ -113,4 +145,5 @@ class DrivingStep(JournalStep):
 def job_status(job_id: str, state: State, directory: str, node: Node | None) -> JobStatus:
     failure = node.failure if node else None
     cause = failure.job_cause if failure else None
-    return JobStatus(job_id, state, cause, reason=failure.message if failure else "", directory=directory)
+    status = JobStatus(job_id, state, cause, reason=failure.message if failure else "", directory=directory)
+    return replace(status, requested=node.request.resources) if node else status

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_provider_batch._airflow import verdicts
 from airflow_provider_batch._airflow.steps.journal import DrivingStep, JournalStep, job_status
 from airflow_provider_batch._airflow.task import push_job, try_of
 from airflow_provider_batch._model.attempt import TreeEntry
+from airflow_provider_batch._model.errors import Unreadable
 from airflow_provider_batch._model.status import State
 from airflow_provider_batch._tree import lifecycle, report
 from airflow_provider_batch._tree.journal import Journal, ship_code
@@ -56,9 +57,7 @@ class RowStep(DrivingStep):
         entry = await self._load()
         if entry and (entry.directory, entry.node) != (self.directory, self.node_id):
             entry = None
-        if entry and self._is_of_this_try(entry):
-            self._known_entry = entry
-        else:
+        if not (entry and self._is_of_this_try(entry)):
             if node.stage is Stage.COMMITTED:
                 self.log.info("%s has succeeded already, so nothing is run again. Clear `start` for that.", node.label)
             elif entry:
@@ -96,34 +95,46 @@ class FinishStep(DrivingStep):
         journal = await self._take_up(await self._load())
         if wait := await self._drive(journal, None):
             return wait
-        usage = await report.collect_statistics(journal)
+        usage = report.statistics(journal.state)
         self.log.info("Statistics:\n%s", report.statistics_table(usage))
         await asyncio.to_thread(self.context["ti"].xcom_push, "statistics", usage)
         if self.report_all_logs:
             await report.log_all_output(journal, self.log)
         if not journal.state.is_done:
             raise verdicts.JobFailed(report.describe_failures(journal))
-        return journal.state.result
+        return await journal.result()
 
     async def _take_up(self, entry: TreeEntry | None) -> Journal:
         if entry and entry.offered != self.offered:
             if entry.directory != entry.offered:
-                await self._cancel_and_wait(entry)
+                await self._see_gone(entry)
             entry = None
-        if entry and not self._is_of_this_try(entry) and self._has_changed(entry, self.start):
-            self.log.warning("The tree's arguments have changed since the last try, so it begins afresh")
+        if entry is None:
+            return await self._take_up_offered()
+        if self._is_of_this_try(entry):
+            return await Journal.open(self.site, entry.directory)
+        journal = None if self._has_changed(entry, self.start) else await self._open_unless_given_up(entry)
+        if journal is None:
+            self.log.warning("The tree's arguments have changed, or it cannot go on, so it begins afresh")
             return await self._begin_afresh(self.start, entry, offered=self.offered)
-        journal = await Journal.open(self.site, entry.directory if entry else self.offered)
-        if entry and self._is_of_this_try(entry):
-            self._known_entry = entry
-            return journal
-        if entry:
-            await ship_code(journal, self.start.modules)
-            await self._reset(journal, self.start, entry)
-        elif journal.state.definition.begun_from != self.start.fingerprint:
+        await self._reset(journal, self.start, entry)
+        await self._save(self._entry(journal, fingerprint=self.start.fingerprint, offered=self.offered))
+        return journal
+
+    async def _take_up_offered(self) -> Journal:
+        marks = try_of(self.context).marks
+        entry = TreeEntry(
+            self._conn_id, self.offered, fingerprint=self.start.fingerprint, offered=self.offered, **marks
+        )
+        try:
+            journal = await Journal.open(self.site, self.offered)
+        except Unreadable:
+            await self._save(entry)  # so that a clear is known for one
+            raise
+        if journal.state.definition.begun_from != self.start.fingerprint:
             # Beginning afresh here would run every tree twice whose arguments render differently in each task.
             self.log.warning(
                 "The tree began with other arguments than these, and keeps them. Clear `start` to change that."
             )
-        await self._save(self._entry(journal, fingerprint=self.start.fingerprint, offered=self.offered))
+        await self._save(replace(entry, position=journal.state.position))
         return journal

@@ -9,7 +9,7 @@ import pytest
 from airflow_provider_batch import BatchHook, HTCondorDagOperator, InvalidInput, JobSpec
 from airflow_provider_batch._airflow.connections import load_settings
 from airflow_provider_batch._jobs.attempts import JobRun
-from airflow_provider_batch._jobs.submit import TryLater
+from airflow_provider_batch._jobs.refusals import TryLater
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import Attempt, Try
 from airflow_provider_batch._model.key import Owner

@@ -14,7 +14,6 @@ from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
 from tests.testbed.backend import on
 from tests.testbed.trees import THIS, Transcript, Tree, tree
-from tests.testbed.waiting import wait_for
 
 # Counts its start, spawns what the test has laid out for it, and only then fails if it is meant to.
 NODE = """
@@ -103,5 +102,4 @@ def test_tree_ends_with_the_right_result_and_no_node_runs_twice(backend, seed):
     assert state.is_done
     assert state.result == expected
     assert Counter((directory / "starts").read_text().split()) == runs
-    # A node commits on its exit record, a moment before its job leaves the queue.
-    wait_for(lambda: not subject.with_journal(lambda journal: journal.site.scheduler.find("afb1:")), what="no job left")
+    assert subject.with_journal(lambda journal: journal.site.scheduler.find("afb1:")) == []

@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_provider_batch._site import poller
-from airflow_provider_batch._tree import dispatch
+from airflow_provider_batch._tree import driver, next_nodes
 from tests.cluster.tree.test_trees import child, spawning
 from tests.testbed.backend import on
 from tests.testbed.trees import Tree, tree
@@ -17,15 +17,15 @@ def no_routine_query(monkeypatch):
 
 
 @on("slurm")
-def test_tree_that_goes_well_needs_one_submission_a_level_and_no_query(backend, monkeypatch):
-    monkeypatch.setattr(dispatch, "saving_pause", lambda _: FOR_EVER)
-    monkeypatch.setattr(submission, "_SECONDS_PER_JOB_IN_FLIGHT", FOR_EVER)
+def test_tree_that_goes_well_needs_one_submission_a_level_and_one_query(backend, monkeypatch):
+    monkeypatch.setattr(driver, "saving_pause", lambda _: FOR_EVER)
+    monkeypatch.setattr(next_nodes, "_SECONDS_PER_JOB_IN_FLIGHT", FOR_EVER)
     gate = backend.gate()
     first, second = f"{spawning(child('true'))}; touch {gate.opened}", f"{gate.command}; {spawning(child('true'))}"
     before = backend.site.slurm_rpcs()
     assert Tree(backend.conn_id, tree(spawning(child(first), child(second)))).drive().state.is_done
     made = {name: count - before.get(name, 0) for name, count in backend.site.slurm_rpcs().items()}
-    assert (made["REQUEST_SUBMIT_BATCH_JOB"], made.get("REQUEST_JOB_USER_INFO", 0)) == (3, 0)
+    assert (made["REQUEST_SUBMIT_BATCH_JOB"], made.get("REQUEST_JOB_USER_INFO", 0)) == (3, 1)
 
 
 @on("local")

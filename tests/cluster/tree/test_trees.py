@@ -8,7 +8,7 @@ from airflow_provider_batch._tree import lifecycle, report
 from airflow_provider_batch._tree.nodes import Stage
 from tests.cluster.tree import jobs
 from tests.testbed.backend import on
-from tests.testbed.trees import Tree, array, tree
+from tests.testbed.trees import THIS, Tree, array, tree
 from tests.testbed.waiting import wait_for
 
 EVERYWHERE = ("local", "slurm", "slurm-ssh", "htcondor", "htcondor-ssh")
@@ -39,7 +39,7 @@ def test_python_tree_returns_its_last_follow_on_and_removes_its_temp_dirs(backen
     temp_dirs = seen.read_text().split()
     assert len(set(temp_dirs)) == 5
     assert not any(Path(each).exists() for each in temp_dirs)
-    usage = subject.with_journal(report.collect_statistics)
+    usage = report.statistics(journal.state)
     assert {name: (each["nodes"], each["retries"]) for name, each in usage.items()} == {
         "add_up": (5, 0),
         "total": (2, 0),
@@ -247,11 +247,11 @@ def test_node_that_is_started_again_after_its_success_does_nothing(backend):
 
 
 @on("local")
-def test_closing_a_tree_cancels_its_jobs_and_says_when_they_are_gone(backend):
+def test_closing_a_tree_cancels_its_jobs_and_returns_when_they_are_gone(backend):
     gate = backend.gate()
     subject = Tree(backend.conn_id, tree(gate.command))
     subject.drive(until=lambda _: gate.starts == 1)
-    assert not subject.with_journal(lifecycle.close)
-    wait_for(lambda: subject.with_journal(lifecycle.close), what="the job to end")
+    subject.with_journal(lambda journal: lifecycle.see_gone(journal.site, journal.directory, THIS, subject.log))
+    assert subject.with_journal(lambda journal: journal.site.scheduler.find("afb1:")) == []
     assert "started afresh" in report.describe_failures(subject.drive())
     assert gate.starts == 1

@@ -5,7 +5,8 @@ from dataclasses import replace
 from airflow_provider_batch import JobSpec
 from airflow_provider_batch._admin.inventory import TaskRecord
 from airflow_provider_batch._airflow.connections import run_on_site, settings_of
-from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.ledger import MemoryStore
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner, owner_prefix
 from tests.testbed.trees import Transcript

@@ -14,8 +14,8 @@ from airflow_provider_batch._model.key import Owner, new_key, owner_prefix
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
-from airflow_provider_batch._tree.dispatch import choose
 from airflow_provider_batch._tree.journal import Journal
+from airflow_provider_batch._tree.next_nodes import choose
 from airflow_provider_batch._tree.nodes import Stage
 from airflow_provider_batch._tree.state import TreeState
 from tests.testbed.trees import THIS, array, tree
@@ -227,7 +227,7 @@ def test_journal_of_version_1_opens_whole(tmp_path):
     [
         ("tree.json", json.dumps({"version": 2}), "format version 2"),
         ("journal/1", '[{"event": "new"}]\n', "newer release"),
-        ("journal/1", '[{"event": "cl\n', "journal/1 cannot be used"),
+        ("journal/1", '[{"event": "cl\n', "journal/1 is damaged"),
     ],
 )
 def test_newer_or_damaged_journal_is_refused_by_name(tmp_path, path, text, message):

@@ -11,7 +11,8 @@ from fastapi.testclient import TestClient
 
 from airflow_provider_batch import BatchHook, JobSpec
 from airflow_provider_batch._airflow.connections import load_settings, settings_of
-from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.ledger import MemoryStore
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import TreeEntry, Try
 from airflow_provider_batch._model.key import Owner

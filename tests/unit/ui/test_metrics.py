@@ -3,7 +3,8 @@ from collections import Counter
 
 from airflow_provider_batch import JobSpec
 from airflow_provider_batch._airflow.connections import settings_of
-from airflow_provider_batch._jobs.attempts import JobRun, MemoryStore
+from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.ledger import MemoryStore
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._tree import lifecycle

@@ -1,0 +1,134 @@
+"""Judged jobs as journal events: a commit with all that the node added, or a failed attempt."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_provider_batch._jobs.finish import Examined, explain
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import BadResult
+from airflow_provider_batch._model.exit_record import ExitRecord
+from airflow_provider_batch._model.judge import GOOD, FileSizes, overturns
+from airflow_provider_batch._model.outcome import escalated, failed_nodes
+from airflow_provider_batch._model.policy import verdict_of
+from airflow_provider_batch._model.result import check_fits_xcom, check_result_size, parse_result
+from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._model.status import JobStatus, Usage
+from airflow_provider_batch._model.stored import encode
+from airflow_provider_batch._model.text import storable
+from airflow_provider_batch._model.units import MIB
+from airflow_provider_batch._model.wording import describe_failure
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._transport.files import Slice
+from airflow_provider_batch._tree.definition import Definition
+from airflow_provider_batch._tree.nodes import Node
+from airflow_provider_batch._tree.spawn import MAX_SPAWN_BYTES, Spawn, messages_in, parse_spawn
+from airflow_provider_batch._tree.state import Event
+
+# Results pass through the journal and the triggerer's memory.
+LARGEST_FILES = FileSizes(result=1 * MIB, spawn=MAX_SPAWN_BYTES)
+_MAX_MESSAGE_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class NodeEnd:
+    """``messages`` are the job's own, for the task log."""
+
+    node: Node
+    job_id: str
+    event: Event
+    messages: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class NodeJob:
+    """``attempt`` is taken with the job, since another driver may move its node on."""
+
+    node: Node
+    attempt: int
+
+
+async def node_ends(site: Site, definition: Definition, jobs: Sequence[tuple[NodeJob, Examined]]) -> list[NodeEnd]:
+    good = [(job, each) for job, each in jobs if each.judgement.verdict in GOOD]
+    failed = [(job, each.judgement.status) for job, each in jobs if each.judgement.verdict not in GOOD]
+    ends = await asyncio.to_thread(lambda: [_commit(site.scheduler.title, job, each) for job, each in good])
+    return ends + await _failed_attempts(site, definition, failed)
+
+
+async def words_on(site: Site, definition: Definition, jobs: Sequence[tuple[NodeJob, JobStatus]]) -> list[Event]:
+    """The scheduler's word on nodes that have committed early."""
+    overturned = await _failed_attempts(site, definition, [(job, word) for job, word in jobs if overturns(word)])
+    events: list[Event] = [{**each.event, "revokes": True} for each in overturned]
+    if confirmed := [(job.node.id, word.usage.peak_memory) for job, word in jobs if not overturns(word)]:
+        # No attempt has number 0, so to the first release this is an event that no longer fits.
+        events.append({"event": "commit", "node": 0, "attempt": 0, "confirms": confirmed})
+    return events
+
+
+def revocation(node: Node, message: str) -> Event:
+    """For an item that has succeeded, but whose files turn out to be missing."""
+    return _event("setback", NodeJob(node, node.attempts), Usage(), verdict=Verdict.FAIL, message=message, revokes=True)
+
+
+def _commit(title: str, job: NodeJob, examined: Examined) -> NodeEnd:
+    record, status, early = examined.ended.record, examined.judgement.status, examined.judgement.is_early or None
+    assert record is not None
+    if examined.judgement.verdict is Verdict.SKIP:
+        return NodeEnd(job.node, status.job_id, _event("commit", job, status.usage, skipped=True, early=early))
+    try:
+        value, spawn = _parse(job.node, record, examined, str(status.directory))
+    except BadResult as error:
+        message = storable(f"{title} job {status.job_id} ended normally, but its node fails. {error}")
+        return NodeEnd(job.node, status.job_id, _event("setback", job, status.usage, verdict="fail", message=message))
+    details = {
+        "result": value,
+        "result_bytes": record.result_bytes or None,
+        "peak_memory": spawn.peak_memory or status.usage.peak_memory,
+        "children": spawn.children or None,
+        "follow_on": spawn.follow_on,
+        "early": early,
+    }
+    return NodeEnd(job.node, status.job_id, _event("commit", job, status.usage, **details), spawn.messages)
+
+
+def _parse(node: Node, record: ExitRecord, examined: Examined, directory: str) -> tuple[Any, Spawn]:
+    check_result_size(record.result_bytes, f"The result in {directory}", LARGEST_FILES.result)
+    check_result_size(record.spawn_bytes, f"$BATCH_SPAWN in {directory}", LARGEST_FILES.spawn)
+    value = parse_result(examined.result, f"{directory}/{job_directory.RESULT}")
+    spawn = parse_spawn(examined.spawn, f"{directory}/{job_directory.SPAWN}")
+    if "item" in node.work and (spawn.children or spawn.follow_on):
+        raise BadResult("An item of an array cannot add jobs. Use JobTree for that.")
+    if node.is_returned and not spawn.follow_on:
+        check_fits_xcom(value, directory)
+    return value, spawn
+
+
+async def _failed_attempts(
+    site: Site, definition: Definition, failed: Sequence[tuple[NodeJob, JobStatus]]
+) -> list[NodeEnd]:
+    spawn_files = [Slice(f"{status.directory}/{job_directory.SPAWN}", 0, _MAX_MESSAGE_BYTES) for _, status in failed]
+    explained, spawned = await asyncio.gather(explain(site, [status for _, status in failed]), site.read(spawn_files))
+    ends, rules = [], definition.spec.rules
+    for (job, _), (status, stderr_tail), content in zip(failed, explained, spawned, strict=True):
+        details: dict[str, Any] = {
+            "verdict": verdict_of(status, rules),
+            "cause": status.cause or status.state,
+            "message": storable(describe_failure(site.scheduler.title, status, stderr_tail)),
+            "avoid": failed_nodes([status]) or None,
+        }
+        if definition.spec.escalate:
+            spec = definition.spec.with_resources(job.node.request.resources)
+            details["raised"] = encode(escalated(spec, [status]).clamp(site.settings.limits)[0]) or None
+        event = _event("setback", job, status.usage, **details)
+        ends.append(NodeEnd(job.node, status.job_id, event, messages_in(content.data) if content else []))
+    return ends
+
+
+def _event(kind: str, job: NodeJob, usage: Usage, **details: Any) -> Event:
+    times = {"cpu_time": usage.cpu_time, "wall_time": usage.wall_time}
+    details |= {name: time.total_seconds() for name, time in times.items() if time}
+    given = {name: value for name, value in details.items() if value is not None}
+    return {"event": kind, "node": job.node.id, "attempt": job.attempt, **given}
