@@ -2,48 +2,30 @@
 
 import json
 
-from airflow_provider_batch._model.codec import decode, encode
-from airflow_provider_batch._supervision.succession import Try
-from airflow_provider_batch._supervision.successors import Successor
-from airflow_provider_batch._supervision.watch_notes import Change, WatchNotes
-from airflow_provider_batch._tree.entry import TreeEntry
-
-from airflow_provider_batch._model.attempt import Attempt
-from airflow_provider_batch._model.dag import Resumption
+from airflow_provider_batch._jobs.notes import WatchNotes
+from airflow_provider_batch._jobs.replacements import Replacement
+from airflow_provider_batch._model.attempt import Attempt, TreeEntry, Try
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import KEY_PATTERN, Owner, attempt_of, owner_prefix
-from airflow_provider_batch._model.outcome import Outcome
-from airflow_provider_batch._model.policy import Ending, Memory
-from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Rules, Verdict
-from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State, Usage
+from airflow_provider_batch._model.status import Cause, Hold, State
+from airflow_provider_batch._model.stored import decode, encode
 from airflow_provider_batch._schedulers.htcondor.dag_state import Record
-from airflow_provider_batch._schedulers.local.launch import Launch
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.state import TreeState
 
 RECORDS = {
     "batch_job": Attempt,
     "batch_tree": TreeEntry,
-    "cancel reason": Ending,
-    "change of state": Change,
-    "dag record": Record,
+    "dag.json": Record,
     "definition": Definition,
-    "exit record": ExitRecord,
-    "handle": JobHandle,
-    "outcome": Outcome,
-    "owner": Owner,
-    "policy state": Memory,
-    "resources": Resources,
-    "resumption": Resumption,
+    "exit": ExitRecord,
     "rules": Rules,
-    "status": JobStatus,
     "try": Try,
-    "usage": Usage,
-    "watch notes": WatchNotes,
+    "watch.json": WatchNotes,
 }
-WORDS = {"cause": Cause, "hold": Hold, "state": State, "verdict": Verdict}
+WORDS = {"Cause": Cause, "Hold": Hold, "State": State, "Verdict": Verdict}
 
 
 def rewritten(record, stored, *, complete=False):
@@ -55,25 +37,27 @@ def _data(stored):
     return json.dumps(stored).encode()
 
 
-# Each reads a whole stored document as the package does, and gives what it would store of it.
+# By the name of an entry or a file. Each reads a whole document as the package does, and gives what it has kept.
 REOPEN = {
-    "handle": lambda stored: JobHandle.from_json(stored).to_json(),
     "batch_job": lambda stored: Attempt.from_json(stored).to_json(),
     "batch_tree": lambda stored: TreeEntry.from_json(stored).to_json(),
-    "exit": lambda stored: {"version": 1, **encode(ExitRecord.parse(_data(stored)))},
-    "watch.json": lambda stored: {"version": 1, "handle": stored["handle"], **encode(WatchNotes.parse(_data(stored)))},
+    "exit": lambda stored: {"version": 1, **encode(ExitRecord.parse(_data(stored)), complete=True)},
+    "watch.json": lambda stored: {
+        "version": 1,
+        "handle": reopen_handle(stored["handle"])[0],
+        **encode(WatchNotes.parse(_data(stored))),
+    },
     "successor": lambda stored: {
         "version": 1,
-        "handle": (new := Successor.parse(_data(stored)).handle) and new.to_json(),
+        "handle": (new := Replacement.parse(_data(stored)).handle) and new.to_json(),
     },
-    "dag.json": lambda stored: json.loads(decode(Record, stored).to_bytes()),
-    "launch": lambda stored: json.loads(Launch.loads(json.dumps(stored)).dumps()),
 }
 
 
-def directories_of(stored_handle):
-    handle = JobHandle.from_json(stored_handle)
-    return {member: handle.directory_of(member) for member in handle.members}
+def reopen_handle(stored):
+    """The handle written again, and the directory of each of its jobs."""
+    handle = JobHandle.from_json(stored)
+    return [handle.to_json(), {member: handle.directory_of(member) for member in handle.members}]
 
 
 def key_is_of(key, deployment, owner, try_number):
@@ -81,35 +65,16 @@ def key_is_of(key, deployment, owner, try_number):
     return bool(KEY_PATTERN.fullmatch(key)) and is_owners and attempt_of(key) == try_number
 
 
-def tree_fingerprint(definition, first_event):
-    return decode(Definition, definition).fingerprint(first_event)
-
-
 def replay(definition, entries):
     """The state after each entry of a journal."""
     state = TreeState(decode(Definition, definition))
     for events in entries:
         state.apply(events)
-        yield {
-            "done": state.is_done,
-            "result": state.result if state.is_done else None,
-            "closed": state.closed,
-            "code": state.code,
-            "room": state.room,
-            "retries": state.definition.retries,
-            "intents": sorted(state.intents),
-            "voided": sorted(state.voided),
-            "released": {key: batch.released for key, batch in state.batches.items()},
-            "plans": {str(wave): list(nodes) for wave, nodes in state.plans.items()},
-            "totals": {kind: [each.nodes, each.retries, each.wall_time] for kind, each in state.totals.items()},
-            "nodes": [
-                [
-                    *(node.label, node.stage, node.attempts, node.setbacks, node.fate, node.directory, node.result),
-                    *(node.failure and node.failure.verdict, encode(node.request.resources)),
-                ]
-                for node in state.nodes
-            ],
-        }
+        nodes = [
+            [n.label, n.stage, n.attempts, n.failures, n.directory, n.result, n.failure and n.failure.verdict]
+            for n in state.nodes
+        ]
+        yield [state.is_done, state.closed, state.room, sorted(state.intents), sorted(state.voided), nodes]
 
 
 def view_app():

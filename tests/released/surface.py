@@ -253,7 +253,7 @@ def _metrics():
 
 
 def _variables():
-    """As the source names them. The upgrade test sees them in real jobs."""
+    """As the source names them."""
     root = Path(import_module(PACKAGE).__file__).parent
     texts = [path.read_text() for pattern in ("*.py", "*.sh") for path in root.rglob(pattern)]
     return {"in jobs": sorted({name for text in texts for name in re.findall(r"\bBATCH_[A-Z_]+", text)})}
