@@ -88,9 +88,24 @@ def parse_line(value: object, name: str) -> str:
 
 
 def _parse_names(value: object, name: str) -> tuple[str, ...]:
-    # A comma inside brackets belongs to a Slurm host list: c[1,3].
-    names = value if isinstance(value, list | tuple) else re.split(r",(?![^\[]*\])", str(value))
-    return tuple(parse_line(each, name).strip() for each in names)
+    """From a list, from text with commas, or from a list as a template prints it."""
+    if isinstance(value, list | tuple | set | frozenset):
+        names = value if isinstance(value, list | tuple) else sorted(value, key=str)
+    elif re.fullmatch(r"""[\[(](?:\s*(['"])[^'"]*\1\s*,?)*\s*[\])]""", text := str(value).strip()):
+        names = re.findall(r"""['"]([^'"]*)['"]""", text)
+    else:
+        names = re.split(r",(?![^\[]*\])", text)  # a comma inside brackets belongs to a Slurm host list: c[1,3]
+    return tuple(parse_line(str(each).strip(), name) for each in names)
+
+
+def _parse_partitions(value: object, name: str) -> str:
+    return parse_line(",".join(_parse_names(value, name)), name)
+
+
+def _parse_account(value: object, name: str) -> str:
+    if len(names := _parse_names(value, name)) != 1:
+        raise InvalidInput(f"{name}={value!r} must be one name.")
+    return names[0]
 
 
 _PARSERS: dict[str, Callable[[object, str], Any]] = {
@@ -100,8 +115,8 @@ _PARSERS: dict[str, Callable[[object, str], Any]] = {
     "gpus": partial(parse_count, least=0),
     "nodes": parse_count,
     "walltime": parse_walltime,
-    "partition": parse_line,
-    "account": parse_line,
+    "partition": _parse_partitions,
+    "account": _parse_account,
     "priority": partial(parse_count, least=-(2**31) + 3),
     "sites": _parse_names,
     "exclude_sites": _parse_names,

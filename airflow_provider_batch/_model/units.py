@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import timedelta
 from fractions import Fraction
 
@@ -14,10 +15,16 @@ MIB = 1024**2
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgt])(?:i?b)?|(b))?", re.IGNORECASE)
 _DURATION_PART = re.compile(
-    rf"({_NUMBER})\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*", re.IGNORECASE
+    rf"({_NUMBER})\s*(w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)(?:, )?\s*",
+    re.IGNORECASE,
 )
-_CLOCK = re.compile(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?|(\d+):(\d+):(\d+)")
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+# Days, hours, minutes and seconds: as Slurm writes them, as a template prints a timedelta, and in ISO 8601.
+_CLOCKS = (
+    re.compile(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?"),
+    re.compile(r"(?:(\d+) days?,? +)?(\d+):(\d+):(\d+(?:\.\d+)?)"),
+    re.compile(rf"P(?=.)(?:(\d+)D)?(?:T(?=.)(?:(\d+)H)?(?:(\d+)M)?(?:({_NUMBER})S)?)?"),
+)
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _LONGEST = timedelta(days=3650)
 
 
@@ -29,7 +36,8 @@ def parse_size(value: object, name: str) -> int:
     unit = (match[2] or match[3] or "m").lower()
     size: int = math.ceil(Fraction(match[1]) * 1024 ** "bkmgt".index(unit) / MIB)
     if size == 0:
-        raise InvalidInput(f"{name}={value!r} is zero. Leave it unset for the site's default.")
+        whole_node = " For all of a node's memory on Slurm, write options={\"mem\": 0}." * (name == "memory")
+        raise InvalidInput(f"{name}={value!r} is zero.{whole_node} Leave it unset for the site's default.")
     return size
 
 
@@ -38,17 +46,19 @@ def parse_duration(value: object, name: str) -> timedelta:
     text = str(value.total_seconds() if isinstance(value, timedelta) else value).strip()
     if re.fullmatch(_NUMBER + r"(?:e-\d+)?", text):
         seconds = Fraction(text)
-    elif clock := _CLOCK.fullmatch(text):
-        fields = clock.groups()[:4] if clock[1] else ("0", *clock.groups()[4:])
-        seconds = Fraction(sum(int(field or 0) * unit for field, unit in zip(fields, _SECONDS.values(), strict=True)))
+    elif clock := next(filter(None, (form.fullmatch(text) for form in _CLOCKS)), None):
+        seconds = _total(zip(clock.groups("0"), "dhms", strict=True))
     elif text and not _DURATION_PART.sub("", text):
-        parts = _DURATION_PART.findall(text)
-        seconds = sum((Fraction(number) * _SECONDS[unit[0].lower()] for number, unit in parts), Fraction())
+        seconds = _total(_DURATION_PART.findall(text))
     else:
         raise InvalidInput(f"{name}={value!r} is not a duration. Write it like '90m', '4h', '1:30:00' or '1-12:00:00'.")
     if seconds > _LONGEST.total_seconds():
         raise InvalidInput(f"{name}={value!r} is longer than the limit of {_LONGEST.days} days.")
     return timedelta(seconds=math.ceil(seconds))
+
+
+def _total(parts: Iterable[tuple[str, str]]) -> Fraction:
+    return sum((Fraction(number) * _SECONDS[unit[0].lower()] for number, unit in parts), Fraction())
 
 
 def parse_walltime(value: object, name: str) -> timedelta:
@@ -60,7 +70,10 @@ def parse_walltime(value: object, name: str) -> timedelta:
         )
     walltime = parse_duration(value, name)
     if not walltime:
-        raise InvalidInput(f"{name}={value!r} is zero. Leave it unset for the site's default.")
+        raise InvalidInput(
+            f'{name}={value!r} is zero. For no limit on Slurm, write options={{"time": 0}}. '
+            "Leave it unset for the site's default."
+        )
     return walltime
 
 

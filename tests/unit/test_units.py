@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_provider_batch import InvalidInput
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.units import MIB, parse_size, parse_walltime
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -21,6 +22,11 @@ SECONDS = {
     "1:30:00": 5400,
     "0-1": 3600,
     "1-12:00:00": 129600,
+    "1 day, 2:00:00": 93600,
+    "2 days 00:00:00.5": 172801,
+    "1 week 2 days": 777600,
+    "1h, 30m": 5400,
+    "P1DT2H": 93600,
 }
 
 
@@ -38,7 +44,28 @@ def test_bad_size_is_refused_by_name(text):
         parse_size(text, "memory")
 
 
-@pytest.mark.parametrize("text", [90, "90", "01:00", "0s", timedelta(0), timedelta(-1), "5ms", "1 month", "9999d"])
+def test_zero_is_refused_with_the_way_to_ask_slurm_for_everything():
+    with pytest.raises(InvalidInput, match='options={"mem": 0}'):
+        parse_size(0, "memory")
+    with pytest.raises(InvalidInput, match='options={"time": 0}'):
+        parse_walltime("0:00:00", "walltime")
+
+
+@pytest.mark.parametrize(
+    "typed", [["main", "short"], ("main ", "short"), {"short", "main"}, "main, short\n", "['main', 'short']"]
+)
+def test_names_are_read_from_lists_and_without_blanks(typed):
+    parsed = Resources.parse({"partition": typed, "sites": typed, "account": "science "})
+    assert parsed == Resources(partition="main,short", sites=("main", "short"), account="science")
+
+
+@pytest.mark.parametrize("values", [{"partition": []}, {"partition": "a,,b"}, {"account": ["a", "b"]}, {"account": " "}])
+def test_missing_or_surplus_name_is_refused(values):
+    with pytest.raises(InvalidInput, match=f"{next(iter(values))}="):
+        Resources.parse(values)
+
+
+@pytest.mark.parametrize("text", ["-1 day, 23:00:00", "P", "P1M", "1,5h", 90, "90", "01:00", "0s", timedelta(0), timedelta(-1), "5ms", "1 month", "9999d"])
 def test_ambiguous_or_endless_walltime_is_refused_by_name(text):
     with pytest.raises(InvalidInput, match="walltime="):
         parse_walltime(text, "walltime")
@@ -54,6 +81,7 @@ def test_size_is_the_least_that_holds_the_request(size):
 @given(st.timedeltas(timedelta(microseconds=1), timedelta(days=3650)))
 def test_walltime_is_the_least_that_holds_the_request(walltime):
     assert timedelta(0) <= parse_walltime(walltime, "walltime") - walltime < timedelta(seconds=1)
+    assert parse_walltime(str(walltime), "walltime") == parse_walltime(walltime, "walltime")
 
 
 @seeded
