@@ -21,6 +21,7 @@ from airflow_provider_batch._model.units import (
 )
 
 AMOUNTS = ("cpus", "memory", "disk", "gpus", "nodes", "walltime")
+_OF_ONE_MACHINE = {"gpus": "{} GPUs", "cpus": "{} CPUs", "memory": "{} of memory", "disk": "{} of disk"}
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,32 @@ class Resources:
         ]
         return replace(self, **cut), warnings
 
+    def beyond(self, sizes: Collection[Resources], what: str) -> str | None:
+        """This request beside the largest of ``sizes``, unless one of them holds it. ``what`` names one: "node"."""
+        asked = {name: amount for name in _OF_ONE_MACHINE if (amount := getattr(self, name))}
+        lacks = [{name for name in asked if asked[name] > (getattr(size, name) or 0)} for size in sizes]
+        if not lacks or not all(lacks):
+            return None
+        # What all lack is the cause. If each lacks something else, it is the combination.
+        names = [name for name in asked if name in (set.intersection(*lacks) or set.union(*lacks))]
+        largest = max(sizes, key=lambda size: [getattr(size, name) or 0 for name in names])
+        wanted, had = (
+            " with ".join(_OF_ONE_MACHINE[name].format(format_amount(name, getattr(each, name) or 0)) for name in names)
+            for each in (self, largest)
+        )
+        return f"it asks for {wanted}, and the largest {what} has {had}"
+
 
 def format_amount(name: str, value: Any) -> str:
     if name in ("memory", "disk"):
         return format_size(value * MIB)
     return format_duration(value) if name == "walltime" else str(value)
+
+
+def overrides(argument: str, value: Any, what: str) -> str:
+    """The warning that an argument has won over ``what`` the user wrote in the scheduler's own words."""
+    text = ",".join(value) if isinstance(value, tuple) else format_amount(argument, value)
+    return f"The argument {argument} ({text}) overrides {what}"
 
 
 def check_names(given: Iterable[str], known: Collection[str], what: str) -> None:

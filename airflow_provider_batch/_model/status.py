@@ -64,7 +64,7 @@ class Hold(Word):
 
 @dataclass(frozen=True)
 class Usage:
-    """What a job used. ``peak_memory`` is bytes; None means not measured."""
+    """What a job used; once it has ended, over all its starts. ``peak_memory`` is bytes; None means not measured."""
 
     cpu_time: timedelta | None = None
     peak_memory: int | None = None
@@ -74,6 +74,13 @@ class Usage:
 
     def over(self, weaker: Usage) -> Usage:
         return Usage(**{name: getattr(weaker, name) if value is None else value for name, value in vars(self).items()})
+
+    def plus(self, later: Usage) -> Usage:
+        """Of both runs together: times add up, the peak is the higher, and the node is that of the later."""
+        times = {name: (getattr(self, name), getattr(later, name)) for name in ("cpu_time", "wall_time", "queue_time")}
+        sums = {name: ours + theirs for name, (ours, theirs) in times.items() if None not in (ours, theirs)}
+        peak = max(self.peak_memory or 0, later.peak_memory or 0) or None
+        return Usage(peak_memory=peak, **sums).over(later).over(self)
 
 
 NO_USAGE = Usage()

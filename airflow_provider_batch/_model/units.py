@@ -36,7 +36,7 @@ def parse_size(value: object, name: str) -> int:
     unit = (match[2] or match[3] or "m").lower()
     size: int = math.ceil(Fraction(match[1]) * 1024 ** "bkmgt".index(unit) / MIB)
     if size == 0:
-        whole_node = " For all of a node's memory on Slurm, write options={\"mem\": 0}." * (name == "memory")
+        whole_node = ' For all of a node\'s memory on Slurm, write options={"mem": 0}.' * (name == "memory")
         raise InvalidInput(f"{name}={value!r} is zero.{whole_node} Leave it unset for the site's default.")
     return size
 

@@ -48,7 +48,11 @@ class Scheduler(ABC):
 
     @abstractmethod
     async def version(self) -> str:
-        """Name and version, after checking that the scheduler itself answers."""
+        """
+        Name and version, after checking that the scheduler answers the very commands that following a job takes.
+
+        Raises ``InvalidInput`` for a release that is too old.
+        """
 
     @abstractmethod
     def handle_for(self, job_id: str) -> JobHandle:
@@ -73,6 +77,8 @@ class Scheduler(ABC):
     async def submit_held(self, rendered: Rendered) -> JobHandle:
         """
         Queue the jobs held and tagged with the key, once, with no retry. The handle names every member.
+
+        Each warning that the scheduler gives meanwhile goes to ``Submission.warn``.
 
         :raises SubmitRefused: no job was made; ``QueueFull`` if that is for lack of room
         :raises Outage: jobs may have been made, or may yet appear
@@ -114,6 +120,13 @@ class Scheduler(ABC):
     @abstractmethod
     async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
         """Change the request of waiting jobs, in the values that ``resources`` gives."""
+
+    async def hand_over(self, handle: JobHandle) -> None:  # noqa: B027 (most have only one kind of hold)
+        """In place of ``release`` for a recorded handle with ``user_hold``: leave only the holds of the user's."""
+
+    async def why_unseen(self, handle: JobHandle) -> str | None:
+        """For jobs that neither the queue nor history shows: the site's setting that may hide them, if there is one."""
+        return None
 
     async def give_proxy(self, handles: Sequence[JobHandle], path: str, expires: float) -> list[ActionResult]:
         """Bring jobs that were submitted with the X.509 proxy in ``path`` up to date with it. One result per member."""

@@ -201,4 +201,4 @@ async def _fall_back_on_records(site: Access, trackers: Sequence[Tracker]) -> No
         else:
             reason = "it is neither in the queue nor in the scheduler's history"
             reason += ", and it left no exit record" if tracker.handle.wrapped else ""
-            tracker.see(JobStatus(job, State.LOST, reason=reason))
+            tracker.see(JobStatus(job, State.LOST, reason=await site.scheduler.why_unseen(tracker.handle) or reason))

@@ -45,9 +45,9 @@ def test_bad_size_is_refused_by_name(text):
 
 
 def test_zero_is_refused_with_the_way_to_ask_slurm_for_everything():
-    with pytest.raises(InvalidInput, match='options={"mem": 0}'):
+    with pytest.raises(InvalidInput, match=r'options=\{"mem": 0}'):
         parse_size(0, "memory")
-    with pytest.raises(InvalidInput, match='options={"time": 0}'):
+    with pytest.raises(InvalidInput, match=r'options=\{"time": 0}'):
         parse_walltime("0:00:00", "walltime")
 
 
@@ -59,13 +59,32 @@ def test_names_are_read_from_lists_and_without_blanks(typed):
     assert parsed == Resources(partition="main,short", sites=("main", "short"), account="science")
 
 
-@pytest.mark.parametrize("values", [{"partition": []}, {"partition": "a,,b"}, {"account": ["a", "b"]}, {"account": " "}])
+@pytest.mark.parametrize(
+    "values", [{"partition": []}, {"partition": "a,,b"}, {"account": ["a", "b"]}, {"account": " "}]
+)
 def test_missing_or_surplus_name_is_refused(values):
     with pytest.raises(InvalidInput, match=f"{next(iter(values))}="):
         Resources.parse(values)
 
 
-@pytest.mark.parametrize("text", ["-1 day, 23:00:00", "P", "P1M", "1,5h", 90, "90", "01:00", "0s", timedelta(0), timedelta(-1), "5ms", "1 month", "9999d"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "-1 day, 23:00:00",
+        "P",
+        "P1M",
+        "1,5h",
+        90,
+        "90",
+        "01:00",
+        "0s",
+        timedelta(0),
+        timedelta(-1),
+        "5ms",
+        "1 month",
+        "9999d",
+    ],
+)
 def test_ambiguous_or_endless_walltime_is_refused_by_name(text):
     with pytest.raises(InvalidInput, match="walltime="):
         parse_walltime(text, "walltime")

@@ -43,6 +43,9 @@ class ScriptedScheduler:
         self.queries.append(len(handles))
         return Snapshot(time.time(), self._answer(next(self._queue), handles))
 
+    async def why_unseen(self, handle):
+        return None
+
     async def history(self, handles):
         return self._answer(next(self._history), handles)
 

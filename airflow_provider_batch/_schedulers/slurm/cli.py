@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import AccessDenied, MissingCommand, Outage, QueueFull
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._model.text import to_bytes
-from airflow_provider_batch._schedulers.slurm import cli_output, directives, rest_output
+from airflow_provider_batch._schedulers.commands import QueryCheck, check_release, pass_on_warnings
+from airflow_provider_batch._schedulers.slurm import cli_output, directives, identity, rest_output
 from airflow_provider_batch._schedulers.slurm.cli_output import Table
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,
+    OLDEST_RELEASE,
     Action,
     Client,
     Complaints,
@@ -24,13 +28,17 @@ from airflow_provider_batch._schedulers.slurm.client import (
     timeout_for,
 )
 from airflow_provider_batch._schedulers.slurm.directives import as_flag
+from airflow_provider_batch._schedulers.slurm.nodes import Node
 from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory, split_hosts, unfold
-from airflow_provider_batch._schedulers.slurm.states import Record
+from airflow_provider_batch._schedulers.slurm.render import script_to_link
+from airflow_provider_batch._schedulers.slurm.states import REVOKED, Record
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import BASH, DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
 
 _LONGEST_LIST = 100_000  # bytes of job ids in one argument; Linux takes 128 KiB
+
+_ALL_MINE = ["--me", "--states=all"]
 
 _UPDATE_FIELDS = {
     "cpus-per-task": "CPUsPerTask",
@@ -51,7 +59,7 @@ _VERBS = {Action.HOLD: ["uhold"], Action.RELEASE: ["release"], Action.REQUEUE_HE
 # Variables can hide jobs, make sbatch wait, or carry another job's allocation into ours. What stays finds the site,
 # says who we are, or is a default that sites tell their users to export. The first line printed is the clock.
 _PRELUDE = r"""
-for name in ${!SLURM_@} ${!SBATCH_@} ${!SQUEUE_@} ${!SACCT_@} ${!SCANCEL_@} ${!SCONTROL_@} ${!SRUN_@}; do
+for name in ${!SLURM_@} ${!SBATCH_@} ${!SQUEUE_@} ${!SACCT_@} ${!SCANCEL_@} ${!SCONTROL_@} ${!SRUN_@} ${!SINFO_@}; do
     case $name in
     SLURM_CONF | SLURM_CONF_SERVER | SLURM_JWT | SLURM_SACK_SOCKET | SBATCH_ACCOUNT | SBATCH_PARTITION | SBATCH_QOS) ;;
     *) unset "$name" ;;
@@ -62,15 +70,23 @@ echo "${EPOCHSECONDS:-$(date +%s)}"
 _RUN = _PRELUDE + 'SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 exec "$@"'
 _RUN_PER_JOB = _PRELUDE + 'code=0; while read -r job; do "$@" "JobId=$job" </dev/null || code=$?; done; exit $code'
 # The job's cwd may exist only on the nodes; the wrapper fails the job if it is missing there too.
+# Slurm shows the stub's path as Command. For a script that looks there, the stub is submitted under the script's name
+# from a folder that then becomes a link to the script's own.
 # When the queue is full, sbatch says so and retries for two minutes. We stop it at the first complaint.
 # The signal goes to timeout's process group: just after its fork, timeout would exit without passing it on.
 _SUBMIT = (
     _PRELUDE
     + rf"""
 cd -- "$1" 2>/dev/null || cd -- "$2"
-shift 2
+stub=$3 script=$4
+shift 4
+if [ -n "$script" ]; then
+    link=$(mktemp -d "$stub.XXXXXX") && cp -- "$stub" "$link/${{script##*/}}" || exit
+    stub=$link/${{script##*/}}
+    trap 'rm -- "$stub" && rmdir -- "$link" && ln -s -- "${{script%/*}}/" "$link"' EXIT
+fi
 exec 3>&1
-{{ echo $BASHPID >&2; exec timeout {DEFAULT_TIMEOUT:g} "$@"; }} 2>&1 >&3 | {{
+{{ echo $BASHPID >&2; exec timeout {DEFAULT_TIMEOUT:g} "$@" ${{stub:+"$stub"}}; }} 2>&1 >&3 | {{
     read -r pid
     while IFS= read -r line || [ -n "$line" ]; do
         case $line in
@@ -90,50 +106,89 @@ class CliClient(Client):
         self._shell = Shell(transport, self.token, settings.conn_id)
         self._accounting_fields: Sequence[str] = cli_output.ACCOUNTING_FIELDS
         self._has_sacct = False
+        self._query_check = QueryCheck(self._is_own_squeue, lambda: self._squeue(None, _ALL_MINE, ()))
 
     async def version(self) -> str:
-        found = re.search(r"^SLURM_VERSION\s*= (\S+)", await self._config_text(), re.MULTILINE)
-        return f"Slurm {found[1] if found else 'of unknown version'}"
+        found = re.search(r"^SLURM_VERSION\s*= (\S+)", await self._config_text(None), re.MULTILINE)
+        version = found[1] if found else "of unknown version"
+        check_release("Slurm", version, OLDEST_RELEASE)
+        for argv in (["sbatch", "--parsable", "--hold"], ["scancel"]):  # these cannot be tried without a job
+            answer = (await self._shell.run([*argv, "--version"]))[1]
+            if "--version" not in answer.err:  # a site's wrapper need not know that one
+                _checked(argv[0], answer)
+        return f"Slurm {version}"
 
-    async def config(self) -> SiteConfig:
-        return cli_output.site_config(await self._config_text())
+    async def config(self, cluster: str | None) -> SiteConfig:
+        return cli_output.site_config(await self._config_text(cluster))
+
+    async def nodes(self, cluster: str | None) -> Sequence[Node]:
+        table = Table(cli_output.NODE_FIELDS)
+        argv = ["sinfo", *_on(cluster), "--noheader", "--all", "--Node", "--noconvert", _format(table)]
+        answer = _checked("sinfo", (await self._shell.run(argv))[1])
+        return await asyncio.to_thread(lambda: cli_output.nodes(table, answer.out))
+
+    def prepare(self, rendered: Rendered) -> Rendered:
+        return replace(rendered, files={**rendered.files, _stub_of(rendered): to_bytes(rendered.text)})
 
     async def can_avoid_nodes(self, rendered: Rendered) -> bool:
         # Slurm does not look for nodes for a held job.
         unheld = rendered.text.replace(directives.write("hold", None) + "\n", "")
-        return (await self._sbatch(replace(rendered, text=unheld), "--test-only"))[1].returncode == 0
+        submission, argv = rendered.submission, _sbatch(unheld, "--test-only")
+        answer = await self._shell.submit(argv, unheld, cwd=submission.cwd, fallback=submission.directory)
+        return answer[1].returncode == 0
 
     async def submit_held(self, rendered: Rendered) -> Receipt:
-        now, answer = await self._sbatch(rendered, "--parsable", "--hold")
+        await self._query_check.before_submit()
+        submission = rendered.submission
+        now, answer = await self._shell.submit(
+            _sbatch(rendered.text, "--parsable", "--hold"),
+            "",
+            cwd=submission.cwd,
+            fallback=submission.directory,
+            path=f"{submission.directory}/{_stub_of(rendered)}",
+            leading_to=script_to_link(submission),
+        )
         job = cli_output.submitted_job(answer.out)
         if job and answer.returncode == 0:
+            pass_on_warnings(submission, answer.err)
             return Receipt(*job, submitted_at=now)
         said = f"{answer.err}\n{answer.out}".strip()[-2000:] or f"exit code {answer.returncode}"
         if job or answer.returncode == 0:
             raise Outage(f"sbatch did not name exactly one job: {said}")
         error = cli_output.refusal(said)
-        if isinstance(error, QueueFull) and "sleeping and retrying" in said:
-            key = rendered.submission.key
-            if any(key in record.comment for record in await self.own_jobs(None, key)):
-                raise Outage(f"sbatch was stopped just as its retry went through: {said}")
+        was_stopped = isinstance(error, QueueFull) and "sleeping and retrying" in said
+        if was_stopped and submission.key in map(identity.key_of, await self.own_jobs(None, submission.key)):
+            raise Outage(f"sbatch was stopped just as its retry went through: {said}")
         raise error
 
     async def own_jobs(self, cluster: str | None, key_prefix: str) -> Sequence[Record]:
         return (await self._squeue(cluster, ["--me"], None)).records
 
     async def queue(self, cluster: str | None, wanted: Collection[str], foreign: Collection[str]) -> Listing:
-        listing = await self._squeue(cluster, ["--me", "--states=all"], wanted)
+        listing = await self._squeue(cluster, _ALL_MINE, wanted)
         records = list(listing.records)
-        if foreign:  # asked for apart, because two ids or more make the controller send every user's jobs
-            seen = {job_id for record in records for job_id in (base_id(record.job_id), record.raw_id)}
-            for ids in _lists(sorted(set(foreign) - seen)):
-                records += (await self._squeue(cluster, [f"--jobs={ids}", "--states=all"], None)).records
+
+        async def ask_also(selection: list[str], only: Collection[str] | None) -> None:
+            records.extend((await self._squeue(cluster, selection, only)).records)
+
+        # Asked for apart, because two ids or more make the controller send every user's jobs.
+        for ids in _lists(_unseen(foreign, records)):
+            await ask_also([f"--jobs={ids}", "--states=all"], None)
+        # Before 22.05, --states=all leaves out some live jobs, such as those that were requeued and held.
+        if missing := _unseen(wanted, records):
+            await ask_also(["--me"], set(missing))
+            for ids in _lists(_unseen(foreign, records)):
+                await ask_also([f"--jobs={ids}"], None)
+        for ids in _lists({record.raw_id for record in records if record.state_name == REVOKED}):
+            await ask_also([f"--jobs={ids}", "--states=all", "--sibling"], None)
         return Listing(listing.now, records)
 
     async def accounting(self, cluster: str | None, job_ids: Collection[str], *, brief: bool) -> Sequence[Record]:
-        records = []
+        records, timeout = [], BRIEF_TIMEOUT if brief else DEFAULT_TIMEOUT
         for ids in _lists(job_ids):
-            records += await self._sacct(cluster, ids, BRIEF_TIMEOUT if brief else DEFAULT_TIMEOUT)
+            records += await self._sacct(_on(cluster), ids, timeout)
+        for ids in _lists({record.raw_id for record in records if record.state_name == REVOKED}):
+            records += await self._sacct(["--federation"], ids, timeout)
         return records if brief else await self._with_whole_exit_codes(cluster, records)
 
     async def act(self, cluster: str | None, action: Action, targets: Sequence[str]) -> Complaints:
@@ -160,22 +215,16 @@ class CliClient(Client):
             found |= await self._control([*argv, f"JobId={ids}", *fields], split_hosts(ids))
         return found
 
-    async def _config_text(self) -> str:
-        return _checked("scontrol", (await self._shell.run(["scontrol", "show", "config"]))[1]).out
+    async def _config_text(self, cluster: str | None) -> str:
+        return _checked("scontrol", (await self._shell.run(["scontrol", *_on(cluster), "show", "config"]))[1]).out
 
-    async def _sbatch(self, rendered: Rendered, *flags: str) -> tuple[float, Completed]:
-        stub = directives.parse(rendered.text)
-        # Flags beat SBATCH_* variables and #PBS lines, which beat #SBATCH. Accounting keeps them, and so the key.
-        repeated = stub.options.keys() - {"export"} if stub.foreign else {"comment", "account", "partition", "qos"}
-        argv = ["sbatch", *flags, *(as_flag(name, value) for name, value in stub.options.items() if name in repeated)]
-        submission = rendered.submission
-        return await self._shell.submit(argv, rendered.text, cwd=submission.cwd, fallback=submission.directory)
+    async def _is_own_squeue(self) -> bool:
+        answer = (await self._shell.run([*_squeue(None, _ALL_MINE, Table(cli_output.QUEUE_FIELDS)), "--version"]))[1]
+        return answer.returncode == 0 and re.search(r"^slurm\S* \d", answer.out, re.MULTILINE) is not None
 
     async def _squeue(self, cluster: str | None, selection: list[str], wanted: Collection[str] | None) -> Listing:
         table = Table(cli_output.QUEUE_FIELDS)
-        columns = ",".join(f"{name}:{table.separator}" for name in table.fields)
-        argv = ["squeue", *_on(cluster), "--noheader", "--all", "--array", *selection, f"--Format={columns}"]
-        now, answer = await self._shell.run(argv)
+        now, answer = await self._shell.run(_squeue(cluster, selection, table))
         if answer.returncode and selection[0].startswith("--jobs") and "Invalid job id specified" in answer.err:
             return Listing(now, [])
         _checked("squeue", answer)
@@ -185,9 +234,9 @@ class CliClient(Client):
 
         return Listing(now, await asyncio.to_thread(lambda: cli_output.queue_records(table, answer.out, is_wanted)))
 
-    async def _sacct(self, cluster: str | None, ids: str, timeout: float) -> list[Record]:
+    async def _sacct(self, where: list[str], ids: str, timeout: float) -> list[Record]:
         table = Table(self._accounting_fields)
-        argv = ["sacct", *_on(cluster), "--noheader", "--parsable", "--noconvert", "--duplicates", f"--jobs={ids}"]
+        argv = ["sacct", *where, "--noheader", "--parsable", "--noconvert", "--duplicates", f"--jobs={ids}"]
         argv += [f"--delimiter={table.separator}", f"--format={','.join(table.fields)}"]
         try:
             answer = (await self._shell.run(argv, timeout=timeout))[1]
@@ -201,7 +250,7 @@ class CliClient(Client):
         unknown = re.search(r'Invalid field requested: "(Restarts|StdOut|StdErr|SubmitLine)"', answer.err)
         if unknown and unknown[1] in table.fields:
             self._accounting_fields = tuple(name for name in table.fields if name != unknown[1])
-            return await self._sacct(cluster, ids, timeout)
+            return await self._sacct(where, ids, timeout)
         _checked("sacct", answer)
         return await asyncio.to_thread(lambda: cli_output.accounting_records(table, answer.out))
 
@@ -221,6 +270,31 @@ class CliClient(Client):
         return _complaints(argv[0], (await self._shell.run(argv, timeout=timeout_for(targets)))[1], targets)
 
 
+def _stub_of(rendered: Rendered) -> str:
+    """Slurm keeps this path as the job's command, and accounting as part of its submit line."""
+    return f"{posixpath.dirname(job_directory.SUBMITTED)}/{rendered.submission.key}"
+
+
+def _sbatch(text: str, *flags: str) -> list[str]:
+    stub = directives.parse(text)
+    # Flags beat SBATCH_* variables and #PBS lines, which beat #SBATCH.
+    repeated = stub.options.keys() - {"export"} if stub.foreign else {"account", "partition", "qos"}
+    return ["sbatch", *flags, *(as_flag(name, value) for name, value in stub.options.items() if name in repeated)]
+
+
+def _squeue(cluster: str | None, selection: list[str], table: Table) -> list[str]:
+    return ["squeue", *_on(cluster), "--noheader", "--all", "--array", *selection, _format(table)]
+
+
+def _format(table: Table) -> str:
+    return "--Format=" + ",".join(f"{name}:{table.separator}" for name in table.fields)
+
+
+def _unseen(job_ids: Collection[str], records: Sequence[Record]) -> list[str]:
+    seen = {job_id for record in records for job_id in (base_id(record.job_id), record.raw_id, *unfold(record.job_id))}
+    return sorted(set(job_ids) - seen)
+
+
 def _complaints(program: str, answer: Completed, targets: Sequence[str]) -> Complaints:
     if answer.returncode and (error := cli_output.outage(program, answer.err[-1000:])):
         raise error
@@ -235,7 +309,7 @@ def _checked(program: str, answer: Completed) -> Completed:
     if error := cli_output.outage(program, answer.err[-1000:]):
         raise error
     if answer.returncode:
-        raise Outage(f"{program} failed with exit code {answer.returncode}: {answer.err[-1000:]}")
+        raise Outage(f"{program} failed with exit code {answer.returncode}: {(answer.err or answer.out)[-1000:]}")
     return answer
 
 
@@ -280,9 +354,16 @@ class Shell:
         """Run it once for each job, with ``JobId=…`` added."""
         return (await self._run([_RUN_PER_JOB], argv, "\n".join([*jobs, ""]).encode(), timeout))[1]
 
-    async def submit(self, argv: Sequence[str], stub: str, *, cwd: str, fallback: str) -> tuple[float, Completed]:
-        """Run sbatch in ``cwd``, or in ``fallback`` if the submit host has no such directory."""
-        return await self._run([_SUBMIT, cwd, fallback], argv, to_bytes(stub), DEFAULT_TIMEOUT)
+    async def submit(
+        self, argv: Sequence[str], stub: str, *, cwd: str, fallback: str, path: str = "", leading_to: str = ""
+    ) -> tuple[float, Completed]:
+        """
+        Run sbatch in ``cwd``, or in ``fallback`` if the submit host has no such directory.
+
+        :param path: submit this file, and not the text ``stub``
+        :param leading_to: the script to which the submitted path is to lead afterwards
+        """
+        return await self._run([_SUBMIT, cwd, fallback, path, leading_to], argv, to_bytes(stub), DEFAULT_TIMEOUT)
 
     async def _run(
         self, script: Sequence[str], argv: Sequence[str], stdin: bytes, timeout: float

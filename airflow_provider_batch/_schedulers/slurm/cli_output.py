@@ -13,7 +13,9 @@ from functools import lru_cache
 from airflow_provider_batch._model.errors import AccessDenied, BatchError, Outage, QueueFull, SubmitRefused
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.units import MIB
+from airflow_provider_batch._schedulers.commands import OtherColumns
 from airflow_provider_batch._schedulers.slurm.client import Complaints, SiteConfig
+from airflow_provider_batch._schedulers.slurm.nodes import Node
 from airflow_provider_batch._schedulers.slurm.notation import parse_bytes, parse_tres, split_hosts, unfold
 from airflow_provider_batch._schedulers.slurm.states import Record, Step
 
@@ -21,15 +23,25 @@ QUEUE_FIELDS = (
     *("JobArrayID", "JobID", "Cluster", "State", "Reason", "exit_code", "DerivedEC", "RestartCnt", "SubmitTime"),
     *("StartTime", "EndTime", "TimeUsed", "NodeList", "BatchHost", "tres-alloc", "cpus-per-task", "MinTmpDisk"),
     *("TimeLimit", "Partition", "Account", "Nice", "ReqNodes", "ExcNodes", "UserName", "Name", "WorkDir", "StdOut"),
-    *("StdErr", "Comment"),
+    *("StdErr", "Comment", "PriorityLong", "Command"),
 )
+NODE_FIELDS = ("CPUs", "Memory", "Disk", "NodeList", "PartitionName", "StateLong", "Features", "Gres")
 ACCOUNTING_FIELDS = (
     *("JobID", "JobIDRaw", "State", "ExitCode", "DerivedExitCode", "Restarts", "Submit", "Start", "End", "ElapsedRaw"),
     *("TotalCPU", "MaxRSS", "NodeList", "ReqTRES", "Timelimit", "Partition", "Account", "User", "JobName", "WorkDir"),
     *("StdOut", "StdErr", "Comment", "SubmitLine"),
 )
 _BLANK = frozenset({"(null)", "N/A", "n/a", "None assigned", "Unknown"})
+_NO_VALUE = 0xFFFFFFFE
 _ROWS_PER_SPLIT = 500  # splitting all at once would take much memory, and keep the GIL
+_ID = r"\d+(?:[_+][\d,:%\[\].-]*)?(?:\.[\w.+-]*)?"
+_JOB_ID = re.compile(_ID, re.ASCII)
+# Outside the rows, this is no banner: a list in a site's own form, or the start of a row.
+_OTHER_LIST = re.compile(
+    rf"^\s*(?:JOB_?ID\b|\"jobs\":|{_ID}[ \t|,](?:.*[ \t|,])?(?:PD|R|CG|PENDING|RUNNING|COMPLET|FAILED|CANCELLED))"
+    rf"|^{_ID}(?:~\S*)?\Z",
+    re.MULTILINE,
+)
 
 _REJECTED = re.compile(
     r"authentication (error|failure)|Invalid authentication credential|Munge (en|de)code failed", re.IGNORECASE
@@ -39,7 +51,9 @@ _NO_ANSWER = re.compile(
     r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted|Unexpected message received"
     r"|Connection (refused|reset|timed out)|Communication \w+ failure|Message (send|receive) failure"
     r"|Transport endpoint|Insane message length|Unexpected missing socket|standby mode|Problem talking to the database"
-    r"|Could not establish a configuration source|Unable to (process|establish) (configuration|control)",
+    r"|Could not establish a configuration source|Unable to (process|establish) (configuration|control)"
+    r"|Rate limit exceeded, please retry|Header lengths are longer|quiesce timeout|Connection rejected by handler"
+    r"|Unable to process (incoming|outgoing)|delayed socket error|Process is shutting down|(Read|Write) would block",
     re.IGNORECASE,
 )
 _FULL = re.compile(
@@ -67,16 +81,20 @@ class Table:
     separator: str = field(default_factory=lambda: f"~{secrets.token_hex(4)}~")
 
     def rows(self, text: str, is_wanted: Callable[[str], bool] = bool) -> Iterator[dict[str, str]]:
-        """The rows whose first field, the job's id, is wanted."""
+        """The rows whose first field, a job's id or another number, is wanted."""
         width = len(self.fields)
-        if text.count(self.separator) % width:
-            raise Outage("Slurm's list of jobs was cut short, or has other columns than were asked for")
+        rest = text.rpartition(self.separator)[2]
+        if text.count(self.separator) % width or _OTHER_LIST.search(rest):
+            error = Outage if self.separator in text else OtherColumns
+            raise error(f"Slurm's list was cut short, or has other columns than were asked for: {text[-200:]!r}")
         shared = dict.fromkeys(_BLANK, "")  # the elements of an array repeat most values, so each is kept once
         while self.separator in text:
             *values, text = text.split(self.separator, width * _ROWS_PER_SPLIT)
             for start in range(0, len(values), width):
                 # Before the id stand the last row's newline, and any banner.
                 values[start] = values[start].rpartition("\n")[2].strip()
+                if not _JOB_ID.fullmatch(values[start]):
+                    raise Outage(f"Slurm's list is garbled: a row starts with {values[start][-200:]!r}")
                 if is_wanted(values[start]):
                     row = values[start : start + width]
                     yield dict(zip(self.fields, map(shared.setdefault, row, row), strict=True))
@@ -90,8 +108,8 @@ def queue_records(table: Table, text: str, is_wanted: Callable[[str], bool] = bo
             cluster=row["Cluster"],
             state=row["State"],
             reason=row["Reason"],
-            exit_code=_integer(row["exit_code"].partition(":")[0]),
-            signal=_integer(row["exit_code"].partition(":")[2]),
+            exit_code=_exit(row["exit_code"])[0],
+            signal=_exit(row["exit_code"])[1],
             derived_exit=_unless_clean(row["DerivedEC"]),
             restarts=_integer(row["RestartCnt"]) or 0,
             submitted=_integer(row["SubmitTime"]),
@@ -110,9 +128,22 @@ def queue_records(table: Table, text: str, is_wanted: Callable[[str], bool] = bo
             cwd=row["WorkDir"],
             stdout=row["StdOut"],
             stderr=row["StdErr"],
+            priority=_integer(row.get("PriorityLong", "")),
+            cpus=parse_tres(row["tres-alloc"]).cpus,
+            command=row.get("Command", ""),
         )
         for row in table.rows(text, is_wanted)
     ]
+
+
+def nodes(table: Table, text: str) -> list[Node]:
+    """sinfo gives a row for each node in each of its partitions."""
+    found = []
+    for row in table.rows(text):
+        cpus, memory, disk = (_integer(row[name]) or 0 for name in ("CPUs", "Memory", "Disk"))
+        state, partitions, features = row["StateLong"].upper(), [row["PartitionName"]], row["Features"].split(",")
+        found.append(Node(row["NodeList"], state, partitions, features, cpus, memory, row["Gres"], disk))
+    return found
 
 
 def accounting_records(table: Table, text: str) -> list[Record]:
@@ -130,8 +161,8 @@ def accounting_records(table: Table, text: str) -> list[Record]:
                 job_id=job_id,
                 raw_id=row["JobIDRaw"],
                 state=row["State"],
-                exit_code=_integer(row["ExitCode"].partition(":")[0]),
-                signal=_integer(row["ExitCode"].partition(":")[2]),
+                exit_code=_exit(row["ExitCode"])[0],
+                signal=_exit(row["ExitCode"])[1],
                 derived_exit=_unless_clean(row["DerivedExitCode"]),
                 restarts=_integer(row["Restarts"]) or 0,
                 submitted=_integer(row["Submit"]),
@@ -177,7 +208,8 @@ def site_config(text: str) -> SiteConfig:
     if "MaxArraySize" not in values:
         raise Outage(f"scontrol show config did not name MaxArraySize: {text[:200]}")
     sizes = [values["MaxArraySize"], *map(int, re.findall(r"max_array_tasks=(\d+)", text))]
-    return SiteConfig(min(sizes), values.get("MinJobAge", 0))
+    hides_jobs = re.search(r"^PrivateData\s*=.*\bjobs\b", text, re.MULTILINE) is not None
+    return SiteConfig(min(sizes), values.get("MinJobAge", 0), hides_jobs)
 
 
 @lru_cache(maxsize=1024)
@@ -205,8 +237,19 @@ def _requested(
     ).over(parse_tres(tres))
 
 
-def _unless_clean(exit_code: str) -> str:
-    return "" if exit_code == "0:0" else exit_code
+def _exit(text: str) -> tuple[int | None, int | None]:
+    """The exit code and the signal, from ``3:0``. Before 23.02, squeue prints the status as ``wait`` returns it."""
+    code, is_pair, signal = text.partition(":")
+    if is_pair:
+        return _integer(code), _integer(signal)
+    if (status := _integer(text)) is None or status % 2**32 == _NO_VALUE:
+        return None, None
+    return (0, status & 0x7F) if status & 0x7F else (status >> 8 & 0xFF, 0)
+
+
+def _unless_clean(text: str) -> str:
+    code, signal = _exit(text)
+    return f"{code}:{signal}" if code or signal else ""
 
 
 def _integer(text: str) -> int | None:

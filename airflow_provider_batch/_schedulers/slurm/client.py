@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ from enum import Enum
 
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
+from airflow_provider_batch._schedulers.slurm import directives
+from airflow_provider_batch._schedulers.slurm.nodes import Node, can_spare
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 
 BRIEF_TIMEOUT = 5.0
+OLDEST_RELEASE = "21.08"
 
 # Slurm's words on each job that an action failed for. An array's base id stands for all its elements.
 Complaints = dict[str, str]
@@ -33,10 +37,14 @@ class Action(Enum):
 
 @dataclass(frozen=True)
 class SiteConfig:
-    """``min_job_age`` is the seconds for which the queue still shows a finished job; 0 if that is not known."""
+    """
+    :param min_job_age: the seconds for which the queue still shows a finished job; 0 if that is not known
+    :param hides_jobs: users see only their own
+    """
 
     max_array_size: int = 1001
     min_job_age: float = 0
+    hides_jobs: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,21 +76,27 @@ class Client(ABC):
     async def version(self) -> str: ...
 
     @abstractmethod
-    async def config(self) -> SiteConfig: ...
-
-    def check(self, rendered: Rendered) -> None:  # noqa: B027 (sbatch takes everything)
-        """Raise ``InvalidInput`` for what this client cannot submit."""
+    async def config(self, cluster: str | None) -> SiteConfig: ...
 
     @abstractmethod
+    async def nodes(self, cluster: str | None) -> Sequence[Node]: ...
+
+    @abstractmethod
+    def prepare(self, rendered: Rendered) -> Rendered:
+        """Add the files that this client needs, or raise ``InvalidInput`` for what it cannot submit."""
+
     async def can_avoid_nodes(self, rendered: Rendered) -> bool:
         """Whether the job, rendered with its ``avoid_nodes`` excluded, is known to have somewhere left to run."""
+        options = directives.parse(rendered.text).options
+        return await asyncio.to_thread(can_spare, rendered.submission.avoid_nodes, options, await self.nodes(None))
 
     @abstractmethod
-    async def submit_held(self, rendered: Rendered) -> Receipt: ...
+    async def submit_held(self, rendered: Rendered) -> Receipt:
+        """The key must be part of the job's ``Command``. Of all that the queue shows, only that cannot be edited."""
 
     @abstractmethod
     async def own_jobs(self, cluster: str | None, key_prefix: str) -> Sequence[Record]:
-        """At least those of our unfinished jobs whose comment holds ``key_prefix``."""
+        """At least those of our unfinished jobs whose key starts with ``key_prefix``."""
 
     @abstractmethod
     async def queue(self, cluster: str | None, wanted: Collection[str], foreign: Collection[str]) -> Listing:

@@ -48,8 +48,11 @@ class Control:
         if doubted := [member for member in self._members if _about(member, complaints)]:
             statuses = await self._statuses()
             for member in doubted:
-                is_free = member in statuses and statuses[member].state in (State.QUEUED, State.RUNNING)
-                results[member] = ActionResult(member, is_free, "" if is_free else _about(member, complaints))
+                status, said = statuses.get(member), _about(member, complaints)
+                if status is None or status.state.is_final or status.hold in (Hold.PERSON, Hold.TRANSIENT):
+                    results[member] = ActionResult(member, False, said)
+                elif status.hold:  # Slurm has lifted the hold, and complains of what the job asks for
+                    results[member] = ActionResult(member, True, f"it is released, but cannot start: {said}")
         return results
 
     async def hold(self) -> Results:

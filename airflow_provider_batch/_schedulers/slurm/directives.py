@@ -41,6 +41,15 @@ SHORT = dict(
     w=nodelist W=wait x=exclude""".split()  # noqa: SIM905
 )
 
+_FREE_TEXT = frozenset(
+    "bb bbf chdir comment container error export export-file extra input job-name nodefile output".split()  # noqa: SIM905
+)
+_OF_HTCONDOR = re.compile(
+    r"(\+|my\.|request_|require_|transfer_|periodic_|on_exit_|accounting_group|allowed_\w+_duration)\w*|requirements"
+    r"|rank|universe|getenv|should_transfer_files|when_to_transfer_output|max_retries|initialdir|x509userproxy",
+    re.IGNORECASE,
+)
+
 _MARK = "#SBATCH"
 _BLANKS = " \t\r\v\f"
 
@@ -57,6 +66,8 @@ def from_mapping(given: Mapping[str, object]) -> tuple[Options, set[str]]:
     options: Options = {}
     switched_off = set()
     for key, value in given.items():
+        if _OF_HTCONDOR.fullmatch(key):
+            raise InvalidInput(f"options key {key!r} is a submit command of HTCondor, and not an option of sbatch.")
         if not re.fullmatch(r"-{0,2}[A-Za-z][\w-]*", key):
             raise InvalidInput(f"options key {key!r} is not the name of an sbatch option, such as 'mem-per-cpu'.")
         bare = key.lstrip("-")
@@ -74,12 +85,17 @@ def from_mapping(given: Mapping[str, object]) -> tuple[Options, set[str]]:
         elif name in FLAGS:
             raise InvalidInput(f"options[{key!r}] takes no value. Give True or False, not {value!r}.")
         elif isinstance(value, list | tuple):
-            options[name] = ",".join(map(str, value))
+            options[name] = _without_blanks(name, ",".join(map(str, value)))
         elif isinstance(value, Mapping):
             raise InvalidInput(f"options[{key!r}] must be text, a number or a list, not a dict.")
         else:
-            options[name] = str(value)
+            options[name] = _without_blanks(name, str(value))
     return options, switched_off
+
+
+def _without_blanks(name: str, value: str) -> str:
+    is_text = name in _FREE_TEXT or name not in KNOWN
+    return value if is_text else ",".join(part.strip() for part in value.split(","))
 
 
 def as_flag(name: str, value: str | None) -> str:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import KEY_PATTERN
+from airflow_provider_batch._model.status import NO_USAGE
 from airflow_provider_batch._schedulers.slurm.notation import base_id, escape_path, unfold
-from airflow_provider_batch._schedulers.slurm.states import Record
+from airflow_provider_batch._schedulers.slurm.states import REVOKED, Record
 
 # How far Slurm's submit time may lie from ours: clocks differ, and a busy controller answers late.
 _EARLY, _LATE = 30, 120
@@ -31,19 +33,23 @@ def foreign_ids(handles: Iterable[JobHandle]) -> set[str]:
 
 
 def key_of(record: Record) -> str | None:
-    keys = KEY_PATTERN.findall(record.comment) or KEY_PATTERN.findall(record.submit_line)
+    """Whoever owns a job can rewrite its comment and its name, but not its command."""
+    keys = next(filter(None, map(KEY_PATTERN.findall, (record.command, record.comment, record.submit_line))), None)
     return str(keys[-1]) if keys else None
 
 
 def in_queue(handle: JobHandle, queue: Index) -> dict[str, Record]:
     """All jobs of the handle's submission that the queue shows, by id."""
     records = [record for record in queue.get(base_id(handle.job_id), ()) if _is_tagged(record, handle)]
+    records.sort(key=lambda record: record.state_name != REVOKED)  # the cluster that runs the job has the last word
     return {job_id: record for record in records for job_id in unfold(record.job_id)}
 
 
 def in_accounting(handle: JobHandle, accounts: Index) -> dict[str, Record]:
     """The latest record of each job of the handle's submission. Every requeue adds one, with a new submit time."""
-    records = sorted(accounts.get(base_id(handle.job_id), ()), key=_age)
+    records = sorted(
+        (each for each in accounts.get(base_id(handle.job_id), ()) if each.state_name != REVOKED), key=_age
+    )
     if handle.key is None and handle.submitted_at is None:
         records = _newest_submission(records)
     latest: dict[str, Record] = {}
@@ -52,7 +58,8 @@ def in_accounting(handle: JobHandle, accounts: Index) -> dict[str, Record]:
         is_anonymous = not is_ours and key_of(record) is None and not record.submit_line
         for job_id in unfold(record.job_id):
             if is_ours or (is_anonymous and _fits_in_time(record, handle, latest.get(job_id))):
-                latest[job_id] = record
+                used = latest[job_id].usage if job_id in latest else NO_USAGE
+                latest[job_id] = record if used == NO_USAGE else replace(record, earlier=used)
     return latest
 
 
@@ -76,9 +83,9 @@ def selected(handle: JobHandle, jobs: Mapping[str, Record]) -> dict[str, Record]
 
 
 def _is_tagged(record: Record, handle: JobHandle) -> bool:
-    if handle.key is None or handle.key in record.comment or handle.key in record.submit_line:
+    if handle.key is None or any(handle.key in mark for mark in (record.command, record.comment, record.submit_line)):
         return True
-    # Some jobs report progress by overwriting their comment. No other job writes into this one's directory.
+    # Accounting may have none of those. No other job writes into this one's directory.
     directory = handle.directory
     return bool(directory and key_of(record) is None and record.stdout.startswith(f"{escape_path(directory)}/"))
 

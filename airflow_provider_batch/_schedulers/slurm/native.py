@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from airflow_provider_batch._model.errors import (
@@ -22,7 +21,6 @@ from airflow_provider_batch._schedulers.slurm.directives import Options
 from airflow_provider_batch._schedulers.slurm.notation import (
     base_id,
     escape_path,
-    expand_hosts,
     parse_memory,
     parse_time,
     unfold,
@@ -43,8 +41,6 @@ SHARED_FIELDS: Fields = {
     "output": ("standard_output", str),
     "tmp": ("temporary_disk_per_node", parse_memory),
 }
-
-_UNUSABLE = re.compile(r"DOWN|DRAIN|FAIL|FUTURE|NOT_RESPONDING|MAINT|RESERVED|INVAL")
 
 # From slurm_errno.h.
 NOT_REACHED = 1800
@@ -121,36 +117,6 @@ def elements(targets: Sequence[str]) -> dict[str, set[str]]:
 
 def within(record: Record, chosen: Collection[str]) -> bool:
     return all(job_id in chosen for job_id in unfold(record.job_id))
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    state: str
-    partitions: Sequence[str]
-    features: Sequence[str]
-    cpus: int
-    memory: int
-    gres: str
-
-
-def can_spare(avoided: Sequence[str], options: Options, nodes: Sequence[Node]) -> bool:
-    """For clients that cannot ask Slurm for a trial: yes if each avoided node has an equal that the job may use."""
-    if "reservation" in options or options.get("nodes", "1") != "1" or options.get("ntasks", "1") != "1":
-        return False
-    excluded, listed = set(expand_hosts(options.get("exclude") or "")), set(expand_hosts(options.get("nodelist") or ""))
-    names = set(expand_hosts(",".join(avoided)))
-    usable = [node for node in nodes if node.name not in excluded and not _UNUSABLE.search(node.state)]
-    usable = [node for node in usable if node.name in listed or not listed]
-    lost = [node for node in nodes if node.name in names]
-    if len(lost) < len(names) or listed & names:
-        return False
-    return all(any(_can_replace(other, node) for other in usable) for node in lost)
-
-
-def _can_replace(other: Node, node: Node) -> bool:
-    has_as_much = other.cpus >= node.cpus and other.memory >= node.memory and other.gres == node.gres
-    return has_as_much and set(other.partitions) >= set(node.partitions) and set(other.features) >= set(node.features)
 
 
 def numbered_outage(number: int, said: str) -> Outage | None:

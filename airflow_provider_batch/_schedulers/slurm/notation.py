@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 from datetime import timedelta
+from functools import lru_cache
 
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import Resources
@@ -51,6 +52,7 @@ def parse_bytes(text: str, *, unit: str) -> int | None:
     return round(float(match[1]) * 1024 ** ["", *"KMGTP"].index(match[2] or unit)) if match else None
 
 
+@lru_cache(maxsize=1024)
 def parse_tres(text: str) -> Resources:
     """From ``cpu=8,mem=32G,node=2,gres/gpu=1``. That is the memory of all nodes, and ours is of one."""
     amounts = dict(each.partition("=")[::2] for each in text.split(","))

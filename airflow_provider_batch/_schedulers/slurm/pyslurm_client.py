@@ -12,7 +12,7 @@ from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._schedulers.slurm import directives, native
+from airflow_provider_batch._schedulers.slurm import native
 from airflow_provider_batch._schedulers.slurm.client import (
     Action,
     Client,
@@ -22,6 +22,7 @@ from airflow_provider_batch._schedulers.slurm.client import (
     SiteConfig,
     timeout_for,
 )
+from airflow_provider_batch._schedulers.slurm.nodes import Node
 from airflow_provider_batch._schedulers.slurm.notation import base_id
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
@@ -66,20 +67,20 @@ class PyslurmClient(Client):
         found = await self._call("config")
         return f"Slurm {found['slurm']} (pyslurm {found['pyslurm']})"
 
-    async def config(self) -> SiteConfig:
-        return SiteConfig(**(await self._call("config"))["limits"])
+    async def config(self, cluster: str | None) -> SiteConfig:
+        return SiteConfig(**(await self._call("config", cluster))["limits"])
 
-    def check(self, rendered: Rendered) -> None:
+    async def nodes(self, cluster: str | None) -> Sequence[Node]:
+        return [Node(**each) for each in await self._call("nodes", cluster)]
+
+    def prepare(self, rendered: Rendered) -> Rendered:
         _description(rendered)
-
-    async def can_avoid_nodes(self, rendered: Rendered) -> bool:
-        nodes = [native.Node(**each) for each in await self._call("nodes")]
-        options = directives.parse(rendered.text).options
-        return await asyncio.to_thread(native.can_spare, rendered.submission.avoid_nodes, options, nodes)
+        return rendered
 
     async def submit_held(self, rendered: Rendered) -> Receipt:
         now = time.time()
-        return Receipt(str(await self._call("submit", description=_description(rendered))), None, now)
+        job_id = await self._call("submit", description=_description(rendered), key=rendered.submission.key)
+        return Receipt(str(job_id), None, now)
 
     async def own_jobs(self, cluster: str | None, key_prefix: str) -> Sequence[Record]:
         return await _records(await self._call("own_jobs", cluster, key_prefix=key_prefix, user=self.token.user))

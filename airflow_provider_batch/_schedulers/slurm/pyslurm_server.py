@@ -17,6 +17,7 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.stored import encode
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.slurm import native, notation, states
+from airflow_provider_batch._schedulers.slurm.nodes import Node
 from airflow_provider_batch._schedulers.slurm.notation import base_id, unfold
 from airflow_provider_batch._schedulers.slurm.states import Record, Step
 
@@ -44,6 +45,7 @@ def _load(token: str | None) -> Any:
     inherited = os.environ.pop("SLURM_JWT", None)
     if token := token or inherited:
         os.putenv("SLURM_JWT", token)
+    os.putenv("SLURM_BITSTR_LEN", "0")  # or the list of an array's waiting elements is cut short
     if (path := os.environ.get("SLURM_CONF")) and not os.path.exists(path):
         raise InvalidInput(f"SLURM_CONF names {path}, which does not exist on this Airflow host.")
     try:
@@ -59,9 +61,12 @@ def _load(token: str | None) -> Any:
 @cache
 def _site(pyslurm: Any) -> Any:
     """The controller's settings, read once, when we also check that pyslurm was made for its release."""
-    if not hasattr(pyslurm, "slurmctld"):
-        raise InvalidInput(f"pyslurm {pyslurm.__version__} is too old: client=pyslurm needs 24.11 or later.")
-    site = pyslurm.slurmctld.Config.load()
+    site = pyslurm.slurmctld.Config.load() if hasattr(pyslurm, "slurmctld") else None
+    if site is None or not hasattr(site, "version"):
+        raise InvalidInput(
+            f"pyslurm {pyslurm.__version__} is too old: client=pyslurm needs 25.11 or later, "
+            "or the head of its branch 24.11.x. The tag v24.11.0 will not do."
+        )
     if _release(site.version) != _release(pyslurm.__version__):
         raise InvalidInput(
             f"pyslurm {pyslurm.__version__} does not match the site's Slurm {site.version}. "
@@ -78,22 +83,25 @@ def _config(pyslurm: Any) -> Json:
     site = pyslurm.slurmctld.Config.load()
     largest = min(site.max_array_size, int(site.scheduler_parameters.get("max_array_tasks", site.max_array_size)))
     limits = {"max_array_size": largest, "min_job_age": site.min_job_age or 0}
+    limits["hides_jobs"] = "jobs" in (site.private_data or ())
     return {"slurm": site.version, "pyslurm": pyslurm.__version__, "limits": limits}
 
 
 def _nodes(pyslurm: Any) -> Iterator[Json]:
     for node in pyslurm.Nodes.load().values():
-        sizes = node.total_cpus, node.real_memory, str(node.configured_gres)
-        yield asdict(native.Node(node.name, node.state, node.partitions, node.available_features, *sizes))
+        gres = ",".join(f"{name}:{count}" for name, count in node.configured_gres.items())
+        sizes = node.total_cpus, node.real_memory, gres, node.temporary_disk or 0
+        yield asdict(Node(node.name, node.state, node.partitions, node.available_features, *sizes))
 
 
-def _submit(pyslurm: Any, description: Json) -> int:
-    # pyslurm first tries the script as a path, which fails for any long text.
-    with tempfile.NamedTemporaryFile() as script:
+def _submit(pyslurm: Any, description: Json, key: str = "") -> int:
+    # pyslurm first tries the script as a path, which fails for any long text. With arguments, it sends the path too.
+    with tempfile.NamedTemporaryFile(prefix=f"{key}.") as script:
         script.write(to_bytes(description["script"]))
         script.flush()
         try:
-            return int(pyslurm.JobSubmitDescription(**{**description, "script": script.name}).submit())
+            named = {"script": script.name, "script_args": [script.name]}
+            return int(pyslurm.JobSubmitDescription(**description | named).submit())
         except (TypeError, ValueError) as error:
             raise InvalidInput(f"pyslurm does not take this job: {error}") from None
         except pyslurm.RPCError as error:
@@ -103,7 +111,9 @@ def _submit(pyslurm: Any, description: Json) -> int:
 
 def _own_jobs(pyslurm: Any, key_prefix: str, user: str | None) -> Iterator[Json]:
     for job in pyslurm.Jobs.load().values():
-        if key_prefix in (job.comment or "") and (job.user_name == user if user else job.user_id == os.getuid()):
+        if key_prefix in f"{job.command} {job.comment}" and (
+            job.user_name == user if user else job.user_id == os.getuid()
+        ):
             record = queue_record(job)
             if not states.is_final(record):
                 yield encode(record)
@@ -111,7 +121,8 @@ def _own_jobs(pyslurm: Any, key_prefix: str, user: str | None) -> Iterator[Json]
 
 def _queue(pyslurm: Any, ids: Sequence[str]) -> Iterator[Json]:
     def whole_codes(_: Sequence[Record]) -> Mapping[int, int]:
-        return {number: int(job["exit_code"].partition(":")[0]) for number, job in pyslurm.job().get().items()}
+        jobs = pyslurm.job().get() if hasattr(pyslurm, "job") else {}  # gone in 25.11
+        return {number: int(job["exit_code"].partition(":")[0]) for number, job in jobs.items()}
 
     return map(encode, _with_whole_exit_codes(_queued(pyslurm, ids), whole_codes))
 
@@ -199,6 +210,9 @@ def queue_record(job: Any) -> Record:
         restarts=job.requeue_count,
         elapsed=job.run_time,
         batch_host=job.batch_host or "",
+        priority=job.priority,
+        cpus=job.cpus,
+        command=job.command or "",
         requested=requested.over(record.requested),
         stdout=native.as_pattern(job.standard_output, record.job_id),
         stderr=native.as_pattern(job.standard_error, record.job_id),

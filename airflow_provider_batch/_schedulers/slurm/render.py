@@ -7,18 +7,18 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import KEY_PATTERN
-from airflow_provider_batch._model.resources import Resources, format_amount
+from airflow_provider_batch._model.resources import Resources, format_amount, overrides
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.slurm import directives
-from airflow_provider_batch._schedulers.slurm.directives import Options, from_mapping
+from airflow_provider_batch._schedulers.slurm.directives import Options, as_flag, from_mapping
 from airflow_provider_batch._schedulers.slurm.notation import (
     escape_path,
     format_time,
@@ -38,6 +38,13 @@ _REFUSED = {
 }
 # We do the waiting, and we need sbatch's answer in a known form.
 _DROPPED = ("wait", "quiet", "parsable", "verbose")
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu", "tmp"), parse_memory),
+    **dict.fromkeys(("time", "time-min"), parse_time),
+}
+# Slurm runs a copy of a script, so one that wants its own folder asks scontrol or squeue for its path.
+_READS_COMMAND = re.compile(r"\bCommand\b|\bsqueue\b.*(%[.\d]*o\b|\bcommand\b)|\bcommand=")
 
 _GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
 # Each group is one setting: a source that gives any of its options overrules all of them in weaker sources.
@@ -67,7 +74,7 @@ def render(submission: Submission, settings: Settings, avoided: Sequence[str] = 
         file = directives.parse(submission.source, source_name)
 
     options, warnings = _request(submission, settings, file.options)
-    warnings += _file_warnings(file, source_name)
+    warnings += _file_warnings(file, source_name) + _own_path_warnings(submission)
     if avoided:
         options["exclude"] = ",".join(filter(None, (options.get("exclude"), *avoided)))
     indexes = _add_array(options, submission)
@@ -96,15 +103,16 @@ def _request(submission: Submission, settings: Settings, in_file: Options) -> tu
     arguments = from_resources(submission.spec.resources)
     defaults = from_resources(settings.defaults.resources)
     options = overrule(from_mapping(settings.defaults.options)[0], defaults)
-    options = overrule(options, in_file)
-    options = overrule(options, *from_mapping(submission.spec.options))
-    options = overrule(options, arguments)
+    given, switched_off = from_mapping(submission.spec.options)
+    options = overrule(overrule(overrule(options, in_file), given, switched_off), arguments)
+    overruled = _overruled(overrule(in_file, given, switched_off), given, submission.spec.resources)
     for name in options.keys() & _REFUSED.keys():
         raise InvalidInput(f"The sbatch option --{name} cannot be used: {_REFUSED[name]}.")
     _check_values(options)
     if resources.sites and options.get("nodelist") == ",".join(resources.sites):
         options.setdefault("nodes", "1")  # without a count, Slurm takes all the nodes named and not any of them
     options, warnings = clamp(options, settings.limits)
+    warnings += overruled
     if (resources.priority or 0) > 0 and options.get("nice") == "0":
         warnings.append(PRIORITY_NOTE)
     if settings.memory_per_cpu:
@@ -115,14 +123,32 @@ def _request(submission: Submission, settings: Settings, in_file: Options) -> tu
     }, warnings
 
 
+def _overruled(written: Options, given: Options, arguments: Resources) -> list[str]:
+    """A warning for each option that the user wrote, in the script or as ``given``, and that an argument changes."""
+    warnings = []
+    for argument, value in arguments.given().items():
+        kept = overrule(written, from_resources(Resources(**{argument: value})))
+        warnings += [
+            overrides(argument, value, f"{'the option' if name in given else 'the line #SBATCH'} {as_flag(name, text)}")
+            for name, text in written.items()
+            if name not in kept or _meaning(name, kept[name]) != _meaning(name, text)
+        ]
+    return warnings
+
+
+def _meaning(name: str, text: str | None) -> object:
+    """Equal for two ways to write one value."""
+    try:
+        return _PARSERS.get(name, str)(text or "")
+    except InvalidInput:
+        return text
+
+
 def _check_values(options: Options) -> None:
     """sbatch would say only "Invalid --mem specification"."""
     for name, value in options.items():
         try:
-            if name in ("mem", "mem-per-cpu", "mem-per-gpu", "tmp"):
-                parse_memory(value or "")
-            elif name in ("time", "time-min"):
-                parse_time(value or "")
+            _PARSERS.get(name, str)(value or "")
         except InvalidInput as error:
             raise InvalidInput(f"--{name}: {error}") from None
 
@@ -142,6 +168,25 @@ def _file_warnings(file: directives.Directives, name: str) -> list[str]:
     return warnings
 
 
+def _asks_for_its_path(submission: Submission) -> bool:
+    source = submission.source or ""
+    return bool(_READS_COMMAND.search(source) and re.search(r"\b(scontrol|squeue)\b", source))
+
+
+def script_to_link(submission: Submission) -> str:
+    """The path of the user's script, if the job's ``Command`` must lead there."""
+    return submission.source_name or "" if submission.spec.script and _asks_for_its_path(submission) else ""
+
+
+def _own_path_warnings(submission: Submission) -> list[str]:
+    if not _asks_for_its_path(submission):
+        return []
+    asks = f"{submission.source_name} seems to ask Slurm for its own path (Command)"
+    if script_to_link(submission):
+        return [f"{asks}. That leads to it through a link to its folder; realpath gives the path itself"]
+    return [f"{asks}. It is uploaded alone, so none of its neighbours are there; send them as inputs"]
+
+
 def _add_array(options: Options, submission: Submission) -> tuple[int, ...] | None:
     if submission.size is not None:
         if "array" in options:
@@ -151,12 +196,13 @@ def _add_array(options: Options, submission: Submission) -> tuple[int, ...] | No
 
 
 def _add_identity(options: Options, submission: Submission) -> None:
-    options.setdefault("job-name", to_bytes(submission.name)[:_LONGEST_TEXT].decode(errors="ignore"))
+    """A script is named after its file, as by sbatch. The key is in the job's command, and in a comment left free."""
+    name = submission.spec.name or posixpath.basename(submission.source_name or "") or submission.name
+    options.setdefault("job-name", to_bytes(name)[:_LONGEST_TEXT].decode(errors="ignore"))
     theirs = KEY_PATTERN.sub("", options.get("comment") or "")  # from a script that was copied out of a job directory
-    room = _LONGEST_TEXT - len(submission.key) - 1
-    if len(to_bytes(theirs)) > room:
-        raise InvalidInput(f"--comment is longer than the limit of {room} bytes, which leaves room for the job's tag.")
-    options["comment"] = f"{theirs} {submission.key}" if theirs else submission.key
+    if len(to_bytes(theirs)) > _LONGEST_TEXT:
+        raise InvalidInput(f"--comment is longer than the limit of {_LONGEST_TEXT} bytes.")
+    options["comment"] = theirs or submission.key
 
 
 def _export(asked: str | None) -> str:
@@ -168,9 +214,12 @@ def _export(asked: str | None) -> str:
 def _add_output(options: Options, directory: str, cwd: str, *, is_array: bool) -> str:
     """Set the output options. Returns the redirections for files whose path no pattern can express."""
     for name in options.keys() & {"output", "error", "input"}:
-        # Slurm would expand a % in the working directory too.
-        if (path := options[name]) and "%" in cwd and "\\" not in path:
-            options[name] = posixpath.join(escape_path(cwd), path)
+        if (path := options[name]) and "\\" not in path:
+            # A job can rename itself, and the queue would then name a file that it does not write to.
+            if "\\" not in (job_name := escape_path(options["job-name"] or "")):
+                path = re.sub(r"%%|%x", lambda found: found[0].replace("%x", job_name), path)
+            # Slurm would expand a % in the working directory too.
+            options[name] = posixpath.join(escape_path(cwd), path) if "%" in cwd else path
     # A requeued job keeps its earlier output. A file that every run shares is left to Slurm, which starts it afresh.
     if all(re.search(r"%\d*[AjJ]", options[name] or "") for name in options.keys() & {"output", "error"}):
         options.setdefault("open-mode", "append")
@@ -204,6 +253,16 @@ def from_resources(resources: Resources) -> Options:
         "exclude": None if resources.exclude_sites is None else ",".join(resources.exclude_sites),
     }
     return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def as_resources(options: Options) -> Resources:
+    """What each node must have, but with the GPUs of all."""
+    nodes, cpus = _count(options, "nodes"), _count(options, "cpus-per-task")
+    memory = parse_memory(options.get("mem") or "0") or cpus * parse_memory(options.get("mem-per-cpu") or "0")
+    counts = {name: _cut_counts(name, options.get(name) or "", 0)[1] for name in ("gres", *_GPU_COUNTS)}
+    gpus = max(count * (1 if name == "gpus" else nodes) for name, count in counts.items())
+    disk = parse_memory(options.get("tmp") or "0")
+    return Resources(cpus, memory, disk, gpus, nodes, partition=options.get("partition"))
 
 
 def overrule(weaker: Options, stronger: Options, switched_off: Collection[str] = ()) -> Options:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from airflow_provider_batch._model.errors import Outage, SubmitRefused
+from airflow_provider_batch._model.handle import index_of
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._schedulers.slurm import directives, native, rest_output, states
+from airflow_provider_batch._schedulers.commands import pass_on_warnings
+from airflow_provider_batch._schedulers.slurm import native, rest_output, states
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,
     Action,
@@ -20,8 +23,9 @@ from airflow_provider_batch._schedulers.slurm.client import (
     Receipt,
     SiteConfig,
 )
-from airflow_provider_batch._schedulers.slurm.notation import base_id, expand_hosts, unfold
-from airflow_provider_batch._schedulers.slurm.rest_output import Json
+from airflow_provider_batch._schedulers.slurm.nodes import Node
+from airflow_provider_batch._schedulers.slurm.notation import base_id, expand_hosts, format_indexes, unfold
+from airflow_provider_batch._schedulers.slurm.rest_output import Json, items, reading
 from airflow_provider_batch._schedulers.slurm.rest_session import NotSent, Session
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
@@ -71,7 +75,8 @@ def _description(rendered: Rendered) -> dict[str, Any]:
     fields = _fields(native.job_options(rendered, "rest"))
     # What sbatch would add. The first variable asks for the user's login environment.
     environment = ["SLURM_GET_USER_ENV=1", f"SLURM_SUBMIT_DIR={rendered.submission.cwd}"]
-    return {**fields, "script": rendered.text, "environment": environment, "hold": True}
+    key = rendered.submission.key
+    return {**fields, "script": rendered.text, "environment": environment, "hold": True, "argv": [key]}
 
 
 class RestClient(Client):
@@ -85,17 +90,16 @@ class RestClient(Client):
         body = (await self._api.call("GET", "slurm", "licenses/")).checked()
         return f"Slurm {body['meta']['slurm']['release']} (REST {self._api.version})"
 
-    async def config(self) -> SiteConfig:
+    async def config(self, cluster: str | None) -> SiteConfig:
         return SiteConfig()  # slurmrestd does not tell
 
-    def check(self, rendered: Rendered) -> None:
-        _description(rendered)
+    async def nodes(self, cluster: str | None) -> Sequence[Node]:
+        nodes = items((await self._api.call("GET", "slurm", "nodes/")).checked(), "nodes")
+        return await asyncio.to_thread(lambda: [*map(rest_output.node, nodes)])
 
-    async def can_avoid_nodes(self, rendered: Rendered) -> bool:
-        nodes = (await self._api.call("GET", "slurm", "nodes/")).checked()["nodes"]
-        options = directives.parse(rendered.text).options
-        avoided = rendered.submission.avoid_nodes
-        return await asyncio.to_thread(lambda: native.can_spare(avoided, options, [*map(rest_output.node, nodes)]))
+    def prepare(self, rendered: Rendered) -> Rendered:
+        _description(rendered)
+        return rendered
 
     async def submit_held(self, rendered: Rendered) -> Receipt:
         now = time.time() + self._clock_offset
@@ -104,6 +108,7 @@ class RestClient(Client):
         except NotSent as error:
             raise SubmitRefused(str(error), permanent=False) from error
         if reply.body.get("job_id") and not reply.errors:
+            pass_on_warnings(rendered.submission, f"{reply.body.get('job_submit_user_msg') or ''}\n{reply.warnings}")
             return Receipt(str(reply.body["job_id"]), None, now)
         if not reply.errors:
             raise Outage("slurmrestd named neither a job nor an error")
@@ -113,25 +118,23 @@ class RestClient(Client):
         raise native.numbered_refusal(number, said, has_jobs=has_jobs)
 
     async def own_jobs(self, cluster: str | None, key_prefix: str) -> Sequence[Record]:
-        jobs = await self._jobs(cluster, "jobs/")
         user = self.settings.login or self.token.user
 
-        def ours() -> list[Record]:
-            tagged = (job for job in jobs if key_prefix in job["comment"] and user in (None, job["user_name"]))
-            return [record for record in map(rest_output.queue_record, tagged) if not states.is_final(record)]
+        def is_ours(job: Json) -> bool:
+            return key_prefix in job["command"] + job["comment"] and user in (None, job["user_name"])
 
-        return await asyncio.to_thread(ours)
+        records = await self._records(await self._jobs(cluster, "jobs/"), is_ours)
+        return [record for record in records if not states.is_final(record)]
 
     async def queue(self, cluster: str | None, wanted: Collection[str], foreign: Collection[str]) -> Listing:
         ids = set(map(base_id, wanted))
         paths = [f"job/{job_id}" for job_id in sorted(ids)] if len(ids) <= _FEW else ["jobs/"]
         jobs = [job for path in paths for job in await self._jobs(cluster, path)]
 
-        def asked_for() -> list[Record]:
-            names = ("job_id", "array_job_id", "het_job_id")
-            return [rest_output.queue_record(job) for job in jobs if any(str(job.get(name)) in ids for name in names)]
+        def is_asked_for(job: Json) -> bool:
+            return any(str(job[name]) in ids for name in ("job_id", "array_job_id", "het_job_id"))
 
-        return Listing(time.time() + self._clock_offset, await asyncio.to_thread(asked_for))
+        return Listing(time.time() + self._clock_offset, await self._records(jobs, is_asked_for))
 
     async def accounting(self, cluster: str | None, job_ids: Collection[str], *, brief: bool) -> Sequence[Record]:
         ids = sorted(job_ids) if await self._api.has_accounting() else []
@@ -139,7 +142,8 @@ class RestClient(Client):
         for start in range(0, len(ids), _IDS_PER_URL):
             params = {"step": ids[start : start + _IDS_PER_URL], "show_duplicates": "true"}
             timeout = BRIEF_TIMEOUT if brief else DEFAULT_TIMEOUT
-            jobs += (await self._api.call("GET", "slurmdb", "jobs/", params=params, timeout=timeout)).checked()["jobs"]
+            reply = await self._api.call("GET", "slurmdb", "jobs/", params=params, timeout=timeout)
+            jobs += items(reply.checked(), "jobs")
         return await asyncio.to_thread(lambda: [*map(rest_output.accounting_record, jobs)])
 
     async def act(self, cluster: str | None, action: Action, targets: Sequence[str]) -> Complaints:
@@ -148,13 +152,10 @@ class RestClient(Client):
             return dict.fromkeys(map(base_id, targets), "client=rest cannot requeue a job")
         if action is not Action.CANCEL:
             return await self._change(targets, {"hold": action is Action.HOLD})
-        failures = (await self._api.call("DELETE", "slurm", "jobs/", json={"jobs": list(targets)})).checked()["status"]
-        return {
-            job: each["error"]["string"]
-            for each in failures or ()
-            for job in unfold(each["step_id"])
-            if each["error"]["code"]
-        }
+        body = (await self._api.call("DELETE", "slurm", "jobs/", json={"jobs": list(targets)})).checked()
+        with reading():
+            failures = [each for each in body["status"] or () if each["error"]["code"]]
+            return {job: each["error"]["string"] for each in failures for job in unfold(each["step_id"])}
 
     async def update(
         self, cluster: str | None, targets: Sequence[str], options: Mapping[str, str | None]
@@ -185,13 +186,9 @@ class RestClient(Client):
                             complaints[job] = _CANNOT_SPLIT
         for job, number in numbers.items():
             reply = await self._api.call("POST", "slurm", f"job/{number}", json=fields)
-            results = reply.body.get("results") or ()
-            failed = {
-                each: result["error"]
-                for result in results
-                if result["error_code"]
-                for each in unfold(result["step_id"])
-            }
+            with reading():
+                results = [result for result in reply.body.get("results") or () if result["error_code"]]
+                failed = {each: result["error"] for result in results for each in unfold(result["step_id"])}
             complaints |= failed or ({job: reply.said} if reply.errors else {})
         return complaints
 
@@ -200,7 +197,21 @@ class RestClient(Client):
         reply = await self._api.call("GET", "slurm", path)
         if reply.errors and all(number == native.UNKNOWN_JOB for number, _ in reply.errors):
             return []
-        if answered_at := reply.checked().get("last_update"):
-            self._clock_offset = answered_at - time.time()
-        jobs: Sequence[Json] = reply.body["jobs"]
-        return jobs
+        with reading():
+            if answered_at := reply.checked().get("last_update"):
+                self._clock_offset = answered_at - time.time()
+        return items(reply.body, "jobs")
+
+    async def _records(self, jobs: Sequence[Json], is_wanted: Callable[[Json], bool]) -> list[Record]:
+        with reading():
+            records = await asyncio.to_thread(lambda: [*map(rest_output.queue_record, filter(is_wanted, jobs))])
+        # slurmrestd cuts the list of an array's waiting elements at 64 bytes. The list of states names them all.
+        for position, record in enumerate(records):
+            if "..." in record.job_id:
+                base = base_id(record.job_id)
+                reply = await self._api.call("GET", "slurm", "jobs/state/", params={"job_id": base})
+                with reading():
+                    listed = {job for each in items(reply.checked(), "jobs") for job in unfold(each["job_id"])}
+                waiting = [index_of(job) for job in listed - {each.job_id for each in records} if "_" in job]
+                records[position] = replace(record, job_id=f"{base}_[{format_indexes(waiting)}]")
+        return records

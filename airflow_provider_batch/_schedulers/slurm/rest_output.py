@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
 from datetime import timedelta
 from typing import Any
 
+from airflow_provider_batch._model.errors import BatchError, Outage
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._schedulers.slurm.native import Node, array_job_id, as_pattern
+from airflow_provider_batch._schedulers.slurm.native import array_job_id, as_pattern
+from airflow_provider_batch._schedulers.slurm.nodes import Node
 from airflow_provider_batch._schedulers.slurm.notation import parse_tres, split_hosts
 from airflow_provider_batch._schedulers.slurm.states import Record, Step
 
@@ -16,6 +20,12 @@ Json = Mapping[str, Any]
 
 # A state is a list of one base state and any flags. These flags are what squeue would show instead.
 _OVERRULING = ("COMPLETING", "STAGE_OUT", "CONFIGURING", "SPECIAL_EXIT", "RESV_DEL_HOLD", "REQUEUED", "REVOKED")
+_KINDS: dict[object, Any] = {"str": str, "str | None": str | None, "int": int, "int | None": int | None}
+_KINDS["float | None"] = int | float | None
+_PLAIN_FIELDS: dict[object, dict[str, Any]] = {
+    part: {each.name: _KINDS[each.type] for each in fields(part) if each.type in _KINDS}
+    for part in (Record, Resources, Step)
+}
 
 
 def loads(text: str) -> Any:
@@ -34,6 +44,25 @@ def loads(text: str) -> Any:
     return json.loads(text, object_hook=simplify)
 
 
+@contextmanager
+def reading() -> Iterator[None]:
+    """Around code that takes an answer to be in Slurm's shape. A proxy, or another release, may give another."""
+    try:
+        yield
+    except BatchError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise Outage(f"slurmrestd's answer is not in the shape that we know: {error!r}") from None
+
+
+def items(body: Json, name: str) -> list[Json]:
+    found = body.get(name)
+    if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+        raise Outage(f"slurmrestd's answer has no list of {name}")
+    return found
+
+
+@reading()
 def queue_record(job: Json) -> Record:
     job_id = array_job_id(job["job_id"], job["array_job_id"], job["array_task_id"], job["array_task_string"])
     if job.get("het_job_id"):
@@ -42,7 +71,7 @@ def queue_record(job: Json) -> Record:
     if "stdout_expanded" not in job:
         stdout, stderr = as_pattern(stdout, job_id), as_pattern(stderr, job_id)
     flags = [flag for flag in _OVERRULING if flag in job["job_state"]]
-    return Record(
+    return _typed(
         job_id=job_id,
         raw_id=str(job["job_id"]),
         state=(flags or job["job_state"])[0],
@@ -72,16 +101,20 @@ def queue_record(job: Json) -> Record:
         cwd=job["current_working_directory"],
         stdout=stdout,
         stderr=stderr,
+        priority=job.get("priority"),
+        cpus=parse_tres(job["tres_req_str"]).cpus,
+        command=job.get("command", ""),
     )
 
 
+@reading()
 def accounting_record(job: Json) -> Record:
     array, times, state = job["array"], job["time"], job["state"]["current"][0]
     tres = ",".join(
         f"{each['type']}/{each['name']}".rstrip("/") + f"={each['count']}" for each in job["tres"]["requested"]
     )
     spent = [step["time"]["total"] for step in job["steps"]]
-    return Record(
+    return _typed(
         job_id=array_job_id(job["job_id"], array["job_id"], array["task_id"], array["task"]),
         raw_id=str(job["job_id"]),
         state=f"{state} by {job['kill_request_user']}" if state == "CANCELLED" and job["kill_request_user"] else state,
@@ -114,15 +147,25 @@ def exit_codes(text: str) -> dict[tuple[str, float | None], int]:
     try:
         jobs = loads(text[text.index("{") :])["jobs"]
         return {(str(job["job_id"]), job["time"]["submission"]): job["exit_code"]["return_code"] for job in jobs}
-    except (ValueError, KeyError):
+    except (ValueError, LookupError, TypeError):
         return {}
 
 
+@reading()
 def node(found: Json) -> Node:
     state = "+".join(found["state"])
-    return Node(
-        found["name"], state, found["partitions"], found["features"], found["cpus"], found["real_memory"], found["gres"]
-    )
+    sizes = found["cpus"], found["real_memory"], found["gres"], found["temporary_disk"]
+    return Node(found["name"], state, found["partitions"], found["features"], *sizes)
+
+
+def _typed(**values: Any) -> Record:
+    """Raises if a value is of another type, which would otherwise show only much later."""
+    record = Record(**values)
+    for part in (record, record.requested, *record.steps):
+        for name, kind in _PLAIN_FIELDS[type(part)].items():
+            if not isinstance(getattr(part, name), kind):
+                raise TypeError(f"{name} of job {record.job_id} is {getattr(part, name)!r}")
+    return record
 
 
 def _limit(minutes: int | None) -> timedelta | None:

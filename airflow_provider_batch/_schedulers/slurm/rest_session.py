@@ -29,8 +29,14 @@ class Reply:
 
     @property
     def errors(self) -> list[tuple[int, str]]:
-        found = self.body.get("errors") or ()
-        return [(each.get("error_number", -1), f"{each.get('error')} ({each.get('description')})") for each in found]
+        with rest_output.reading():
+            found = [(each.get("error_number", -1), each) for each in self.body.get("errors") or ()]
+            return [(int(number), f"{each.get('error')} ({each.get('description')})") for number, each in found]
+
+    @property
+    def warnings(self) -> str:
+        found = self.body.get("warnings")
+        return "\n".join(str(each.get("description")) for each in found or () if isinstance(each, dict))
 
     @property
     def said(self) -> str:
@@ -83,8 +89,9 @@ class Session:
         if self.version is None:
             for version in _VERSIONS:
                 if reply := await self._request("GET", f"slurm/{version}/ping/", raw=True):
-                    storage = reply.body["meta"]["plugin"].get("accounting_storage", "slurmdbd")
-                    self._has_accounting = "slurmdbd" in storage
+                    with rest_output.reading():
+                        storage = reply.body["meta"]["plugin"].get("accounting_storage", "slurmdbd")
+                        self._has_accounting = "slurmdbd" in storage
                     self.version = version
                     return version
             raise InvalidInput(f"{self._url} serves no Slurm API from {_VERSIONS[0]} (Slurm 24.11) to {_VERSIONS[-1]}.")
@@ -137,7 +144,7 @@ class Session:
 def _read(response: httpx.Response, what: str) -> Reply | None:
     try:
         body = rest_output.loads(response.text)
-    except ValueError:
+    except (ValueError, RecursionError):
         body = None
     if isinstance(body, dict) and "meta" in body:
         return Reply(body)

@@ -3,32 +3,44 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
+import math
 import re
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
-from airflow_provider_batch._model.errors import InvalidInput, Outage
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused, Unreadable
+from airflow_provider_batch._model.exit_record import MAX_BYTES, ExitRecord
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._model.status import ActionResult, Cause, JobStatus, State
+from airflow_provider_batch._model.status import ActionResult, Cause, Hold, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
 from airflow_provider_batch._schedulers.slurm import directives, identity, states
 from airflow_provider_batch._schedulers.slurm.client import Client, Listing, SiteConfig
 from airflow_provider_batch._schedulers.slurm.control import ARRAY_SIZE, Control, Results, members_of
 from airflow_provider_batch._schedulers.slurm.directives import from_mapping
+from airflow_provider_batch._schedulers.slurm.nodes import Node, shortfall
 from airflow_provider_batch._schedulers.slurm.notation import base_id, unfold
-from airflow_provider_batch._schedulers.slurm.render import render
+from airflow_provider_batch._schedulers.slurm.render import as_resources, render
 from airflow_provider_batch._schedulers.slurm.states import Record
+from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
 
 log = logging.getLogger(__name__)
 
 _ACCOUNTING_PAUSE = 300  # seconds for which queries do without usage, after accounting failed to answer
+_NODES_SECONDS = 300
+_NO_JOB = "67108863"  # above every MaxJobId
+_TOO_LARGE = re.compile(r"node configuration|generic resource|Node count|CPU count|More processors|Memory spec", re.I)
+
+Jobs = dict[str, Record]
 
 
 class SlurmScheduler(Scheduler):
@@ -38,13 +50,19 @@ class SlurmScheduler(Scheduler):
     def __init__(self, settings: Settings, transport: Transport, client: Client) -> None:
         super().__init__(settings, transport)
         self._client = client
-        self._config: SiteConfig | None = None
+        self._configs: dict[str | None, SiteConfig] = {}
+        self._nodes: dict[str | None, tuple[float, Sequence[Node]]] = {}  # with the time until which they count
         self._ask_accounting_at = 0.0
-        # Where `find` looks, beside the default cluster.
-        self._clusters = _named_clusters(from_mapping(settings.defaults.options)[0])
+        defaults = from_mapping(settings.defaults.options)[0]
+        self._default_clusters = _candidates(defaults)
+        self._clusters = _named_clusters(defaults)  # where `find` looks, beside the default cluster
 
     async def version(self) -> str:
-        return await self._client.version()
+        version = await self._client.version()
+        for cluster in self._default_clusters:
+            await self._client.queue(cluster, {_NO_JOB}, ())
+            await self._client.accounting(cluster, {_NO_JOB}, brief=False)
+        return version
 
     def handle_for(self, job_id: str) -> JobHandle:
         match = re.fullmatch(r"([1-9]\d{0,9}(?:[_+](?:0|[1-9]\d{0,9}))?)(?:;(\w[\w.-]*))?", job_id.strip(), re.ASCII)
@@ -53,16 +71,17 @@ class SlurmScheduler(Scheduler):
         return JobHandle("slurm", match[1], cluster=match[2])
 
     async def max_array_size(self) -> int:
-        return min((await self._site_config()).max_array_size, MAX_JOBS_PER_SUBMISSION)
+        # Of several clusters, sbatch chooses one.
+        configs = [await self._site_config(each) for each in self._default_clusters]
+        return min(MAX_JOBS_PER_SUBMISSION, *(config.max_array_size for config in configs))
 
     async def render(self, submission: Submission) -> Rendered:
-        rendered = await asyncio.to_thread(render, submission, self.settings)
-        self._client.check(rendered)
+        rendered = self._client.prepare(await asyncio.to_thread(render, submission, self.settings))
         if not submission.avoid_nodes:
             return rendered
         avoiding = await asyncio.to_thread(render, submission, self.settings, submission.avoid_nodes)
         if await self._client.can_avoid_nodes(avoiding):
-            return avoiding
+            return self._client.prepare(avoiding)
         warning = f"{', '.join(submission.avoid_nodes)} failed before, but is not excluded: no other node would do"
         return replace(rendered, warnings=(*rendered.warnings, warning))
 
@@ -71,6 +90,10 @@ class SlurmScheduler(Scheduler):
             receipt = await self._client.submit_held(rendered)
         except Outage:
             self._clusters |= _named_clusters(directives.parse(rendered.text).options)
+            raise
+        except SubmitRefused as refusal:
+            if refusal.permanent and (cause := await self._cause_of(str(refusal), rendered)):
+                raise SubmitRefused(f"{refusal}. {cause}") from None
             raise
         self._clusters |= {receipt.cluster} if receipt.cluster else set()
         indexes = rendered.indexes
@@ -87,6 +110,16 @@ class SlurmScheduler(Scheduler):
             user_hold=rendered.user_hold,
             native={ARRAY_SIZE: str(len(indexes))} if indexes else {},
         )
+
+    async def _cause_of(self, refusal: str, rendered: Rendered) -> str | None:
+        if "unsupported by configured SelectType" in refusal:
+            return "This site counts GPUs only by node: write options={'gres': 'gpu:2'} in place of gpus=2."
+        if not _TOO_LARGE.search(refusal):
+            return None
+        options = directives.parse(rendered.text).options
+        nodes = [node for each in _candidates(options) for node in await self._nodes_of(each)]
+        unmet = shortfall(as_resources(options), nodes)
+        return unmet and f"No node will do: {unmet}."
 
     async def find(self, key_prefix: str) -> list[JobHandle]:
         found: dict[tuple[str | None, str], JobHandle] = {}
@@ -110,7 +143,9 @@ class SlurmScheduler(Scheduler):
     async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
         async def ask(cluster: str | None, own: Sequence[JobHandle]) -> Sequence[Statuses]:
             records = await self._client.accounting(cluster, {base_id(handle.job_id) for handle in own}, brief=False)
-            return await asyncio.to_thread(_past_statuses, own, records)
+            known = await asyncio.to_thread(list, identity.submissions(own, records, identity.in_accounting))
+            found = await asyncio.to_thread(_selected, own, known)
+            return await asyncio.to_thread(_past_statuses, own, await self._with_exit_codes(own, found), known)
 
         return await per_group(handles, ask)
 
@@ -126,26 +161,63 @@ class SlurmScheduler(Scheduler):
     async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
         return await self._control(handles, lambda control: control.edit(resources))
 
+    async def why_unseen(self, handle: JobHandle) -> str | None:
+        with contextlib.suppress(Outage):
+            if handle.key is None and (await self._site_config(handle.cluster)).hides_jobs:
+                return "this site shows users only their own jobs (PrivateData=jobs), so it may be another user's"
+        return None
+
     def explain(self, status: JobStatus, stderr_tail: str) -> JobStatus:
         return states.explain(status, stderr_tail)
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def _site_config(self) -> SiteConfig:
-        self._config = self._config or await self._client.config()
-        return self._config
+    async def _site_config(self, cluster: str | None) -> SiteConfig:
+        if cluster not in self._configs:
+            self._configs[cluster] = await self._client.config(cluster)
+        return self._configs[cluster]
+
+    async def _nodes_of(self, cluster: str | None) -> Sequence[Node]:
+        """They only help to say why, so a site that does not list them has none."""
+        until, nodes = self._nodes.get(cluster, (-math.inf, ()))
+        if until < time.monotonic():
+            with contextlib.suppress(Outage):
+                nodes = await self._client.nodes(cluster)
+            self._nodes[cluster] = time.monotonic() + _NODES_SECONDS, nodes
+        return nodes
+
+    async def _with_exit_codes(self, handles: Sequence[JobHandle], found: list[Jobs]) -> list[Jobs]:
+        """Where Slurm leaves the choice between two exit codes, the job's own record decides."""
+        doubted = [
+            (jobs, job, files.Slice(f"{handle.directory_of(job)}/{job_directory.EXIT_RECORD}", 0, MAX_BYTES))
+            for handle, jobs in zip(handles, found, strict=True)
+            for job, record in jobs.items()
+            if record.is_exit_code_cut and handle.wrapped and handle.directory
+        ]
+        contents = await files.read(self.transport, [piece for *_, piece in doubted])
+        for (jobs, job, _), content in zip(doubted, contents, strict=True):
+            with contextlib.suppress(Unreadable):
+                if own := content and ExitRecord.parse(content.data):
+                    jobs[job] = jobs[job].with_exit_code(own.exit_code)
+        return found
 
     async def _query(self, cluster: str | None, handles: Sequence[JobHandle]) -> tuple[float, Sequence[Statuses]]:
         wanted = {member for handle in handles for member in members_of(handle)}
         listing = await self._client.queue(cluster, wanted, identity.foreign_ids(handles))
-        answers = await asyncio.to_thread(_present_statuses, handles, listing)
+        shown = identity.submissions(handles, listing.records, identity.in_queue)
+        found = await asyncio.to_thread(_selected, handles, shown)
+        is_any_stuck = any(record.may_be_too_large for jobs in found for record in jobs.values())
+        nodes = await self._nodes_of(cluster) if is_any_stuck else ()
+        answers = await asyncio.to_thread(
+            _present_statuses, await self._with_exit_codes(handles, found), listing, nodes
+        )
         await self._add_usage(cluster, handles, answers)
         for position, (handle, statuses) in enumerate(zip(handles, answers, strict=True)):
-            if not handle.array or not handle.submitted_at or cluster or not 0 < len(statuses) < len(handle.members):
+            if not handle.array or not handle.submitted_at or not 0 < len(statuses) < len(handle.members):
                 continue
             # Too young to have been purged: the missing ones were cancelled while they shared one record.
-            if listing.now - handle.submitted_at < (await self._site_config()).min_job_age:
+            if listing.now - handle.submitted_at < (await self._site_config(cluster)).min_job_age:
                 answers[position] = {job: statuses.get(job) or _vanished(job) for job in handle.members}
         return listing.now, answers
 
@@ -185,17 +257,33 @@ def _named_clusters(options: Mapping[str, str | None]) -> set[str]:
     return set(filter(None, (options.get("clusters") or "").split(",")))
 
 
-def _present_statuses(handles: Collection[JobHandle], listing: Listing) -> list[dict[str, JobStatus]]:
-    found = map(identity.selected, handles, identity.submissions(handles, listing.records, identity.in_queue))
-    return [{job: states.status_of(record, job, listing.now) for job, record in jobs.items()} for jobs in found]
+def _candidates(options: Mapping[str, str | None]) -> list[str | None]:
+    """The clusters on which a job with these options may land."""
+    named = _named_clusters(options)
+    return [*sorted(named)] if named and "all" not in named else [None]
 
 
-def _past_statuses(handles: Collection[JobHandle], records: Sequence[Record]) -> list[Statuses]:
+def _selected(handles: Collection[JobHandle], submissions: Iterable[Mapping[str, Record]]) -> list[Jobs]:
+    return [*map(identity.selected, handles, submissions)]
+
+
+def _present_statuses(found: Iterable[Jobs], listing: Listing, nodes: Sequence[Node]) -> list[dict[str, JobStatus]]:
+    shortfall_of = cache(lambda asked: shortfall(asked, nodes))
+
+    def status_of(job: str, record: Record) -> JobStatus:
+        status = states.status_of(record, job, listing.now)
+        if record.may_be_too_large and (unmet := shortfall_of(record.per_node)):
+            return replace(status, state=State.HELD, hold=Hold.PERMANENT, reason=f"{status.reason}: {unmet}")
+        return status
+
+    return [{job: status_of(job, record) for job, record in jobs.items()} for jobs in found]
+
+
+def _past_statuses(handles: Collection[JobHandle], found: Sequence[Jobs], known: Iterable[object]) -> list[Statuses]:
     answers: list[Statuses] = []
-    for handle, jobs in zip(handles, identity.submissions(handles, records, identity.in_accounting), strict=True):
-        chosen = identity.selected(handle, jobs).items()
-        statuses = {job: states.status_of(record, job) for job, record in chosen if states.is_final(record)}
-        if handle.array and jobs:  # accounting knows the array, and has dropped these from it
+    for handle, jobs, is_known in zip(handles, found, known, strict=True):
+        statuses = {job: states.status_of(record, job) for job, record in jobs.items() if states.is_final(record)}
+        if handle.array and is_known:  # accounting knows the array, and has dropped these from it
             statuses |= {job: _vanished(job) for job in handle.members if job not in jobs}
             statuses = {job: statuses[job] for job in handle.members or statuses if job in statuses}
         answers.append(statuses)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from dataclasses import dataclass, field, replace
@@ -14,12 +15,12 @@ from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._schedulers.slurm.notation import expand_path
 
 _WAITING = {"PENDING", "CONFIGURING", "POWER_UP_NODE", "REQUEUED", "REQUEUE_FED", "EXPEDITING"}
-_RUNNING = {"RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "STAGE_OUT", "UPDATE_DB"}
+REVOKED = "REVOKED"  # what the other clusters of a federation say of a job once one has started it
+_RUNNING = {"RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "STAGE_OUT", "UPDATE_DB", REVOKED}
 _HELD = {"REQUEUE_HOLD": Hold.PERSON, "SPECIAL_EXIT": Hold.PERSON, "RESV_DEL_HOLD": Hold.OTHER}
 _ENDED = {
     "COMPLETED": (State.SUCCEEDED, None),
     "CANCELLED": (State.CANCELLED, Cause.REMOVED),
-    "REVOKED": (State.CANCELLED, Cause.REMOVED),
     "FAILED": (State.FAILED, Cause.EXIT),
     "TIMEOUT": (State.FAILED, Cause.WALLTIME),
     "OUT_OF_MEMORY": (State.FAILED, Cause.OUT_OF_MEMORY),
@@ -40,6 +41,9 @@ _HOLDS = {
     r"|invalid(account|qos)|(account|qos)notallowed"
     r"|(qos|assoc)max\w*per(job|node)(limit)?|qosmin\w+|.*held": Hold.OTHER,
 }
+# Of a job that names several partitions, these tell only of the last that Slurm tried.
+_OF_ONE_PARTITION = re.compile(r"BadConstraints|MaxMemPerLimit|Partition|\w+NotAllowed|(QOS|Assoc)M(ax|in)")
+_OF_SIZE = ("BadConstraints", "PartitionConfig", "PartitionNodeLimit")
 _ONE_NODE = re.compile(r"[\w.-]+")
 _LAUNCH_SIGNAL = 53  # not a signal: the low bits of slurmd's error number
 _LAUNCH_NOTE = "Slurm could not start the job; most often its output file cannot be written"
@@ -67,6 +71,10 @@ class Record:
     :param derived_exit: the worst ``code:signal`` among the job's steps, unless that is 0:0
     :param batch_host: the node that runs the script
     :param stdout: a file name pattern, unexpanded
+    :param is_exit_code_cut: the true one may be 128 more
+    :param cpus: of all its tasks
+    :param command: the path of the script that was submitted
+    :param earlier: what its earlier starts used
     """
 
     job_id: str
@@ -94,6 +102,11 @@ class Record:
     stdout: str = ""
     stderr: str = ""
     steps: list[Step] = field(default_factory=list)
+    is_exit_code_cut: bool = False
+    priority: int | None = None
+    cpus: int | None = None
+    command: str = ""
+    earlier: Usage = NO_USAGE
 
     @property
     def state_name(self) -> str:
@@ -105,13 +118,37 @@ class Record:
         return self.state == "FAILED" and bool(self.nodes) and not self.signal and (self.exit_code or 0) < 128
 
     def with_exit_code(self, whole: int | None) -> Record:
-        """A code that stays in doubt is not given: ``exit_codes`` could take it for a success."""
+        """``whole`` counts only if it fits what is shown: before 23.11, ``sacct --json`` gives 0 for every exit."""
         if not self.may_lack_top_bit:
             return self
-        if whole is not None:
-            return replace(self, exit_code=whole)
-        shown = self.exit_code or 0
-        return replace(self, exit_code=None, reason=f"its exit code was {shown} or {shown + 128}")
+        if whole and whole % 128 == (self.exit_code or 0):
+            return replace(self, exit_code=whole, is_exit_code_cut=False)
+        return replace(self, is_exit_code_cut=True)
+
+    @property
+    def usage(self) -> Usage:
+        """As accounting has it, over this start and the earlier ones."""
+        if not self.nodes or self.started is None:
+            return self.earlier
+        peak = max((step.peak_memory or 0 for step in self.steps), default=0) or None
+        cpu_time = _duration(self.cpu_time) if self.steps else None
+        queue_time = _duration(self.started - self.submitted if self.submitted else None)
+        return self.earlier.plus(Usage(cpu_time, peak, _duration(self.elapsed), queue_time, self.nodes))
+
+    @property
+    def may_be_too_large(self) -> bool:
+        return self.state_name == "PENDING" and self.reason in _OF_SIZE
+
+    @property
+    def per_node(self) -> Resources:
+        """The request, with the CPUs that one node must have."""
+        asked = self.requested
+        if not self.cpus or self.cpus == asked.cpus:
+            return asked
+        # Another of its partitions may spread the tasks over more nodes.
+        if "," in (asked.partition or ""):
+            return replace(asked, memory=None)
+        return replace(asked, cpus=max(asked.cpus or 1, math.ceil(self.cpus / (asked.nodes or 1))))
 
 
 def is_final(record: Record) -> bool:
@@ -125,6 +162,7 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
     """``job_id`` is the record's own, or one of the elements that it stands for."""
     name = record.state_name
     reason = "" if record.reason == "None" else record.reason
+    reason = "another cluster of the federation has taken it" if name == REVOKED else reason
     final = is_final(record) and not (name not in _ENDED and now is not None and (record.ended or 0) > now)
     # A waiting job's start is a forecast, and one cancelled while waiting gets a start but no node.
     has_run = bool(record.nodes) and record.started is not None and name not in _WAITING and name not in _HELD
@@ -138,7 +176,8 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
             node=record.nodes,
         )
     stdout = _path(record, job_id, record.stdout)
-    hold = _HELD.get(name) or (_hold_for(reason) if name == "PENDING" else None)
+    has_others = "," in (record.requested.partition or "") and record.priority != 0 and _OF_ONE_PARTITION.match(reason)
+    hold = _HELD.get(name) or (_hold_for(reason) if name == "PENDING" and not has_others else None)
     waiting_since = record.submitted if name in _WAITING and not hold else None
     status = JobStatus(
         job_id,
@@ -166,7 +205,6 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
 def with_accounting(status: JobStatus, record: Record) -> JobStatus:
     """Add to a final status what only accounting knows. The state stays: the job's own row decides it."""
     peak = max((step.peak_memory or 0 for step in record.steps), default=0) or None
-    cpu_time = _duration(record.cpu_time) if record.steps else None
     notes = [status.reason] if status.reason else []
     if by := re.fullmatch(r"CANCELLED by (\S+)", record.state):
         notes.append(f"cancelled by {'uid ' * by[1].isdecimal()}{by[1]}")
@@ -175,7 +213,7 @@ def with_accounting(status: JobStatus, record: Record) -> JobStatus:
     step_ran_out = any(step.state.startswith("OUT_OF_ME") for step in record.steps)
     if step_ran_out and status.state is State.SUCCEEDED:
         notes.append("a step ran out of memory")
-    status = replace(status, reason="; ".join(notes), usage=Usage(cpu_time, peak).over(status.usage))
+    status = replace(status, reason="; ".join(notes), usage=record.usage.over(status.usage))
     # Without cgroups, Slurm kills a job that it measured above its request, and calls that a plain failure.
     was_killed = status.signal == 9 or status.exit_code == 137
     was_over = peak and status.requested.memory and peak > status.requested.memory * MIB
@@ -215,6 +253,9 @@ def _ended(status: JobStatus, record: Record) -> JobStatus:
         return replace(status, cause=Cause.LAUNCH)
     if record.signal:
         return replace(status, cause=Cause.SIGNAL, signal=record.signal)
+    if record.is_exit_code_cut:  # a code in doubt is not given: ``exit_codes`` could take it for a success
+        shown = record.exit_code or 0
+        return replace(status, cause=Cause.UNKNOWN, reason=f"its exit code was {shown} or {shown + 128}")
     if record.exit_code:
         return replace(status, cause=Cause.EXIT, exit_code=record.exit_code, reason="")
     return replace(status, cause=Cause.UNKNOWN)

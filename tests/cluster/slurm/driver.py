@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import shutil
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
@@ -33,6 +34,7 @@ class Driver:
         settings = Settings.parse(fields.pop("extra"), conn_id="hpc", **fields)
         self.transport = _transport.connect(settings)
         self.scheduler = _schedulers.connect(settings, self.transport)
+        self.warnings = []
         self.loop = asyncio.new_event_loop()
 
     def __getattr__(self, name):
@@ -42,14 +44,17 @@ class Driver:
         self.close()
         self.loop.close()
 
-    def prepare(self, command=None, *, source=None, folder=None, cwd=None, size=None, avoid_nodes=(), **arguments):
-        """Render a command, or a script with this `source`, and write its job directory."""
+    def prepare(
+        self, command=None, *, source=None, path=None, folder=None, cwd=None, size=None, avoid_nodes=(), **arguments
+    ):
+        """Render a command, or a script with this `source` and perhaps `path`, and write its job directory."""
         spec = JobSpec(command=command, script=source and "job.sbatch", **arguments)
         directory = str(self.work_dir / (folder or secrets.token_hex(4)))
         key = new_key("test", Owner(task_id=directory), 1)
         submission = Submission(
             spec, key, "unnamed", directory, str(cwd or directory), source, size=size, avoid_nodes=avoid_nodes
         )
+        submission = replace(submission, source_name=path and str(path), warn=self.warnings.append)
         rendered = self.render(submission)
         self.loop.run_until_complete(files.write(self.transport, directory, job_files(rendered, Owner())))
         return rendered

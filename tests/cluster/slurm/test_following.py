@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.errors import Outage, SubmitRefused
 from airflow_provider_batch._schedulers.slurm import cli
 from tests.testbed.waiting import wait_for
 
@@ -48,7 +48,7 @@ def test_waiting_that_never_ends_is_a_hold(client):
     ]
     client.release([failing])
     statuses = client.until(lambda status: status.reason not in ("", "Dependency"), *handles)
-    assert [(status.state, status.hold, status.reason) for status in statuses] == [
+    assert [(status.state, status.hold, status.reason.partition(":")[0]) for status in statuses] == [
         ("held", "other", "PartitionTimeLimit"),
         ("held", "other", "QOSMaxWallDurationPerJobLimit"),
         ("held", "permanent", "DependencyNeverSatisfied"),
@@ -154,4 +154,56 @@ def test_older_sacct_is_asked_only_for_the_fields_it_has(wrapped):
     handle = slurm.start("exit 137")
     [status] = wait_for(lambda: slurm.history([handle])[0].values())
     assert status.state == "failed"
-    assert (status.exit_code, status.reason) in [(None, "its exit code was 9 or 137"), (137, "")]
+    assert (status.exit_code, status.reason) == (137, "")
+    [without_record] = slurm.history([slurm.scheduler.handle_for(handle.job_id)])[0].values()
+    assert (without_record.exit_code, without_record.reason) == (None, "its exit code was 9 or 137") or (
+        without_record.exit_code == 137  # where the table has the whole number
+    )
+
+
+def test_usage_of_a_requeued_job_is_the_total_over_its_starts(connect, site):
+    clients = [connect(), connect(client="rest", rest_url=site.rest_url, token=site.jwt)]
+    handle = clients[0].start("sleep 600")
+    clients[0].until(lambda status: status.usage.wall_time and status.usage.wall_time.seconds >= 2, handle)
+    site.user("scontrol", "requeue", handle.job_id)
+    clients[0].until(lambda status: status.state == "queued", handle)
+    clients[0].cancel([handle], "")
+    for client in clients:
+        [past] = client.recorded(handle)
+        assert past.usage.wall_time.seconds >= 2
+        assert client.ended(handle)[0].usage.wall_time == past.usage.wall_time
+
+
+def test_site_that_hides_others_jobs_is_named(slurm, site):
+    theirs = site.root("sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true").stdout.strip()
+    handle = slurm.scheduler.handle_for(theirs)
+    try:
+        with site.slurm_conf(PrivateData="jobs"):
+            assert slurm.query([handle]).statuses == [{}]
+            assert "PrivateData=jobs" in slurm.why_unseen(handle)
+            assert slurm.why_unseen(slurm.held("true")) is None
+    finally:
+        site.root("scancel", theirs)
+
+
+@pytest.mark.parametrize(
+    ("squeue", "words"),
+    [
+        ("echo 'squeue: error: unrecognized arguments: --me' >&2; exit 2", "unrecognized arguments: --me"),
+        ("$real", "other columns"),
+    ],
+)
+def test_sites_squeue_that_cannot_follow_jobs_fails_the_test_and_the_submission(wrapped, site, squeue, words):
+    slurm, before = wrapped(squeue=squeue), site.live_jobs("slurm")
+    with pytest.raises(Outage, match=words):
+        slurm.version()
+    with pytest.raises(SubmitRefused, match=words) as refusal:
+        slurm.held("true")
+    assert refusal.value.permanent
+    assert set(site.live_jobs("slurm")) <= set(before)
+
+
+@pytest.mark.parametrize("command", ["sbatch", "scancel", "sacct"])
+def test_version_tries_the_other_commands_too(wrapped, command):
+    with pytest.raises(Outage, match="ask the helpdesk"):
+        wrapped(**{command: "echo 'ask the helpdesk' >&2; exit 1"}).version()

@@ -86,7 +86,9 @@ def test_cluster_suffix_is_kept_and_used(slurm):
 def test_every_later_call_names_the_cluster_and_no_other_does(wrapped, tmp_path):
     log = f'echo "$real $*" >> {tmp_path}/calls'
     slurm = wrapped(sbatch="echo '4101;alpha'", squeue=log, sacct=log, scancel=log, scontrol=log)
-    for handle in (slurm.held("true"), slurm.scheduler.handle_for("7")):
+    handles = slurm.held("true"), slurm.scheduler.handle_for("7")
+    (tmp_path / "calls").unlink()
+    for handle in handles:
         slurm.query([handle]), slurm.history([handle]), slurm.release([handle]), slurm.cancel([handle], "")
         calls = (tmp_path / "calls").read_text().splitlines()
         assert {call.split()[0] for call in calls} == {"squeue", "sacct", "scontrol", "scancel"}

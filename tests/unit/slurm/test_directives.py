@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_provider_batch._model.errors import InvalidInput
-from airflow_provider_batch._schedulers.slurm import directives, native, notation
+from airflow_provider_batch._schedulers.slurm import directives, notation
+from airflow_provider_batch._schedulers.slurm.nodes import Node, can_spare
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -110,5 +111,5 @@ def test_output_pattern_is_expanded():
 )
 def test_node_is_spared_only_when_it_has_an_equal(other, options, expected):
     like = {"state": "IDLE", "partitions": ["a"], "features": [], "cpus": 4, "memory": 8, "gres": "gpu:1"}
-    nodes = [native.Node("c01", **like), native.Node("c02", **{**like, **other})]
-    assert native.can_spare(["c01"], {"exclude": "c01", **options}, nodes) is expected
+    nodes = [Node("c01", **like), Node("c02", **{**like, **other})]
+    assert can_spare(["c01"], {"exclude": "c01", **options}, nodes) is expected

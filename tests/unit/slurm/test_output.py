@@ -13,7 +13,8 @@ from airflow_provider_batch._schedulers.slurm.notation import unfold
 from airflow_provider_batch._schedulers.slurm.states import Record
 
 NOW = 1798201370
-QUEUE = cli_output.Table(cli_output.QUEUE_FIELDS, "~=~")
+QUEUE = cli_output.Table(cli_output.QUEUE_FIELDS[:-2], "~=~")  # recorded without priority and command
+ACCOUNTING = cli_output.Table(cli_output.ACCOUNTING_FIELDS, "~=~")
 OUTCOMES = {
     "success": ("succeeded", None, 0, None),
     "step": ("succeeded", None, 0, None),
@@ -38,7 +39,7 @@ def records(name):
         return cli_output.queue_records(QUEUE, f"CLUSTER: site\n{text}")
     if name == "sacct.txt":
         codes = rest_output.exit_codes(recorded("rest_accounting.json"))
-        found = cli_output.accounting_records(cli_output.Table(cli_output.ACCOUNTING_FIELDS, "~=~"), text)
+        found = cli_output.accounting_records(ACCOUNTING, text)
         return [each.with_exit_code(codes.get((each.raw_id, each.submitted))) for each in found]
     read = rest_output.queue_record if name == "rest_queue.json" else rest_output.accounting_record
     return [read(job) for job in rest_output.loads(text)["jobs"]]

@@ -2,6 +2,9 @@
 
 import asyncio
 
+import pytest
+
+from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._schedulers.slurm.pyslurm_client import _Library
 from tests.testbed.waiting import wait_for
 
@@ -45,3 +48,19 @@ def test_new_token_gets_a_new_process_without_cutting_short_a_submission(tmp_pat
 
     old_process, new_process = asyncio.run(submit_across_a_renewal())
     assert old_process != new_process
+
+
+def test_pyslurm_that_cannot_tell_the_sites_version_is_refused_by_name(tmp_path, monkeypatch):
+    (tmp_path / "pyslurm.py").write_text(PYSLURM.replace('version="24.11.5"', ""))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("SLURM_CONF", raising=False)
+
+    async def ask():
+        library = _Library()
+        try:
+            await library.call("config", None, {}, 60)
+        finally:
+            await library.close()
+
+    with pytest.raises(InvalidInput, match=r"pyslurm 24\.11\.0 is too old"):
+        asyncio.run(ask())

@@ -80,8 +80,38 @@ def test_priority_is_niceness_and_cannot_be_raised():
 
 def test_users_name_comment_and_hold_are_kept_and_wait_is_dropped():
     file = "-J mine --comment=note --hold --wait"
-    assert (sent(file)["job-name"], sent(file)["comment"], request(file)) == ("mine", f"note {KEY}", {"hold": None})
+    assert (sent(file)["job-name"], sent(file)["comment"], request(file)) == ("mine", "note", {"hold": None})
     assert rendered(file).user_hold
+
+
+@pytest.mark.parametrize(
+    ("file", "arguments", "warning"),
+    [
+        ("", {"gpus": 2, "options": {"gpus": "a100:2"}}, "The argument gpus (2) overrides the option --gpus=a100:2"),
+        ("--gres=gpu:a100:2", {"gpus": 2}, "The argument gpus (2) overrides the line #SBATCH --gres=gpu:a100:2"),
+        (
+            "",
+            {"memory": "1G", "options": {"mem_per_cpu": 5}},
+            "The argument memory (1G) overrides the option --mem-per-cpu=5",
+        ),
+        ("--mem=1G -t 60 -c 2", {"memory": 1024, "walltime": "1h", "cpus": 2}, None),
+        ("--mem=5", {"memory": "1G", "options": {"mem": False}, "extra": {"defaults": {"memory": 7}}}, None),
+    ],
+)
+def test_argument_that_changes_what_the_user_wrote_is_warned_of(file, arguments, warning):
+    assert rendered(file, **arguments).warnings == ((warning,) if warning else ())
+
+
+def test_blanks_are_dropped_from_names_and_kept_in_text():
+    given = sent(options={"partition": "a, b ", "qos": ["x "], "mem": 0, "comment": "a, b "})
+    assert [given[name] for name in ("partition", "qos", "mem", "comment")] == ["a,b", "x", "0", "a, b "]
+
+
+def test_uploaded_script_that_looks_for_its_neighbours_is_warned_of():
+    source = "#!/bin/sh\nscontrol show job $SLURM_JOB_ID | grep Command=\n"
+    submission = Submission(JobSpec(local_script="a.sh"), KEY, "task", "/jobs/1", "/cwd", source, "a.sh")
+    [warning] = render(submission, Settings.parse({}, conn_id="hpc", conn_type="slurm")).warnings
+    assert "uploaded alone" in warning
 
 
 def test_file_that_all_runs_share_is_not_appended_to():
@@ -94,9 +124,11 @@ def test_file_that_all_runs_share_is_not_appended_to():
         ({"wra": "true"}, "--wrap cannot be used"),
         ({"test_only": True}, "--test-only cannot be used"),
         ({"qos": "a\n#SBATCH --uid=0"}, "one line"),
+        ({"request_memory": "1G"}, "submit command of HTCondor"),
+        ({"+JobFlavour": '"long"'}, "submit command of HTCondor"),
         ({"qos x": 1}, "not the name of an sbatch option"),
         ({"mem": "1.5G"}, "--mem: '1.5G' is not a Slurm size"),
-        ({"comment": "x" * 1000}, "longer than the limit"),
+        ({"comment": "x" * 1025}, "longer than the limit"),
     ],
 )
 def test_bad_option_is_refused_by_name(options, words):
