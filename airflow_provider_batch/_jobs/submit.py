@@ -96,6 +96,7 @@ async def release(site: Site, handle: JobHandle, ledger: Ledger, log: Log, *, is
     :raises SubmitRefused: it was refused too often, and the jobs were cancelled
     """
     if handle.user_hold:
+        await site.scheduler.hand_over(handle)
         log.info("The job stays held, as its file or its options ask")
     elif handle.members:
         lift = site.scheduler.release

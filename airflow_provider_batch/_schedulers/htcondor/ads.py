@@ -12,19 +12,22 @@ from typing import Any
 
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import NO_USAGE, Cause, Hold, JobStatus, State, Usage
-from airflow_provider_batch._schedulers.htcondor import requests, tags
+from airflow_provider_batch._schedulers.htcondor import holding, requests, tags
 
 # Evaluated attributes. Those that are undefined are left out.
 Ad = Mapping[str, Any]
 
 IDLE, REMOVED, COMPLETED, HELD = 1, 3, 4, 5
 _ON_A_MACHINE = (2, 6, 7)
+_MATCHED_UNIVERSES = (5, 10, 11, 13)  # vanilla with its containers, java, parallel, vm
+PROMPT_MATCH_SECONDS = 10
 _NAMES = {1: "Idle", 2: "Running", 3: "Removed", 4: "Completed", 5: "Held", 6: "TransferringOutput", 7: "Suspended"}
 
 IDENTITY = ("ClusterId", "ProcId", tags.KEY, "JobStatus", "LastJobStatus", "DAGManJobId", "JobBatchId")
 # A factory is a cluster whose jobs the schedd makes a few at a time, in order.
 FACTORY = ("JobMaterializeNextProcId", "TotalSubmitProcs")
 SPOOL = ("SUBMIT_Iwd", "StageInFinish", "StageOutFinish")
+SUCCESS_CODE = "JobSuccessExitCode"
 _REQUEST = (
     *(amount.attribute for amount in requests.AMOUNTS),
     *("MemoryUsage", "MemoryProvisioned", "AcctGroup", tags.SITES, tags.EXCLUDED_SITES),
@@ -34,9 +37,11 @@ STATUS = (
     *SPOOL,
     *FACTORY,
     *("ExitBySignal", "ExitCode", "ExitSignal", "RemoveReason", "VacateReason"),
-    *("HoldReason", "HoldReasonCode", "HoldReasonSubCode"),
+    *(SUCCESS_CODE, "IsNoopJob", "NoopJobExitCode", "NoopJobExitSignal", "JobUniverse"),
+    *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "NumHolds", "PeriodicRelease", tags.RELEASES_ITSELF),
+    *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
     *("ServerTime", "QDate", "EnteredCurrentStatus", "JobStartDate", "JobCurrentStartDate", "NumJobStarts"),
-    *("RemoteUserCpu", "RemoteSysCpu", "RemoteWallClockTime", "LastRemoteWallClockTime"),
+    *("RemoteUserCpu", "RemoteSysCpu", "RemoteWallClockTime"),
     *("ResidentSetSize", "ResidentSetSize_RAW", "RemoteHost", "LastRemoteHost"),
     *("Iwd", "Out", "Err", "SUBMIT_TransferOutputRemaps"),
     *("DAGNodeName", "DAG_NodesTotal", "DAG_NodesDone", "DAG_NodesFailed", "DAG_NodesQueued"),
@@ -91,6 +96,7 @@ _HOLD_BY_TEXT = {
     Hold.CREDENTIAL: re.compile(r"(proxy|credential|token).*expir|expired.*(proxy|credential|token)", re.IGNORECASE),
 }
 _FILE_IS_WRONG = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+_MOST_OWN_RELEASES = 20  # a job that is held before it starts could go round for ever
 
 
 def job_id(ad: Ad) -> str:
@@ -120,6 +126,12 @@ def native_status(ad: Ad) -> int | None:
 
 def is_finished(ad: Ad) -> bool:
     return native_status(ad) in (COMPLETED, REMOVED)
+
+
+def waits_for_a_machine(ad: Ad, now: float) -> bool:
+    """For longer than a match takes on an idle pool."""
+    is_idle = ad.get("JobStatus") == IDLE and ad.get("JobUniverse") in _MATCHED_UNIVERSES and not is_factory(ad)
+    return is_idle and bool(now - ad.get("EnteredCurrentStatus", now) >= PROMPT_MATCH_SECONDS)
 
 
 def status_of(ad: Ad, now: float, directory: str | None) -> JobStatus:
@@ -160,39 +172,54 @@ def _state(ad: Ad, code: int | None) -> dict[str, Any]:
     hold_code, subcode, reason = ad.get("HoldReasonCode"), ad.get("HoldReasonSubCode"), ad.get("HoldReason", "")
     if hold_code == SPOOLING:
         return {"state": State.QUEUED, "reason": reason}
+    if holding.is_ours(ad):
+        return {"state": State.HELD, "hold": Hold.SUBMITTED, "reason": reason}
+    hold, reason = hold_kind(hold_code, subcode, reason), f"{reason} (hold code {hold_code}, subcode {subcode or 0})"
+    is_mended = (ad.get("PeriodicRelease") or ad.get(tags.RELEASES_ITSELF)) and ad.get(
+        "NumHolds", 0
+    ) <= _MOST_OWN_RELEASES
+    if is_mended and hold not in (Hold.SUBMITTED, Hold.PERSON, Hold.CREDENTIAL):
+        hold, reason = Hold.OTHER, f"{reason}; its own periodic_release applies"
     # A job that fails early is held for the output that it never wrote; how it ended is the real cause.
     ended = _outcome(ad) if hold_code in (OUTPUT_TRANSFER, JOB_POLICY) else {}
     return {
         "state": State.HELD,
-        "hold": hold_kind(hold_code, subcode, reason),
-        "reason": f"{reason} (hold code {hold_code}, subcode {subcode or 0})",
+        "hold": hold,
+        "reason": reason,
         "exit_code": ended.get("exit_code"),
         "signal": ended.get("signal") if hold_code == OUTPUT_TRANSFER else None,
     }
 
 
 def _outcome(ad: Ad) -> dict[str, Any]:
+    if ad.get("IsNoopJob") and not ad.get("NumJobStarts"):  # the schedd ends it as if it had run
+        signal = None if "NoopJobExitCode" in ad else ad.get("NoopJobExitSignal")
+        ad = {**ad, "ExitCode": ad.get("NoopJobExitCode", 0), "ExitBySignal": signal, "ExitSignal": signal}
     if ad.get("ExitBySignal"):
         return {"state": State.FAILED, "cause": Cause.SIGNAL, "signal": ad.get("ExitSignal")}
     exit_code = ad.get("ExitCode")
     if exit_code is None:
         return {"state": State.FAILED, "cause": Cause.UNKNOWN, "reason": "HTCondor recorded no exit code"}
-    if exit_code == 0:
-        return {"state": State.SUCCEEDED, "exit_code": 0}
-    return {"state": State.FAILED, "cause": Cause.EXIT, "exit_code": exit_code}
+    success = ad.get(SUCCESS_CODE, 0)
+    reason = f"its success_exit_code is {success}" if success else ""
+    if exit_code == success:
+        return {"state": State.SUCCEEDED, "exit_code": exit_code, "reason": reason}
+    return {"state": State.FAILED, "cause": Cause.EXIT, "exit_code": exit_code, "reason": reason}
 
 
 def _usage(ad: Ad, now: float, *, is_running: bool) -> Usage:
     if "JobStartDate" not in ad:
         return NO_USAGE
-    if is_running:
+    cpu_time = ad.get("RemoteUserCpu", 0) + ad.get("RemoteSysCpu", 0)
+    if is_running:  # of this start, which is what the limits apply to
         wall_time = now - ad.get("JobCurrentStartDate", now)
     else:
-        wall_time = ad.get("LastRemoteWallClockTime", ad.get("RemoteWallClockTime", 0))
+        wall_time = ad.get("RemoteWallClockTime", 0)
+        cpu_time = max(cpu_time, ad.get("CumulativeRemoteUserCpu", 0) + ad.get("CumulativeRemoteSysCpu", 0))
     resident = ad.get("ResidentSetSize_RAW") or ad.get("ResidentSetSize")  # KiB; 0 when the job ended unmeasured
     slot = ad.get("RemoteHost") or ad.get("LastRemoteHost")
     return Usage(
-        cpu_time=timedelta(seconds=ad.get("RemoteUserCpu", 0) + ad.get("RemoteSysCpu", 0)),
+        cpu_time=timedelta(seconds=cpu_time),
         peak_memory=int(resident) * 1024 if resident else None,
         wall_time=timedelta(seconds=max(0, wall_time)),
         queue_time=timedelta(seconds=max(0, ad["JobStartDate"] - ad.get("QDate", ad["JobStartDate"]))),

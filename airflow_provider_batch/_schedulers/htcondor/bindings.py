@@ -14,6 +14,7 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._model.submission import Rendered
+from airflow_provider_batch._schedulers.commands import pass_on_warnings
 from airflow_provider_batch._schedulers.htcondor import ads, constraints
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import (
@@ -55,16 +56,17 @@ class BindingsClient(Client):
         value: str | None = await self._call("setting", None, name=name)
         return value
 
-    async def has_machine(self, constraint: str) -> bool:
-        return bool(await self._call("has_machine", None, constraint=constraint))
+    async def machines(self, constraint: str, attributes: Sequence[str], *, limit: int) -> Sequence[Ad]:
+        return list(await self._call("machines", None, constraint=constraint, attributes=attributes))[:limit]
 
     async def submit(self, rendered: Rendered) -> list[str]:
         cwd = submit_cwd(rendered)
-        cluster, first, count = await self._call(
+        cluster, first, count, warnings = await self._call(
             "submit", None, timeout=submit_timeout(rendered), text=rendered.text, cwd=cwd, spool=self._settings.spool
         )
         if not count:
             raise SubmitRefused(f"{rendered.submission.source_name} queues no job.")
+        pass_on_warnings(rendered.submission, warnings)
         return [f"{cluster}.{index}" for index in range(first, first + count)]
 
     async def query(

@@ -7,6 +7,7 @@ import functools
 import os
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ except ImportError as error:
     ) from None
 
 _STALE_SESSION = "SECMAN:2004"  # the schedd has restarted, and did not look at the request
+# The first release of each series in which refreshGSIProxy works.
+_PROXY_FIXES = ((24, 0, 17), (24, 12, 17), (25, 0, 7), (25, 7, 2))
 
 # Only what a submit returned can send that submit's input. By schedd and cluster.
 _unspooled: dict[tuple[str, int], Any] = {}
@@ -104,14 +107,14 @@ def setting(location: Any, name: str) -> str | None:
     return value
 
 
-def has_machine(pool: str | None, schedd: str | None, token: str | None, constraint: str) -> bool:
+def machines(pool: str | None, schedd: str | None, token: str | None, constraint: str, attributes: list[str]) -> Any:
     with _identity(token):
-        return bool(htcondor2.Collector(pool).query(htcondor2.AdType.Startd, constraint, ["Machine"]))
+        return _evaluated(htcondor2.Collector(pool).query(htcondor2.AdType.Startd, constraint, attributes), attributes)
 
 
 @_located
-def submit(location: Any, text: str, cwd: str, spool: bool) -> tuple[int, int, int]:
-    """The cluster, its first index and its number of jobs."""
+def submit(location: Any, text: str, cwd: str, spool: bool) -> tuple[int, int, int, str]:
+    """The cluster, its first index, its number of jobs, and the schedd's warnings."""
     try:
         os.chdir(cwd)
         description = htcondor2.Submit(text)
@@ -120,10 +123,12 @@ def submit(location: Any, text: str, cwd: str, spool: bool) -> tuple[int, int, i
     # Jobs are told which machines see their files by the submitter's domain, and ours is that of the schedd.
     with contextlib.suppress(KeyError, htcondor2.HTCondorException):
         htcondor2.param["FILESYSTEM_DOMAIN"] = htcondor2.RemoteParam(location)["FILESYSTEM_DOMAIN"]
-    result = htcondor2.Schedd(location).submit(description, spool=spool)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        result = htcondor2.Schedd(location).submit(description, spool=spool)
     if spool:
         _unspooled[location["Name"], result.cluster()] = result
-    return result.cluster(), result.first_proc(), result.num_procs()
+    return result.cluster(), result.first_proc(), result.num_procs(), "\n".join(str(each.message) for each in caught)
 
 
 @_located
@@ -150,6 +155,13 @@ def retrieve(location: Any, job_id: str) -> None:
 @_located
 def refresh_proxy(location: Any, job_id: str, path: str) -> None:
     """Works only for a spooled job. -1 leaves the copy's life to the configuration."""
+    version = htcondor2.version().split()[1]
+    release = tuple(map(int, version.split(".")))
+    if release < next((fix for fix in _PROXY_FIXES if release[:2] <= fix[:2]), ()):
+        raise RuntimeError(
+            f"the htcondor package {version} on this Airflow host cannot send a proxy to a spooled job. "
+            "Install 25.7.2 or later, or at least 24.0.17, 24.12.17 or 25.0.7 of those series."
+        )
     cluster, index = map(int, job_id.split("."))
     htcondor2.Schedd(location).refreshGSIProxy(cluster, index, path, -1)
 

@@ -12,7 +12,8 @@ from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import AccessDenied, Outage, SubmitRefused
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered
-from airflow_provider_batch._schedulers.htcondor.ads import Ad
+from airflow_provider_batch._schedulers.commands import OtherColumns, QueryCheck, pass_on_warnings
+from airflow_provider_batch._schedulers.htcondor.ads import IDENTITY, Ad
 from airflow_provider_batch._schedulers.htcondor.client import (
     ANY_SCHEDD,
     Action,
@@ -24,6 +25,7 @@ from airflow_provider_batch._schedulers.htcondor.client import (
     submit_cwd,
     submit_timeout,
 )
+from airflow_provider_batch._schedulers.htcondor.constraints import NO_JOB
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import BASH, DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
@@ -46,6 +48,8 @@ _CONDOR_SEC_TOKEN_DIRECTORY=$own _CONDOR_SEC_TOKEN_SYSTEM_DIRECTORY=$own \
 # -json leaves expressions such as RequestMemory unevaluated, and -af separates values by what a reason may contain.
 _START, _SEPARATOR, _END = "\x02", "\x1f", "\x03"
 _RECORD = re.compile(f"{_START}([^{_START}{_END}]*)({_END}?)")
+# What the tools print when a site's wrapper has dropped our format.
+_OTHER_LIST = re.compile(r"^(Total for query|OWNER +BATCH_NAME|\s*ID +OWNER|ClusterId = \d)", re.MULTILINE)
 _CONSTANTS = {"true": True, "false": False, "undefined": None}
 _RANGE = re.compile(r"^(\d+)\.(\d+) - \1\.(\d+)\s*$", re.MULTILINE)
 _SENTENCE = re.compile(r"^(\d+) job\(s\) submitted to cluster (\d+)\.\s*$", re.MULTILINE)
@@ -59,9 +63,16 @@ class CommandLineClient(Client):
         self._token = Token(settings, transport)
         self._work_dir = ""
         self._pool = ["-pool", settings.pool] if settings.pool else []
+        self._query_check = QueryCheck(
+            self._is_own_condor_q, lambda: self.query(None, NO_JOB, IDENTITY, factories=False)
+        )
 
     async def version(self) -> str:
         answer = await self._checked(["condor_version"])
+        for tool in ("condor_submit", "condor_qedit", *_TOOLS.values()):  # these cannot be tried without a job
+            tried = await self._run([tool, "-version"])
+            if tried.returncode and not re.search(r"-version|usage", tried.out + tried.err, re.IGNORECASE):
+                raise _failure(tool, tried)
         match = re.search(r"CondorVersion: (\S+)", answer.out)
         return match[1] if match else "of unknown version"
 
@@ -69,12 +80,13 @@ class CommandLineClient(Client):
         answer = await self._run(["condor_config_val", "-schedd", *self._address(None), name])
         return None if answer.returncode else answer.out.strip().rpartition("\n")[2]
 
-    async def has_machine(self, constraint: str) -> bool:
-        argv = ["condor_status", *self._pool, "-limit", "1", "-constraint", constraint]
-        answer = await self._checked([*argv, *format_arguments(["Machine"])])
-        return bool(parse_ads(answer.out, ["Machine"]))
+    async def machines(self, constraint: str, attributes: Sequence[str], *, limit: int) -> Sequence[Ad]:
+        argv = ["condor_status", *self._pool, "-limit", str(limit), "-constraint", constraint]
+        answer = await self._checked([*argv, *format_arguments(attributes)])
+        return await asyncio.to_thread(lambda: parse_ads(answer.out, attributes))
 
     async def submit(self, rendered: Rendered) -> list[str]:
+        await self._query_check.before_submit()
         submission = rendered.submission
         argv = ["condor_submit", *self._address(None), "-terse", "-maxjobs", str(MAX_JOBS_PER_SUBMISSION)]
         argv.append(f"{submission.directory}/{job_directory.SUBMITTED}")
@@ -90,7 +102,18 @@ class CommandLineClient(Client):
             raise SubmitRefused(f"{submission.source_name} queues no job. {answer.err}".strip())
         if not clusters:
             raise Outage(f"condor_submit named no job: {answer.out[-500:]} {answer.err[-500:]}")
+        pass_on_warnings(submission, answer.err)
         return [f"{cluster}.{index}" for cluster, indexes in clusters for index in indexes]
+
+    async def _is_own_condor_q(self) -> bool:
+        answer = await self._run([*self._condor_q(None, NO_JOB, IDENTITY, only_mine=False), "-version"])
+        return answer.returncode == 0 and "CondorVersion" in answer.out
+
+    def _condor_q(
+        self, schedd: str | None, constraint: str, attributes: Sequence[str], *, only_mine: bool
+    ) -> list[str]:
+        argv = ["condor_q", *self._address(schedd), *([] if only_mine else ["-allusers"])]
+        return [*argv, "-constraint", constraint, *format_arguments(attributes)]
 
     async def query(
         self,
@@ -101,9 +124,7 @@ class CommandLineClient(Client):
         factories: bool,
         only_mine: bool = False,
     ) -> Answer:
-        argv = ["condor_q", *self._address(schedd), *([] if only_mine else ["-allusers"])]
-        argv += ["-constraint", constraint]
-        argv += format_arguments(attributes)
+        argv = self._condor_q(schedd, constraint, attributes, only_mine=only_mine)
         script = 'date "+clock %s" && ' + ('"$@" -factory && ' if factories else "") + '"$@"'
         answer = await self._checked(argv, schedd, script=script)
         output = await asyncio.to_thread(lambda: answer.out)
@@ -199,6 +220,12 @@ def format_arguments(attributes: Sequence[str]) -> list[str]:
 
 def parse_ads(output: str, attributes: Sequence[str]) -> list[Ad]:
     """Whatever a site's wrapper prints between the ads is skipped."""
+    if output.count(_SEPARATOR) != output.count(_START) * (len(attributes) - 1) or output.count(_END) > output.count(
+        _START
+    ):
+        raise Outage(f"HTCondor's answer is cut off or garbled: {output[-200:]!r}")
+    if _START not in output and _OTHER_LIST.search(output):
+        raise OtherColumns(f"HTCondor's answer has other columns than were asked for: {output[-200:]!r}")
     ads: list[Ad] = []
     for record in _RECORD.finditer(output):  # one at a time: a split would copy it all, holding the GIL
         row, is_whole = record.groups()
@@ -207,6 +234,8 @@ def parse_ads(output: str, attributes: Sequence[str]) -> list[Ad]:
             raise Outage(f"HTCondor's answer is cut off or garbled: {row[:200]!r}")
         values = zip(attributes, map(_value, fields), strict=True)
         ads.append({name: value for name, value in values if value is not None})
+        if "ClusterId" in attributes and not isinstance(ads[-1].get("ClusterId"), int):
+            raise Outage(f"HTCondor's answer has a job with no id: {row[:200]!r}")
     return ads
 
 

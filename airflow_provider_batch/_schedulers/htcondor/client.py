@@ -73,14 +73,18 @@ class Client(ABC):
 
     @abstractmethod
     async def version(self) -> str:
-        """Such as ``23.9.6``."""
+        """Such as ``23.9.6``. Raises if a tool that we need is missing."""
 
     @abstractmethod
     async def setting(self, name: str) -> str | None:
         """A value from the schedd's configuration."""
 
     @abstractmethod
-    async def has_machine(self, constraint: str) -> bool: ...
+    async def machines(self, constraint: str, attributes: Sequence[str], *, limit: int) -> Sequence[Ad]:
+        """The ads of the pool's slots."""
+
+    async def has_machine(self, constraint: str) -> bool:
+        return bool(await self.machines(constraint, ["Machine"], limit=1))
 
     @abstractmethod
     async def submit(self, rendered: Rendered) -> list[str]:

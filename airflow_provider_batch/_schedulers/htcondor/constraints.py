@@ -10,6 +10,8 @@ from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._schedulers.htcondor import quoting, tags
 
+NO_JOB = "ClusterId == 0"  # condor_q would read ``false`` as every job
+
 _MOST_ALTERNATIVES = 100
 # HTCondor 25 takes at most 100,000 characters in a query of remote history, and ours can list the clusters twice.
 _MOST_LISTED = 4000

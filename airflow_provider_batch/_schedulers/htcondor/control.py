@@ -9,7 +9,7 @@ from airflow_provider_batch._model.errors import AccessDenied, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import ActionResult
-from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles, quoting, tags
+from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles, holding, quoting, tags
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.bindings import BindingsClient
 from airflow_provider_batch._schedulers.htcondor.client import Action, Client
@@ -54,6 +54,8 @@ class Control:
             return _FINISHED if ads.is_finished(ad) else "" if is_held else None
 
         await self._release_factories()
+        if any(handles.COUNTS_HOLDS in handle.native for handle in self._handles):
+            await self._edit(list(await self._held_by_us()), holding.UNCOUNTED)
         # HTCondor 25 takes a hold for a crash of DAGMan, and would keep it idle for five minutes.
         dagmen = [member for handle, member in self._jobs if is_dag(handle) and member == dagman_of(handle)]
         await self._edit(dagmen, {"JobCoolDownExpiration": "0"})
@@ -71,6 +73,22 @@ class Control:
             else each
             for (handle, member), each in zip(self._jobs, results, strict=True)
         ]
+
+    async def hand_over(self) -> None:
+        held = await self._held_by_us()
+        theirs = [job for job, ad in held.items() if ad.get(tags.USER_HOLD)]
+        await self._edit(theirs, holding.UNCOUNTED)  # first, since a new code counts as a hold
+        refusals = await self._edit(theirs, holding.AS_USERS)
+        if rest := held.keys() - set(theirs):
+            others = [handle.only(job for job in handle.members if job in rest) for handle in self._handles]
+            results = await Control(self._client, self._schedd, others).release()
+            refusals |= {result.job_id: result.detail for result in results if not result.ok}
+        for job, said in refusals.items():
+            raise Outage(f"Could not lift the hold of submission from HTCondor job {job}: {said}")
+
+    async def _held_by_us(self) -> dict[str, Ad]:
+        queue = await self._look("HoldReason", tags.USER_HOLD, factories=False)
+        return {job: ad for handle, job in self._jobs if (ad := queue.job(handle, job)) and holding.is_ours(ad)}
 
     async def edit(self, expressions: Mapping[str, str]) -> list[ActionResult]:
         def judge(ad: Ad) -> str | None:

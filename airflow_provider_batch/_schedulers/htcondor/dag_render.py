@@ -23,11 +23,21 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes, to_text
-from airflow_provider_batch._schedulers.htcondor import client, dag_file, dag_state, quoting, requests, tags
+from airflow_provider_batch._schedulers.htcondor import (
+    client,
+    dag_file,
+    dag_state,
+    events,
+    holding,
+    quoting,
+    requests,
+    tags,
+)
 from airflow_provider_batch._schedulers.htcondor.dag_file import Outline
 from airflow_provider_batch._schedulers.htcondor.dag_state import Record
 from airflow_provider_batch._schedulers.htcondor.quoting import as_lines, from_macros, from_options
-from airflow_provider_batch._schedulers.htcondor.submit_file import canonical, statements
+from airflow_provider_batch._schedulers.htcondor.render import merged_environment
+from airflow_provider_batch._schedulers.htcondor.submit_file import Definitions, canonical, statements
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
 
@@ -41,7 +51,7 @@ _SWITCHES = (
     *("-do_recurse", "-import_env", "-allowversionmismatch"),
 )
 # How often DAGMan puts its counts of nodes in its own ad. Its default is 300 s.
-_COUNTS_EVERY = "_CONDOR_DAGMAN_QUEUE_UPDATE_INTERVAL=15"
+_COUNTS_EVERY = {"_CONDOR_DAGMAN_QUEUE_UPDATE_INTERVAL": "15"}
 _STATUS_COMMAND = re.compile(r"^(?=[ \t]*NODE_STATUS_FILE\b)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -81,18 +91,26 @@ async def render(submission: Submission, settings: Settings, transport: Transpor
     if skipped := sorted(set(start.done) - set(outline.special)):
         await _write(transport, cwd, {copy + dag_state.FIRST_RESCUE: "".join(f"DONE {node}\n" for node in skipped)})
         notes.append(f"Resuming the DAG, with {len(skipped)} of its nodes done already")
+    parts, defined = list(statements(generated)), Definitions()
+    for statement in parts:
+        defined.read(statement)
+    for command, value in variables.for_dagman.items():
+        defined.define(command, value)
     ours = {
         **variables.for_dagman,
+        **merged_environment(defined, _COUNTS_EVERY, {}),
+        **events.commands(submission),
         "batch_name": quoting.text(submission.name, "name"),
         f"MY.{tags.KEY}": quoting.string(submission.key, "The key"),
         f"MY.{tags.DIRECTORY}": quoting.string(submission.directory, "The job's directory"),
         f"MY.{tags.DAG}": quoting.string(f"{cwd}/{copy}", "The DAG's directory"),
-        "hold": "true",
+        **holding.around_policy(defined),
+        **holding.commands(),
     }
     lines = as_lines(ours)
     return Rendered(
         replace(submission, cwd=cwd),
-        "".join(each.text if each.queue_arguments is None else lines + each.text for each in statements(generated)),
+        "".join(each.text if each.queue_arguments is None else lines + each.text for each in parts),
         files={
             dag_state.RECORD: Record(f"{cwd}/{copy}", name, start.fingerprint, by_node).to_bytes(),
             f"{dag_state.ORIGINAL}/{name}": to_bytes(source),
@@ -149,7 +167,7 @@ async def _check_submit_files(transport: Transport, cwd: str, names: Collection[
 
 
 async def _submit_file(transport: Transport, cwd: str, copy: str, flags: list[str]) -> str:
-    argv = ["condor_submit_dag", "-no_submit", "-insert_env", _COUNTS_EVERY, *flags, copy]
+    argv = ["condor_submit_dag", "-no_submit", *flags, copy]
     answer = await transport.run(argv, cwd=cwd)
     [content] = await files.read(transport, [files.Slice(f"{cwd}/{copy}.condor.sub", 0, dag_file.LONGEST_FILE)])
     if answer.returncode or content is None:

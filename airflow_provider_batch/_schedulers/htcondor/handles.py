@@ -10,7 +10,7 @@ from airflow_provider_batch._model import dag
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import Hold, JobStatus, State
-from airflow_provider_batch._schedulers.htcondor import ads, tags
+from airflow_provider_batch._schedulers.htcondor import ads, events, tags
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.constraints import cluster_of
 
@@ -18,11 +18,14 @@ SCHEDULER = "htcondor"
 # In ``JobHandle.native``:
 HISTORY_BOUND = "history_since"  # the newest job in history when ours were queued; scans end there
 FACTORY = "factory"  # present when the schedd makes the jobs a few at a time
+COUNTS_HOLDS = "counts_holds"  # present when an expression of the user's reads how often the job was held
+EVENTS = "events"  # present when the jobs have our event log: the exit code that is a success
 
 ATTRIBUTES = (
     *ads.IDENTITY,
     *ads.FACTORY,
     *("GlobalJobId", "QDate", tags.DIRECTORY, tags.WRAPPED, tags.ARRAY, tags.USER_HOLD, tags.DAG),
+    *(tags.COUNTS_HOLDS, events.ATTRIBUTE, ads.SUCCESS_CODE),
 )
 
 # A removed job stays in the queue until its processes have ended. One that stays longer than this is stuck there.
@@ -58,6 +61,14 @@ def _from_ads(found: Sequence[Ad]) -> JobHandle:
 def describe(found: Sequence[Ad]) -> JobHandle:
     """All that the ads of one submission say about it, but its members."""
     first = min(found, key=lambda ad: ad["ClusterId"])
+    success_codes = {ad.get(ads.SUCCESS_CODE, 0) for ad in found}
+    has_events = len(success_codes) == 1 and events.ATTRIBUTE in first
+    native = {
+        FACTORY: any("JobMaterializeNextProcId" in ad for ad in found) and "true",
+        COUNTS_HOLDS: any(ad.get(tags.COUNTS_HOLDS) for ad in found) and "true",
+        EVENTS: has_events and str(*success_codes),
+        dag.COPY: first.get(tags.DAG),
+    }
     return JobHandle(
         SCHEDULER,
         str(first["ClusterId"]),
@@ -68,8 +79,7 @@ def describe(found: Sequence[Ad]) -> JobHandle:
         wrapped=first.get(tags.WRAPPED, False),
         array=first.get(tags.ARRAY, False),
         user_hold=any(ad.get(tags.USER_HOLD) for ad in found),
-        native=({FACTORY: "true"} if any("JobMaterializeNextProcId" in ad for ad in found) else {})
-        | ({dag.COPY: first[tags.DAG]} if tags.DAG in first else {}),
+        native={name: value for name, value in native.items() if value},
     )
 
 

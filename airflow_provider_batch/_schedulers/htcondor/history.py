@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 
 from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION
-from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles
+from airflow_provider_batch._model.text import to_text
+from airflow_provider_batch._schedulers.htcondor import ads, constraints, events, handles
 from airflow_provider_batch._schedulers.htcondor.client import Client
+from airflow_provider_batch._transport import files
+from airflow_provider_batch._transport.base import Transport
 
 
 async def newest(client: Client, schedd: str | None) -> str | None:
@@ -39,6 +43,30 @@ async def final_statuses(client: Client, schedd: str | None, asked: Sequence[Job
     if stopped:
         await _add_never_made(client, schedd, stopped)
     return statuses
+
+
+async def add_from_events(
+    transport: Transport, asked: Sequence[JobHandle], statuses: Sequence[dict[str, JobStatus]]
+) -> None:
+    """For the jobs that history does not know. The last event of each counts: it may have been held after its end."""
+    lacking = [
+        (handle, known)
+        for handle, known in zip(asked, statuses, strict=True)
+        if handles.EVENTS in handle.native and any(member not in known for member in handle.members)
+    ]
+    paths = [events.path_of(handle.directory, handle.key) for handle, _ in lacking]
+    contents = await files.read(transport, [files.Slice(path, -events.LONGEST, events.LONGEST) for path in paths])
+
+    def add() -> None:
+        for (handle, known), content in zip(lacking, contents, strict=True):
+            last = {ads.job_id(ad): ad for ad in events.final_ads(to_text(content.data) if content else "")}
+            for member in last.keys() & set(handle.members) - known.keys():
+                ad = {**last[member], ads.SUCCESS_CODE: int(handle.native[handles.EVENTS])}
+                status = ads.status_of(ad, 0, handle.directory)
+                note = "history has no record of it, so this is by its event log"
+                known[member] = replace(status, reason="; ".join(filter(None, (status.reason, note))))
+
+    await asyncio.to_thread(add)
 
 
 def _bound(asked: Sequence[JobHandle]) -> str | None:

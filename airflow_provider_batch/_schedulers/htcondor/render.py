@@ -12,18 +12,18 @@ from collections.abc import Iterator, Mapping
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.resources import overrides
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
-from airflow_provider_batch._schedulers.htcondor import quoting, requests, tags
+from airflow_provider_batch._schedulers.htcondor import events, holding, quoting, requests, tags
 from airflow_provider_batch._schedulers.htcondor.quoting import as_lines, from_macros, from_options
 from airflow_provider_batch._schedulers.htcondor.submit_file import (
     Definitions,
     Statement,
     canonical,
     comment_warnings,
-    is_true,
     item_file,
     statements,
     without_blank_lines,
@@ -31,6 +31,11 @@ from airflow_provider_batch._schedulers.htcondor.submit_file import (
 
 _PAYLOAD = {"executable", "arguments", "args", "shell", "transfer_executable", "my.cmd", "my.arguments", "my.args"}
 _INITIAL_DIRECTORY = ("initialdir", "initial_dir", "iwd")
+_SUCCESS_CODE = ("my.jobsuccessexitcode", "success_exit_code", "jobsuccessexitcode")
+_OF_SLURM = re.compile(
+    r"(gres|ntasks\w*|cpus_per_\w+|gpus(_per_\w+)?|mem(_per_\w+)?|time|tmp|nodes|nodelist|partition|qos|account"
+    r"|constraint|exclusive|exclude|array|dependency|reservation|job_name|mail_(type|user)|chdir|(no_)?requeue|licenses)"
+)
 _OUTPUTS = {job_directory.STDOUT: ("output", "stdout"), job_directory.STDERR: ("error", "stderr")}
 _DEEPEST_INCLUDE = 10
 LONGEST_INCLUDE = 32 * 1024**2
@@ -60,10 +65,10 @@ class Renderer:
         self._submission, self._settings, self._includes = submission, settings, includes
         self._is_wrapped = spec.kind.is_wrapped
         self._resources = spec.resources.over(settings.defaults.resources)
+        self._warnings = requests.inexpressible(self._resources)
         self._defaults = self._commands(settings.defaults.options, "The connection's default option")
         self._options = self._commands(spec.options, "The option")
         self._macros = from_macros(spec.macros)
-        self._warnings = requests.inexpressible(self._resources)
         self._cwd: str | None = None
         self._is_user_hold = False
         self._files: dict[str, bytes] = {}
@@ -117,6 +122,13 @@ class Renderer:
         for name in options:
             if self._is_wrapped and canonical(name) in _PAYLOAD:
                 raise InvalidInput(f"{what} {name!r} cannot be used with command, which says what to run.")
+            if _OF_SLURM.fullmatch(name.lower().replace("-", "_").lstrip("_")):
+                foreign = f"{what} {name!r} is an option of Slurm's sbatch, and means nothing to HTCondor"
+                if not quoting.NAME.fullmatch(name):
+                    raise InvalidInput(f"{foreign}.")
+                as_macro = re.compile(rf"\$\w*\({name}\b", re.IGNORECASE)
+                if not as_macro.search(f"{self._submission.source} {[*options.values()]}"):
+                    self._warnings.append(foreign)
         return from_options({name: "" if value is None else value for name, value in options.items()}, what)
 
     def _check_queues(self, queues: list[Statement]) -> None:
@@ -161,9 +173,10 @@ class Renderer:
             {canonical(name): value for name, value in self._defaults.items()},
         ]
         resources, warnings = requests.settle(layers, defined, self._settings.limits)
-        self._warnings += warnings
+        self._warnings += warnings + holding.warnings(defined) + self._overridden()
 
-        is_user_hold = is_true(defined.get("hold"))
+        users_hold = holding.users_own(defined)
+        is_user_hold = users_hold != str(False)
         self._is_user_hold |= is_user_hold
         limit = submission.max_running
         is_throttled = limit is not None and limit < (submission.size or 1)
@@ -177,7 +190,7 @@ class Renderer:
             **self._options,
             **resources,
             **({} if defined.spelling("batch_name", "my.jobbatchname") else batch_name),
-            **(self._wrapper(defined) if self._is_wrapped else _environment(defined, {}, submission.spec.env)),
+            **(self._wrapper(defined) if self._is_wrapped else merged_environment(defined, {}, submission.spec.env)),
             **self._container(defined),
             **self._outputs(defined, is_single),
             **self._requirements(defined),
@@ -186,14 +199,40 @@ class Renderer:
             f"MY.{tags.DIRECTORY}": quoting.string(submission.directory, "The job's directory"),
             f"MY.{tags.WRAPPED}": str(self._is_wrapped),
             f"MY.{tags.ARRAY}": str(submission.size is not None),
-            f"MY.{tags.USER_HOLD}": str(is_user_hold),
+            f"MY.{tags.USER_HOLD}": users_hold,
+            **self._event_log(defined),
+            **({} if self._settings.spool else holding.around_policy(defined)),
             # An array's later jobs are spared a round of hold and release; tags.RELEASED keeps them in check.
             **self._hold(f"$(Process) < {limit}" if is_throttled else "true"),
         }
 
     def _hold(self, condition: str) -> dict[str, str]:
         """A spooled job is held anyway until its input is sent, and HTCondor refuses a second hold."""
-        return {} if self._settings.spool else {"hold": condition}
+        return {} if self._settings.spool else holding.commands(condition)
+
+    def _event_log(self, defined: Definitions) -> dict[str, str]:
+        """An event does not say which exit code is a success, so that must be the same for all jobs."""
+        is_possible = not self._settings.spool and "$" not in defined.get(*_SUCCESS_CODE)
+        is_wanted = not self._is_wrapped and not defined.spelling("dagman_log")
+        return events.commands(self._submission) if is_possible and is_wanted else {}
+
+    def _overridden(self) -> list[str]:
+        """The options that arguments other than resources win over."""
+        spec = self._submission.spec
+        rivals = {
+            "cwd": (self._is_wrapped and spec.cwd, _INITIAL_DIRECTORY),
+            "max_running": (self._submission.max_running, ("max_materialize",)),
+            "container": (
+                not self._submission.container_command and spec.container,
+                ("container_image", "docker_image"),
+            ),
+        }
+        return [
+            overrides(argument, given, f"the option {name} = {value}")
+            for argument, (given, names) in rivals.items()
+            for name, value in self._options.items()
+            if given and canonical(name) in names and value != str(given)
+        ]
 
     def _tag(self) -> dict[str, str]:
         return {f"MY.{tags.KEY}": quoting.string(self._submission.key, "The key")}
@@ -209,7 +248,7 @@ class Renderer:
             commands = with_file_transfer(submission, defined, stream=not self._settings.spool)
         else:
             commands = on_shared_files(submission, defined)
-        return commands | _environment(defined, ENVIRONMENT, {})
+        return commands | merged_environment(defined, ENVIRONMENT, {})
 
     def _container(self, defined: Definitions) -> dict[str, str]:
         image = self._submission.spec.container
@@ -246,7 +285,7 @@ class Renderer:
         return requests.site_commands(self._resources) | {name: " && ".join([f"({theirs or 'true'})", *clauses])}
 
 
-def _environment(defined: Definitions, weaker: Mapping[str, str], stronger: Mapping[str, str]) -> dict[str, str]:
+def merged_environment(defined: Definitions, weaker: Mapping[str, str], stronger: Mapping[str, str]) -> dict[str, str]:
     """The file's own environment between two sets of variables. Of two with one name, the later wins."""
     if not weaker and not stronger:
         return {}

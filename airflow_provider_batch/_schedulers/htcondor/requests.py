@@ -11,7 +11,7 @@ from fractions import Fraction
 from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput
-from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.resources import Resources, overrides
 from airflow_provider_batch._schedulers.htcondor import quoting, tags
 from airflow_provider_batch._schedulers.htcondor.submit_file import Definitions
 
@@ -106,7 +106,7 @@ def settle(
     """
     The commands that give each resource the value of the strongest layer that has one, within the limits.
 
-    :param layers: strongest first, by canonical name
+    :param layers: by canonical name: the arguments, the options, the user's file, and any weaker ones
     """
     commands: dict[str, str] = {}
     warnings: list[str] = []
@@ -118,6 +118,12 @@ def settle(
         names = (*amount.spellings, *(name for each in rivals for name in each.spellings))
         value = next(deciding[name] for name in names if deciding.get(name))
         number = amount.parse(defined.expand(value))
+        if deciding is layers[0]:
+            warnings += [
+                overrides(amount.field, amount.from_native(int(value)), line)
+                for line, theirs in _written(layers, amount.spellings)
+                if amount.parse(defined.expand(theirs)) != number
+            ]
         if (limit := getattr(limits, amount.field)) is not None:
             if number is None:
                 value = amount.capped(defined.expand(value), amount.to_native(limit))
@@ -134,7 +140,17 @@ def settle(
                 commands[f"MY.{amount.attribute}"] = value if number is None else str(number)
         elif defined.expand(value) != defined.get(*amount.spellings):
             commands[amount.command] = value
+    if group := layers[0].get("accounting_group"):
+        written = _written(layers, _ACCOUNT)
+        warnings += [overrides("account", group, line) for line, theirs in written if theirs.strip('"') != group]
     return commands | _account(_strongest(layers, _ACCOUNT) or {}, defined), warnings
+
+
+def _written(layers: Sequence[Mapping[str, str]], names: Sequence[str]) -> list[tuple[str, str]]:
+    """Each option or line of the file that has one of these names: words for a warning, and its value."""
+    places = {"the option": layers[1], "the submit file's": layers[2]}
+    found = [(place, name, layer[name]) for place, layer in places.items() for name in names if layer.get(name)]
+    return [(f"{place} {name} = {value}", value) for place, name, value in found]
 
 
 def _account(deciding: Mapping[str, str], defined: Definitions) -> dict[str, str]:

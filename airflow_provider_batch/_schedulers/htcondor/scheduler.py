@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import math
 import re
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cache
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import Kind
-from airflow_provider_batch._model.status import ActionResult, JobStatus
+from airflow_provider_batch._model.status import ActionResult, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
+from airflow_provider_batch._schedulers.commands import check_release
 from airflow_provider_batch._schedulers.htcondor import (
     ads,
     constraints,
@@ -35,6 +40,10 @@ from airflow_provider_batch._transport.base import Transport
 
 _DEFAULT_MAX_JOBS = 20_000  # HTCondor's own default
 _MOST_INCLUDES = 100
+_OLDEST_RELEASE = "10.0"
+_SLOT_SIZE = ("TotalSlotCpus", "TotalSlotMemory", "TotalSlotGPUs")
+_MOST_SLOTS = 20_000
+_SIZES_SECONDS = 600
 
 
 class HTCondorScheduler(Scheduler):
@@ -45,14 +54,19 @@ class HTCondorScheduler(Scheduler):
         super().__init__(settings, transport)
         self.client = client
         self._spool = spool
+        self._sizes: set[Resources] = set()
+        self._sizes_until = -math.inf
 
     async def version(self) -> str:
+        version = await self.client.version()
+        check_release("HTCondor", version, _OLDEST_RELEASE)
         await self._ask_for_nothing()
-        return f"HTCondor {await self.client.version()}"
+        await history.newest(self.client, None)
+        return f"HTCondor {version}"
 
     async def _ask_for_nothing(self) -> Answer:
-        """Shows that the schedd answers, and the time. ``condor_q`` would read ``false`` as every job."""
-        return await self.client.query(None, "ClusterId == 0", ads.IDENTITY, factories=False)
+        """Shows that the schedd answers, and the time."""
+        return await self.client.query(None, constraints.NO_JOB, ads.STATUS, factories=True)
 
     def handle_for(self, job_id: str) -> JobHandle:
         if not (match := re.fullmatch(r"0*([1-9]\d{0,9})(?:\.0*(\d{1,10}))?", job_id.strip(), re.ASCII)):
@@ -149,10 +163,24 @@ class HTCondorScheduler(Scheduler):
             now = float(max((ad["ServerTime"] for ad in answer.ads if "ServerTime" in ad), default=answer.now))
             return now, handles.statuses(answer.ads, asked, now, stranded)
 
-        return await asyncio.to_thread(read)
+        now, statuses = await asyncio.to_thread(read)
+        if waiting := {ads.job_id(ad) for ad in answer.ads if ads.waits_for_a_machine(ad, now)}:
+            await asyncio.to_thread(_add_shortfalls, statuses, waiting, await self._machine_sizes())
+        return now, statuses
+
+    async def _machine_sizes(self) -> set[Resources]:
+        """They only help to say why a job waits, so a pool that does not list them has none."""
+        if self._sizes_until < time.monotonic():
+            self._sizes_until = time.monotonic() + _SIZES_SECONDS
+            with contextlib.suppress(Outage):
+                found = await self.client.machines("DynamicSlot =!= true", _SLOT_SIZE, limit=_MOST_SLOTS)
+                self._sizes = set(map(_size_of, found)) if len(found) < _MOST_SLOTS else set()
+        return self._sizes
 
     async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
-        return await per_group(handles, lambda schedd, asked: history.final_statuses(self.client, schedd, asked))
+        statuses = await per_group(handles, lambda schedd, asked: history.final_statuses(self.client, schedd, asked))
+        await history.add_from_events(self.transport, handles, statuses)
+        return statuses
 
     async def cancel(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
         return await self._control(handles, lambda control: control.cancel(reason))
@@ -165,6 +193,9 @@ class HTCondorScheduler(Scheduler):
             for schedd in {handle.cluster for handle in handles}:
                 await self._spool.send(schedd, [handle for handle in handles if handle.cluster == schedd])
         return await self._control(handles, Control.release)
+
+    async def hand_over(self, handle: JobHandle) -> None:
+        await Control(self.client, handle.cluster, [handle]).hand_over()
 
     async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
         expressions = requests.as_edits(resources)
@@ -184,3 +215,17 @@ class HTCondorScheduler(Scheduler):
 
     async def close(self) -> None:
         await self.client.close()
+
+
+def _size_of(slot: Ad) -> Resources:
+    cpus, memory, gpus = (int(each) if isinstance(each, int | float) else 0 for each in map(slot.get, _SLOT_SIZE))
+    return Resources(cpus=cpus, memory=memory, gpus=gpus)
+
+
+def _add_shortfalls(statuses: Sequence[dict[str, JobStatus]], waiting: set[str], sizes: Collection[Resources]) -> None:
+    """The jobs stay queued: many pools get their machines on demand, or lend jobs to other pools."""
+    beyond = cache(lambda asked: replace(asked, disk=None).beyond(sizes, "slot now in the pool"))
+    for known in statuses:
+        for job in waiting.intersection(known):
+            if known[job].state is State.QUEUED and (unmet := beyond(known[job].requested)):
+                known[job] = replace(known[job], reason=f"no slot can match: {unmet}")

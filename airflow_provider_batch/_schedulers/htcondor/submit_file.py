@@ -140,19 +140,21 @@ class Definitions:
         name = self.spelling(*names)
         return self.expand(f"$({name})") if name else ""
 
-    def expand(self, value: str) -> str:
+    def expand(self, value: str, *, keep_unknown: bool = False) -> str:
+        """:param keep_unknown: leave to HTCondor the macros that we have not seen, such as its configuration's"""
+
+        def replacement(macro: re.Match[str]) -> str:
+            name = macro[1].lower()
+            if name in _PER_JOB or name in self.per_job or (keep_unknown and name not in self.values):
+                return macro[0]
+            return self.values.get(name) or macro[2] or ""
+
         for _ in range(_DEEPEST):
-            expanded = _MACRO.sub(self._replacement, value)
+            expanded = _MACRO.sub(replacement, value)
             if expanded == value or len(expanded) > _LONGEST_EXPANSION:
                 break
             value = expanded
         return value.strip()
-
-    def _replacement(self, macro: re.Match[str]) -> str:
-        name = macro[1].lower()
-        if name in _PER_JOB or name in self.per_job:
-            return macro[0]
-        return self.values.get(name) or macro[2] or ""
 
     def _holds(self, condition: str) -> bool:
         condition = self.expand(condition)

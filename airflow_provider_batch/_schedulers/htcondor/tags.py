@@ -15,3 +15,5 @@ EXCLUDED_SITES = "AirflowBatchExcludedSites"
 # Set on a factory when it is released; until then none of its jobs matches a machine. A hold would not do: HTCondor 25
 # ignores it for jobs that a factory makes.
 RELEASED = "AirflowBatchReleased"
+RELEASES_ITSELF = "AirflowBatchReleasesItself"  # its periodic_release, as if it had been held for long
+COUNTS_HOLDS = "AirflowBatchCountsHolds"  # one of its expressions reads NumHolds

@@ -27,6 +27,7 @@ class Pool:
         fields = site.connection("htcondor", ssh=ssh, work_dir=self.root, **extra)
         settings = Settings.parse(fields.pop("extra"), conn_id="pool", **fields)
         self.has_submitted = False
+        self.warnings = []
         self._loop = asyncio.new_event_loop()
         self.scheduler = _schedulers.connect(settings, _transport.connect(settings))
 
@@ -60,6 +61,7 @@ class Pool:
             size=size,
             max_running=max_running,
             avoid_nodes=avoid_nodes,
+            warn=self.warnings.append,
         )
         if source is not None:
             submission = replace(submission, source=source, source_name=str(self.root / "job.sub"))

@@ -179,3 +179,33 @@ def test_job_stays_with_its_schedd_when_the_default_changes(site):
         finally:
             site.root("kill", "-QUIT", pid)
             wait_for(lambda: "second@" not in site.user("condor_status", "-schedd", "-af", "Name").stdout)
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [("echo 'Error: unrecognized argument -allusers' >&2; exit 1", "unrecognized argument"), ("real", "other columns")],
+)
+def test_sites_condor_q_that_cannot_follow_jobs_fails_the_test_and_the_submission(site, cli, script, words):
+    with wrapping(site, condor_q=script) as pool:
+        with pytest.raises(Outage, match=words):
+            pool.version()
+        rendered = pool.prepare("true")
+        pool.has_submitted = False
+        with pytest.raises(SubmitRefused, match=words):
+            pool.submit_held(rendered)
+    assert cli.find(rendered.submission.key) == []
+
+
+@pytest.mark.parametrize("tool", ["condor_submit", "condor_release", "condor_history"])
+def test_version_tries_the_other_tools_too(site, tool):
+    with (
+        wrapping(site, **{tool: "echo 'ask the helpdesk' >&2; exit 1"}) as pool,
+        pytest.raises(Outage, match="helpdesk"),
+    ):
+        pool.version()
+
+
+def test_release_that_is_too_old_is_named(site):
+    old = wrapping(site, condor_version="echo '$CondorVersion: 9.0.17 Oct 04 2022 $'")
+    with old, pytest.raises(InvalidInput, match=r"HTCondor 9\.0\.17, which is too old.* 10\.0"):
+        old.version()

@@ -38,6 +38,8 @@ CALLS = {
 def test_missing_tool_is_both_an_outage_and_a_wrong_connection(tool, tmp_path, monkeypatch):
     for name in ("bash", "cat", "date", "mkdir", "tar"):
         (tmp_path / name).symlink_to(shutil.which(name))
+    if tool != "condor_q":  # it is tried before a submission
+        (tmp_path / "condor_q").symlink_to(shutil.which("true"))
     monkeypatch.setenv("PATH", str(tmp_path))
     scheduler = connect(Settings.parse({}, conn_id="pool", conn_type="htcondor"), LocalTransport())
     with pytest.raises(Outage, match=f"^{tool} .*not found") as error:

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import sys
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_provider_batch import _schedulers, _transport
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Submission
@@ -40,6 +41,9 @@ def connect(settings):
         ({"options": {"+AirflowBatchKey": '"x"'}}, "not a name"),
         ({"options": {"Executable": "/bin/true"}}, "cannot be used with command"),
         ({"options": {"rank": [1]}}, "not list"),
+        ({"options": {"mem-per-cpu": 5}}, "option of Slurm's sbatch"),
+        ({"source": "+JobStatus = 1\nqueue"}, "must start held"),
+        ({"source": "queue hold in (false)"}, "must start held"),
         ({"directory": "/a/$$(b)"}, "expanding"),
         ({"sites": ["a,b"]}, "comma"),
         ({"size": 100_001}, "limit is 100000"),
@@ -64,6 +68,24 @@ def test_what_is_left_out_or_cut_is_warned_about():
     partition, memory = rendered.warnings
     assert "partition='long'" in partition
     assert "9G" in memory and "4G" in memory
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ({"options": {"gres": "gpu:a100:2"}}, "The option 'gres' is an option of Slurm's sbatch"),
+        ({"extra": {"defaults": {"options": {"ntasks": 4}}}}, "default option 'ntasks' is an option of Slurm's"),
+        ({"source": "arguments = $(ntasks)\nqueue", "options": {"ntasks": 4}}, None),
+        ({"gpus": 2, "options": {"request_gpus": 1}}, "The argument gpus (2) overrides the option request_gpus = 1"),
+        ({"memory": 5, "source": "request_memory = 1GB\nqueue"}, "overrides the submit file's request_memory = 1GB"),
+        ({"memory": "1G", "source": "request_memory = 1GB\nqueue"}, None),
+        ({"account": "a", "options": {"accounting_group": "b"}}, "account (a) overrides the option accounting_group"),
+        ({"cwd": "/a", "options": {"initialdir": "/b"}}, "cwd (/a) overrides the option initialdir"),
+        ({"options": {"periodic_hold": "LastHoldReasonCode > 0"}}, "LastHoldReasonCode is set from the start"),
+    ],
+)
+def test_what_does_not_work_as_written_is_warned_of(arguments, said):
+    assert [said in warning for warning in render(**arguments).warnings] == [True] * bool(said)
 
 
 def test_initialdir_option_becomes_the_cwd_of_a_command():
@@ -126,3 +148,24 @@ def test_missing_bindings_are_named_with_the_way_to_get_them(tmp_path, monkeypat
 
     with pytest.raises(InvalidInput, match=r"airflow-provider-batch\[htcondor\]"):
         asyncio.run(ask())
+
+
+@pytest.mark.parametrize(
+    ("version", "works"),
+    [("24.0.16", False), ("24.0.17", True), ("24.7.3", False), ("25.0.7", True), ("25.6.1", False), ("25.14.1", True)],
+)
+def test_bindings_that_cannot_send_a_proxy_are_named(tmp_path, monkeypatch, version, works):
+    lines = ["from unittest.mock import MagicMock", "Collector = Schedd = DaemonType = MagicMock()"]
+    lines += ["class HTCondorException(Exception): pass", f"version = lambda: '$CondorVersion: {version} $'"]
+    (tmp_path / "htcondor2.py").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(tmp_path)
+
+    async def send():
+        scheduler = connect(connection({"client": "bindings"}))
+        try:
+            await scheduler.client.refresh_proxy(None, "1.0", "/proxy")
+        finally:
+            await scheduler.close()
+
+    with contextlib.nullcontext() if works else pytest.raises(Outage, match=f"{version} .* cannot send a proxy"):
+        asyncio.run(send())
