@@ -81,7 +81,8 @@ def test_missing_files_fail_by_name_and_a_failed_job_brings_nothing(backend, wor
 
     staged = {"worker_dir": worker, "outputs": {"a": "there", "b": "absent"}}
     commands = ["touch there", "touch there; exit 3", "touch there; mkfifo absent"]
-    missing, failed, special = backend.hook.wait([backend.submit(each, **staged) for each in commands], timeout=60)
+    impatient = BatchHook(backend.connect(file_wait=1))
+    missing, failed, special = impatient.wait([backend.submit(each, **staged) for each in commands], timeout=60)
     assert (missing.state, missing.reason) == ("failed", f"The output 'absent' is missing from {missing.directory}.")
     assert (failed.state, failed.cause, failed.exit_code) == ("failed", "exit", 3)
     assert "neither a file nor a directory" in special.reason

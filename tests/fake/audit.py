@@ -1,30 +1,50 @@
 """The promises, checked against what the fake nodes saw. Nothing here believes the product."""
 
+from dataclasses import dataclass
+
 from tests.fake.world import HOUR
 
 _TIDYING_SECONDS = 120
 
 
-def broken_promises(world, expected, patience=2 * HOUR):
+@dataclass
+class Expected:
     """
-    Let the runs end, and return by kind of breach what shows it.
+    How a run must end. When it is green, all of ``work`` must have succeeded, and this is its ``result``.
 
-    :param expected: for each run, the work that must have succeeded if it is green, and its result then
+    :param may_repeat: work that has succeeded may run again, as after a clear or when its files were lost
     """
+
+    work: list
+    result: object
+    state: str = "success"
+    may_repeat: bool = False
+
+
+def broken_promises(world, expected, patience=2 * HOUR):
+    """Let the runs, which are the keys of ``expected``, end. Return by kind of breach what shows it."""
     world.clock.run(patience, lambda: all(run.has_ended for run in expected))
     orphans = _unfinished(world)
     world.clock.run(_TIDYING_SECONDS, lambda: not _unfinished(world))
     starts = [start for each in world.nodes.starts.values() for start in each]
     done = {start.work for start in starts if start.has_succeeded}
-    green = {run: wanted for run, wanted in expected.items() if run.last.state == "success"}
+    repeatable = {work for each in expected.values() if each.may_repeat for work in each.work}
+
+    def is_right(row, wanted):
+        is_borne_out = row.state != "success" or (done >= set(wanted.work) and row.result == wanted.result)
+        return row.state == wanted.state and is_borne_out
+
+    ended = {run: wanted for run, wanted in expected.items() if run.has_ended}
     found = {
-        "duplicate": [start.work for start in starts if start.is_duplicate],
-        # One that runs on to its end is an orphan too: only a cancel excuses it.
-        "orphan": [job.id for job in orphans if job.state != "cancelled"],
-        "false green": [
-            run.run_id for run, (work, result) in green.items() if not done >= set(work) or run.last.result != result
+        "duplicate": [
+            start.work
+            for start in starts
+            if None in start.earlier or (any(start.earlier) and start.work not in repeatable)
         ],
-        "endless": [run.run_id for run in expected if not run.has_ended],
+        # One that runs on to its end is an orphan too: only a cancel excuses it.
+        "orphan": [job.id for job in orphans if job.state != "cancelled"] if len(ended) == len(expected) else [],
+        "wrong verdict": [run.run_id for run, wanted in ended.items() if not is_right(run.last, wanted)],
+        "endless": [run.run_id for run in expected if run not in ended],
     }
     return {kind: cases for kind, cases in found.items() if cases}
 

@@ -67,6 +67,8 @@ class FakeCluster:
     person's, and does not say since when a job is held.
 
     :ivar shown_for: seconds for which the queue still shows a job that has ended
+    :ivar submit_seconds: how long a submit takes. The jobs are made at its end, whether or not anyone still waits.
+    :ivar hangs: the calls that give no answer until their time limit
     :ivar refusals: by action, such as ``release``, how many more calls are refused
     :ivar short_answers: by action, how many more calls do nothing and give no result
     """
@@ -78,6 +80,8 @@ class FakeCluster:
         self.shown_for = 60.0
         self.keeps_history = True
         self.max_array_size = 1000
+        self.submit_seconds = 0.0
+        self.hangs: set[str] = set()
         self.refusals: Counter[str] = Counter()
         self.short_answers: Counter[str] = Counter()
         self._ids = itertools.count(1)

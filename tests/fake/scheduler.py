@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 
-from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import ActionResult, State
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
-from airflow_provider_batch._transport.base import Transport
+from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from tests.fake.cluster import FakeCluster, Job
 
 # Given a call's name, what happens around it. An error on entry is a failed call, and one on exit a lost reply.
@@ -35,7 +36,7 @@ class FakeScheduler(Scheduler):
         self._cluster, self._around = cluster, around
 
     async def version(self) -> str:
-        with self._call("version"):
+        async with self._call("version"):
             return "Fake 1"
 
     def handle_for(self, job_id: str) -> JobHandle:
@@ -44,7 +45,7 @@ class FakeScheduler(Scheduler):
         return JobHandle(self.settings.conn_type, job_id)
 
     async def max_array_size(self) -> int:
-        with self._call("max_array_size"):
+        async with self._call("max_array_size"):
             return self._cluster.max_array_size
 
     async def render(self, submission: Submission) -> Rendered:
@@ -57,8 +58,14 @@ class FakeScheduler(Scheduler):
         return Rendered(submission, text, indexes=indexes, warnings=tuple(warnings), user_hold=user_hold)
 
     async def submit_held(self, rendered: Rendered) -> JobHandle:
+        if self._cluster.submit_seconds:
+            return await asyncio.shield(self._submit(rendered, self._cluster.submit_seconds))
+        return await self._submit(rendered, 0)
+
+    async def _submit(self, rendered: Rendered, seconds: float) -> JobHandle:
         submission = rendered.submission
-        with self._call("submit_held"):
+        await asyncio.sleep(seconds)
+        async with self._call("submit_held"):
             group = self._cluster.add(submission, self._request(submission)[0])
             handle = self._handle(list(group.jobs.values()))
             is_array = rendered.indexes is not None
@@ -67,7 +74,7 @@ class FakeScheduler(Scheduler):
             )
 
     async def find(self, key_prefix: str) -> list[JobHandle]:
-        with self._call("find"):
+        async with self._call("find"):
             found: dict[str, list[Job]] = {}
             for job in self._cluster.unfinished.values():
                 if job.group.submission.key.startswith(key_prefix):
@@ -75,30 +82,33 @@ class FakeScheduler(Scheduler):
             return [self._handle(jobs) for jobs in found.values()]
 
     async def query(self, handles: Sequence[JobHandle]) -> Snapshot:
-        with self._call("query"):
+        async with self._call("query"):
             return Snapshot(time.time(), self._statuses(handles, self._cluster.is_shown))
 
     async def history(self, handles: Sequence[JobHandle]) -> Sequence[Statuses]:
-        with self._call("history"):
+        async with self._call("history"):
             return self._statuses(handles, lambda job: self._cluster.keeps_history and job.state.is_final)
 
     async def cancel(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
-        return self._act("cancel", handles, lambda job: self._cluster.cancel(job, reason))
+        return await self._act("cancel", handles, lambda job: self._cluster.cancel(job, reason))
 
     async def hold(self, handles: Sequence[JobHandle], reason: str) -> list[ActionResult]:
-        return self._act("hold", handles, lambda job: self._cluster.hold(job, reason))
+        return await self._act("hold", handles, lambda job: self._cluster.hold(job, reason))
 
     async def release(self, handles: Sequence[JobHandle]) -> list[ActionResult]:
-        return self._act("release", handles, self._cluster.release)
+        return await self._act("release", handles, self._cluster.release)
 
     async def edit(self, handles: Sequence[JobHandle], resources: Resources) -> list[ActionResult]:
         def change(job: Job) -> None:
             job.status = replace(job.status, requested=resources.over(job.status.requested))
 
-        return self._act("edit", handles, change)
+        return await self._act("edit", handles, change)
 
-    @contextlib.contextmanager
-    def _call(self, name: str) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def _call(self, name: str) -> AsyncIterator[None]:
+        if name in self._cluster.hangs:
+            await asyncio.sleep(DEFAULT_TIMEOUT)
+            raise Outage(f"{name} gave no answer in {DEFAULT_TIMEOUT:g} s")
         with self._around(name):
             self._cluster.nodes.catch_up(self._cluster)
             yield
@@ -114,7 +124,7 @@ class FakeScheduler(Scheduler):
     def _statuses(self, handles: Sequence[JobHandle], is_told: Callable[[Job], bool]) -> list[Statuses]:
         return [{job.id: job.status for job in self._cluster.select(each) if is_told(job)} for each in handles]
 
-    def _act(self, action: str, handles: Sequence[JobHandle], act: Callable[[Job], None]) -> list[ActionResult]:
+    async def _act(self, action: str, handles: Sequence[JobHandle], act: Callable[[Job], None]) -> list[ActionResult]:
         cluster, members = self._cluster, [member for handle in handles for member in handle.members]
 
         def act_on(member: str) -> ActionResult:
@@ -125,7 +135,7 @@ class FakeScheduler(Scheduler):
             act(job)
             return ActionResult(member, True)
 
-        with self._call(action):
+        async with self._call(action):
             if cluster.short_answers[action] > 0:
                 cluster.short_answers[action] -= 1
                 return []

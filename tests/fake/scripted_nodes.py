@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.status import Cause, State
 from tests.fake.clock import Clock
 from tests.fake.cluster import NODE, FakeCluster, Job
+from tests.fake.disk import Disk
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Script:
     What a job does.
 
     :param result: with a function, it is called with the children's results
+    :param result_text: in place of ``result``, exactly what it writes
     :param children: the commands that it adds to its tree, as does ``follow_on``
     :param files: what it writes in its directory
     :param cause: the scheduler calls the job failed for this reason, whatever its exit record says
@@ -31,6 +35,7 @@ class Script:
     seconds: float = 7
     exit_code: int = 0
     result: Any = None
+    result_text: str = ""
     children: Sequence[str] = ()
     follow_on: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)
@@ -44,7 +49,7 @@ class Start:
 
     work: str
     job: Job
-    is_duplicate: bool
+    earlier: list[bool | None]  # how the starts before it stood then
     has_succeeded: bool | None = None
 
 
@@ -57,25 +62,33 @@ class ScriptedNodes:
     :ivar starts: by work
     """
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, disk: Disk) -> None:
+        self._clock, self._disk = clock, disk
         self.scripts: dict[str, Script | Callable[[], Script]] = {}
         self.default: Script | None = None
         self.starts: dict[str, list[Start]] = {}
         self._running: dict[Job, Start] = {}
 
     def start(self, job: Job, cluster: FakeCluster) -> None:
-        work = _work_of(job)
+        try:
+            work = _work_of(job)
+        except FileNotFoundError:  # its directory was purged
+            self._clock.after(1, lambda: job.state is State.RUNNING and cluster.end(job, State.FAILED, Cause.LAUNCH))
+            return
         planned = self.scripts.get(work, self.default or Script(result=work))
         script = planned if isinstance(planned, Script) else planned()
         earlier = self.starts.setdefault(work, [])
-        start = self._running[job] = Start(work, job, any(each.has_succeeded is not False for each in earlier))
+        start = self._running[job] = Start(work, job, [each.has_succeeded for each in earlier])
         earlier.append(start)
         Path(job.directory, job_directory.EXIT_RECORD).unlink(missing_ok=True)
 
         def leave() -> None:
-            if start.has_succeeded is None:
-                _leave_files(job, script)
+            if start.has_succeeded is None and not _command_file(job).exists():  # it was purged
+                start.has_succeeded = False
+                cluster.end(self._running.pop(job).job, State.FAILED, Cause.EXIT, exit_code=1)
+            elif start.has_succeeded is None:
+                if not self._disk.is_full:
+                    self._clock.after(self._disk.lag, partial(_write, job, _files_left(job, script)))
                 start.has_succeeded = not (script.exit_code or script.cause)
                 self._clock.after(script.lag, tell)
 
@@ -92,20 +105,26 @@ class ScriptedNodes:
         self._clock.after(script.seconds, leave)
 
     def kill(self, job: Job) -> None:
-        start = self._running.pop(job)
-        start.has_succeeded = bool(start.has_succeeded)
+        if start := self._running.pop(job, None):
+            start.has_succeeded = bool(start.has_succeeded)
+
+    def has_finished(self, job: Job) -> bool:
+        return job not in self._running or self._running[job].has_succeeded is not None
 
     def catch_up(self, cluster: FakeCluster) -> None:
         """The clock has done so."""
 
 
-def _work_of(job: Job) -> str:
+def _command_file(job: Job) -> Path:
     node = Path(job.directory, job_directory.NODE)
-    text = node.read_text() if node.exists() else Path(job.directory, job_directory.COMMAND).read_text()
-    return str(re.findall(r"[\w.-]+", text)[-1])
+    return node if node.exists() else Path(job.directory, job_directory.COMMAND)
 
 
-def _leave_files(job: Job, script: Script) -> None:
+def _work_of(job: Job) -> str:
+    return str(re.findall(r"[\w.-]+", _command_file(job).read_text())[-1])
+
+
+def _files_left(job: Job, script: Script) -> dict[str, str]:
     directory, value = Path(job.directory), script.result
     if callable(value):
         node = (directory / job_directory.NODE).read_text()
@@ -113,7 +132,8 @@ def _leave_files(job: Job, script: Script) -> None:
         value = value(json.loads((directory / name).read_text()))
     lines = [{"child": {"command": command}} for command in script.children]
     lines += [{"follow_on": {"command": script.follow_on}}] if script.follow_on else []
-    result, spawn = "" if value is None else json.dumps(value), "".join(json.dumps(line) + "\n" for line in lines)
+    result = script.result_text or ("" if value is None else json.dumps(value))
+    spawn = "".join(json.dumps(line) + "\n" for line in lines)
     record = {
         "version": 1,
         "exit_code": script.exit_code,
@@ -127,6 +147,11 @@ def _leave_files(job: Job, script: Script) -> None:
         "spawn_bytes": len(spawn),
     }
     own = {job_directory.RESULT: result, job_directory.SPAWN: spawn, job_directory.EXIT_RECORD: json.dumps(record)}
-    for name, text in {**own, **script.files}.items():
-        (directory / name).parent.mkdir(exist_ok=True)
-        (directory / name).write_text(text)
+    return {**script.files, **own}
+
+
+def _write(job: Job, files: Mapping[str, str]) -> None:
+    with contextlib.suppress(FileNotFoundError):  # its directory was purged
+        for name, text in files.items():
+            Path(job.directory, name).parent.mkdir(exist_ok=True)
+            Path(job.directory, name).write_text(text)

@@ -13,15 +13,19 @@ from typing import Any
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
 from airflow_provider_batch._transport.process import Completed
+from tests.fake.disk import NO_SPACE, Disk
 from tests.fake.scheduler import Around
+
+_WRITES_FAIL = f"dd() {{ echo 'dd: {NO_SPACE}' >&2; return 1; }}\n"
 
 
 class FakeTransport(Transport):
     """What the product calls ``seen_as`` is the directory ``home``, so that each host has files of its own."""
 
-    def __init__(self, host: str, home: Path, seen_as: Path, around: Around) -> None:
+    def __init__(self, host: str, home: Path, seen_as: Path, around: Around, disk: Disk) -> None:
         super().__init__(host, None)
         self._home, self._seen_as, self._around = str(home), str(seen_as), around
+        self._disk = disk
 
     async def run(self, argv: Sequence[str], *, stdin: bytes = b"", **_: Any) -> Completed:
         script = argv[3] if len(argv) > 5 else ""
@@ -47,6 +51,8 @@ class FakeTransport(Transport):
 
     def _execute(self, argv: Sequence[str], stdin: bytes) -> Completed:
         env = {"PATH": os.environ["PATH"], "HOME": self._home}
+        if self._disk.is_full:
+            argv = [*argv[:3], _WRITES_FAIL + argv[3], *argv[4:]]
         ended = subprocess.run([self._real(each) for each in argv], input=stdin, capture_output=True, env=env)
         return Completed(ended.returncode, ended.stdout, ended.stderr)
 
@@ -61,6 +67,10 @@ class FakeTransport(Transport):
 
     def _write(self, directory: str, packed: bytes) -> Completed:
         with tarfile.open(fileobj=io.BytesIO(packed), mode="r:") as archive:
+            if self._disk.is_full:
+                Path(self._real(directory)).mkdir(parents=True, exist_ok=True)
+                errors = "".join(f"tar: {name}: Cannot write: {NO_SPACE}\n" for name in archive.getnames())
+                return Completed(2, b"", errors.encode())
             for entry in archive:
                 path, content = Path(self._real(directory), entry.name), archive.extractfile(entry)
                 (path.parent if content else path).mkdir(parents=True, exist_ok=True)

@@ -25,6 +25,9 @@ class Triggerer:
     def kill(self):
         self._process.kill()
 
+    def runs(self, ti):
+        return not self._process.is_killed and ti in self._tasks
+
     def add(self, ti):
         self._wanted[ti] = None
         self._tell(self._begin, ti)

@@ -20,6 +20,7 @@ from tests.fake.calls import Calls
 from tests.fake.clock import Clock, Process
 from tests.fake.cluster import FakeCluster
 from tests.fake.dag_run import DagRun
+from tests.fake.disk import Disk
 from tests.fake.scheduler import FakeScheduler
 from tests.fake.scripted_nodes import ScriptedNodes
 from tests.fake.transport import FakeTransport
@@ -47,7 +48,8 @@ class World(contextlib.ExitStack):
         self.host, self.extra = HOST, {"work_dir": str(self.work_dir)}
         self.clock = Clock()
         self.calls = Calls(self.clock)
-        self.nodes = ScriptedNodes(self.clock)
+        self.disk = Disk()
+        self.nodes = ScriptedNodes(self.clock, self.disk)
         self.cluster = FakeCluster(self.nodes)
         self.clusters = {HOST: self.cluster}
         self.runs = {}
@@ -107,7 +109,8 @@ class World(contextlib.ExitStack):
             self.clock.run(0.1)
 
     def _transport(self, settings):
-        return FakeTransport(settings.host, self.directory / settings.host, self.directory / HOST, self.calls.around)
+        home, seen_as = self.directory / settings.host, self.directory / HOST
+        return FakeTransport(settings.host, home, seen_as, self.calls.around, self.disk)
 
     def _scheduler(self, settings, transport):
         cluster = self.clusters.setdefault(settings.host, FakeCluster(self.nodes))

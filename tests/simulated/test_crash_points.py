@@ -4,45 +4,20 @@ to the scheduler, to Airflow's state store and XComs, and to the submit host unl
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import pytest
 
-from airflow_provider_batch import BatchArrayOperator, BatchJobOperator, JobTree
 from tests.fake.audit import broken_promises
 from tests.fake.scripted_nodes import Script
-from tests.fake.world import World, dag_of
+from tests.fake.world import World
+from tests.simulated.cases import ARRAY, JOB, TREE
 
-TREE = {
-    "root": Script(children=["a", "b"], follow_on="merge"),
-    "merge": Script(result=lambda results: "+".join(results)),
-}
-
-
-@dataclass(frozen=True)
-class Case:
-    operator: type
-    arguments: dict
-    work: list
-    result: object
-    scripts: dict = field(default_factory=dict)
-    state: str = "success"
-
-    def start(self, world, retries=1):
-        world.nodes.scripts.update(self.scripts)
-        run = world.start(dag_of(self.operator, retries=retries, exit_codes={3: "fail"}, **self.arguments))
-        return {run: (self.work, self.result)}
-
-    def failing(self):
-        return replace(self, scripts={**self.scripts, "a": Script(exit_code=3, result="a")}, state="failed")
-
-
-JOB = Case(BatchJobOperator, {"command": "a"}, ["a"], "a")
 CASES = {
     "job": JOB,
     "job in the worker": replace(JOB, arguments={"command": "a", "deferrable": False}),
-    "array": Case(BatchArrayOperator, {"command": "work", "items": ["a", "b"]}, ["a", "b"], ["a", "b"]),
-    "tree": Case(JobTree, {"command": "root", "waves": 1}, ["root", "a", "b", "merge"], "a+b", TREE),
+    "array": ARRAY,
+    "tree": replace(TREE, arguments={"command": "root", "waves": 1}),
 }
 CASES |= {f"failing {name}": CASES[name].failing() for name in ("job", "array", "tree")}
 
@@ -64,11 +39,9 @@ def test_promises_hold_through_a_crash_at_any_call(case, after, tmp_path):
     for number, call in enumerate(calls):
         with World(tmp_path / str(number)) as world:
             world.calls.crash(number, after=after)
-            [run] = expected = case.start(world)
+            expected = case.start(world)
             broken = broken_promises(world, expected)
             assert world.calls.crashed == [call]
-            if run.last.state != case.state:
-                broken["wrong state"] = [run.last.state, *run.last.errors]
             if broken:
                 breaches[number, call] = broken
     assert breaches == {}
@@ -80,7 +53,7 @@ def release(tmp_path):
     return [call.name for call in calls_of(JOB, tmp_path / "clean")].index("release")
 
 
-def test_audit_sees_a_second_start_when_airflow_loses_the_state_store(release, world):
+def test_audit_sees_a_second_start_when_airflow_loses_the_state_store_after_a_success(release, world):
     world.calls.crash(release, after=True)
     [run] = expected = JOB.start(world)
     world.wait(lambda: run.last.state == "up_for_retry")
@@ -90,7 +63,7 @@ def test_audit_sees_a_second_start_when_airflow_loses_the_state_store(release, w
 
 def test_audit_sees_an_orphan_when_the_last_try_crashes(release, world):
     world.calls.crash(release, after=False)
-    assert broken_promises(world, JOB.start(world, retries=0)) == {"orphan": ["1"]}
+    assert broken_promises(world, replace(JOB, state="failed").start(world, retries=0)) == {"orphan": ["1"]}
 
 
 def test_audit_sees_green_over_a_failed_job(world):
@@ -98,12 +71,12 @@ def test_audit_sees_green_over_a_failed_job(world):
     row = world.finish(run)
     row.xcoms["return_value"] = "a"
     row.mark("success")
-    assert broken_promises(world, expected) == {"false green": [run.run_id]}
+    assert broken_promises(world, expected) == {"wrong verdict": [run.run_id]}
 
 
 def test_audit_sees_green_with_a_wrong_result(world):
     [run] = expected = replace(JOB, scripts={"a": Script(result="other")}).start(world)
-    assert broken_promises(world, expected) == {"false green": [run.run_id]}
+    assert broken_promises(world, expected) == {"wrong verdict": [run.run_id]}
 
 
 def test_audit_sees_a_task_that_waits_for_ever(world):
