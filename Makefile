@@ -7,7 +7,7 @@ LATEST_PORT ?= 23000
 BIN := .venv/bin
 AIRFLOW_RANGE := $(shell grep -o 'apache-airflow>=[^"]*' pyproject.toml)
 
-.PHONY: bench chaos demo test test-latest lint newest-airflow
+.PHONY: bench chaos demo simulate test test-latest lint newest-airflow
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
@@ -21,6 +21,9 @@ test-latest: .venv/.installed-dev
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
+
+simulate: .venv/.installed-dev
+	$(BIN)/python -m tests.simulated $(SIMULATE_ARGS)
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 KINDS = ("duplicate", "orphan", "wrong verdict", "endless")
@@ -26,11 +27,13 @@ def main(directory):
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # killed processes leave tasks behind
     rounds = range(-(-arguments.jobs // JOBS_PER_ROUND)) if arguments.round is None else [arguments.round]
     began, total, faults, findings = time.monotonic(), 0, Counter(), Counter()
-    for number in rounds:
-        jobs, inflicted, breaches, course = play_round(directory / "world", f"{arguments.seed}/{number}")
+    with ProcessPoolExecutor() as pool:
+        played = pool.map(play_round, [directory / str(n) for n in rounds], [f"{arguments.seed}/{n}" for n in rounds])
+        ends = dict(zip(rounds, played, strict=True))
+    for number, (jobs, inflicted, breaches, course) in ends.items():
         total, faults = total + jobs, faults + inflicted
         findings.update({kind: len(cases) for kind, cases in breaches.items()})
-        print(f"Round {number}, course {course}: {breaches or 'nothing found'}", flush=True)
+        print(f"Round {number}, course {course}: {breaches or 'nothing found'}")
     print(f"Seed {arguments.seed}: {total} jobs and {faults.total()} faults in {time.monotonic() - began:.0f} s")
     print(", ".join(f"{name} {count}" for name, count in sorted(faults.items())))
     print(*(f"{kind}: {findings[kind]}" for kind in KINDS), sep="\n")

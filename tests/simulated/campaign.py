@@ -15,7 +15,7 @@ from tests.fake.disk import DAMAGES
 from tests.fake.scripted_nodes import Script
 from tests.fake.world import HOUR, World, dag_of
 
-JOBS_PER_ROUND = 250
+JOBS_PER_ROUND = 500
 _STORMY_SECONDS = 1500
 _RETRIES = 12  # more than the faults can use up, so that each run has one right end
 _SCHEDULER_CALLS = ["submit_held", "release", "cancel", "query", "history", "find"]
@@ -38,7 +38,7 @@ class Round:
             add = random.choices([self._add_job, self._add_array, self._add_tree], [6, 2, 2])[0]
             add(f"r{self.jobs}", jobs - self.jobs)
         faults = [getattr(self, name) for name in dir(self) if name.startswith("inflict_")]
-        for fault in [*faults, *random.choices(faults, k=len(faults))]:
+        for fault in [*faults, *random.choices(faults, k=2 * len(faults))]:
             world.clock.after(random.uniform(0, _STORMY_SECONDS), lambda fault=fault: self._inflict(fault))
         world.clock.run(_STORMY_SECONDS + 300)
         self._clear_what_was_damaged()
@@ -81,7 +81,7 @@ class Round:
         self._start(BatchJobOperator, [work], work, "failed" if exit_code else "success", command=work)
 
     def _add_array(self, name, most):
-        size, is_doomed = min(most, self._random.randint(2, 60)), self._random.random() < 0.1
+        size, is_doomed = min(most, self._random.choice([2, 10, 40, 150])), self._random.random() < 0.1
         items = [self._script(f"{name}-i{index}", exit_code=3 * (is_doomed and not index)) for index in range(size)]
         limits = {"item_retries": self._random.choice([0, 2]), "max_running": self._random.choice([None, 15])}
         state = "failed" if is_doomed else "success"
