@@ -58,8 +58,7 @@ def in_accounting(handle: JobHandle, accounts: Index) -> dict[str, Record]:
         is_anonymous = not is_ours and key_of(record) is None and not record.submit_line
         for job_id in unfold(record.job_id):
             if is_ours or (is_anonymous and _fits_in_time(record, handle, latest.get(job_id))):
-                used = latest[job_id].usage if job_id in latest else NO_USAGE
-                latest[job_id] = record if used == NO_USAGE else replace(record, earlier=used)
+                latest[job_id] = _after(latest.get(job_id), record)
     return latest
 
 
@@ -88,6 +87,14 @@ def _is_tagged(record: Record, handle: JobHandle) -> bool:
     # Accounting may have none of those. No other job writes into this one's directory.
     directory = handle.directory
     return bool(directory and key_of(record) is None and record.stdout.startswith(f"{escape_path(directory)}/"))
+
+
+def _after(earlier: Record | None, record: Record) -> Record:
+    """With what its earlier starts used, and their count, which the sacct of older releases lacks."""
+    if earlier is None or (used := earlier.usage) == NO_USAGE:
+        return record
+    restarts = earlier.restarts + (earlier.state_name in _STARTS_AGAIN and earlier.state_name != "RESIZING")
+    return replace(record, earlier=used, restarts=max(record.restarts, restarts))
 
 
 def _fits_in_time(record: Record, handle: JobHandle, earlier: Record | None) -> bool:

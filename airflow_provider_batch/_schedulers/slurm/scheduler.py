@@ -145,7 +145,19 @@ class SlurmScheduler(Scheduler):
             records = await self._client.accounting(cluster, {base_id(handle.job_id) for handle in own}, brief=False)
             known = await asyncio.to_thread(list, identity.submissions(own, records, identity.in_accounting))
             found = await asyncio.to_thread(_selected, own, known)
-            return await asyncio.to_thread(_past_statuses, own, await self._with_exit_codes(own, found), known)
+            answers = await asyncio.to_thread(_past_statuses, await self._with_exit_codes(own, found))
+            # Accounting drops from an array the elements that were cancelled while they shared one record.
+            # It may also be behind, so those that have started are not among them.
+            dropped = [
+                (statuses, job, files.Slice(f"{handle.directory_of(job)}/{job_directory.STARTED}"))
+                for handle, jobs, statuses in zip(own, known, answers, strict=True)
+                for job in (handle.members if handle.array and jobs else ())
+                if job not in jobs
+            ]
+            started = await files.read(self.transport, [piece for *_, piece in dropped])
+            for (statuses, job, _), has_started in zip(dropped, started, strict=True):
+                statuses |= {} if has_started else {job: _vanished(job)}
+            return [_in_order(handle, statuses) for handle, statuses in zip(own, answers, strict=True)]
 
         return await per_group(handles, ask)
 
@@ -279,15 +291,12 @@ def _present_statuses(found: Iterable[Jobs], listing: Listing, nodes: Sequence[N
     return [{job: status_of(job, record) for job, record in jobs.items()} for jobs in found]
 
 
-def _past_statuses(handles: Collection[JobHandle], found: Sequence[Jobs], known: Iterable[object]) -> list[Statuses]:
-    answers: list[Statuses] = []
-    for handle, jobs, is_known in zip(handles, found, known, strict=True):
-        statuses = {job: states.status_of(record, job) for job, record in jobs.items() if states.is_final(record)}
-        if handle.array and is_known:  # accounting knows the array, and has dropped these from it
-            statuses |= {job: _vanished(job) for job in handle.members if job not in jobs}
-            statuses = {job: statuses[job] for job in handle.members or statuses if job in statuses}
-        answers.append(statuses)
-    return answers
+def _past_statuses(found: Iterable[Jobs]) -> list[dict[str, JobStatus]]:
+    return [{job: states.status_of(each, job) for job, each in jobs.items() if states.is_final(each)} for jobs in found]
+
+
+def _in_order(handle: JobHandle, statuses: Statuses) -> Statuses:
+    return {job: statuses[job] for job in handle.members or statuses if job in statuses}
 
 
 def _vanished(job_id: str) -> JobStatus:

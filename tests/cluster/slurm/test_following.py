@@ -103,6 +103,7 @@ def test_element_cancelled_before_it_had_a_record_is_cancelled(slurm, site):
     site.user("scancel", handle.members[1])
     assert [status.state for status in slurm.statuses(handle)] == ["held", "cancelled", "held"]
     slurm.release([handle])
+    slurm.ended(handle)
     assert [status.state for status in slurm.recorded(handle)] == ["succeeded", "cancelled", "succeeded"]
 
 

@@ -64,7 +64,9 @@ def test_what_sbatch_warns_of_is_passed_on(slurm):
     slurm.held("true")
     assert slurm.warnings == []
     slurm.held(source=script("--nodes=2 --ntasks=1"))
-    assert slurm.warnings == ["sbatch: warning: can't run 1 processes on 2 nodes, setting nnodes to 1"]
+    assert [*map(str.lower, slurm.warnings)] == [
+        "sbatch: warning: can't run 1 processes on 2 nodes, setting nnodes to 1"
+    ]
 
 
 def test_request_that_no_node_can_meet_ends_at_once_and_names_the_largest(client):

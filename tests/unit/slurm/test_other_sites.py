@@ -99,6 +99,20 @@ def test_job_that_another_cluster_of_the_federation_took_is_followed_there(site,
     assert [handle.job_id for handle in asyncio.run(scheduler.find(KEY))] == ["7"]
 
 
+def test_element_that_accounting_lacks_is_cancelled_only_if_it_never_started(site, tmp_path):
+    (tmp_path / "0/.batch").mkdir(parents=True)
+    (tmp_path / "0/.batch/started").write_text("5\n")
+    array = replace(JOB, members=("7_0", "7_1", "7_2"), array=True, directory=str(tmp_path))
+    [past] = asyncio.run(site(lambda line: [{"JobID": "7_2", "State": "COMPLETED"}]).history([array]))
+    assert {job: status.state for job, status in past.items()} == {"7_1": "cancelled", "7_2": "succeeded"}
+
+
+def test_starts_are_counted_and_summed_where_sacct_has_no_restarts(site):
+    rows = [{"State": "PREEMPTED", "ElapsedRaw": "18"}, {"State": "COMPLETED", "ElapsedRaw": "4", "Submit": "6"}]
+    [past] = asyncio.run(site(lambda line: rows).history([JOB]))
+    assert (past["7"].starts, past["7"].usage.wall_time.seconds) == (2, 22)
+
+
 def test_largest_array_is_that_of_the_clusters_that_jobs_go_to(site):
     def reply(line):
         return f"MaxArraySize = {50 if '--clusters=b' in line else 70 if '--clusters=a' in line else 9}\n"
