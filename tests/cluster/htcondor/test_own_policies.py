@@ -7,6 +7,7 @@ import pytest
 from airflow_provider_batch._model.status import Cause, Hold, State
 from airflow_provider_batch._schedulers.htcondor import ads
 from tests.cluster.htcondor.pool import Pool, bindings
+from tests.testbed.backend import on
 from tests.testbed.waiting import wait_for
 
 SUCCEEDED = (State.SUCCEEDED, 0)
@@ -124,3 +125,11 @@ def test_jobs_that_history_does_not_know_are_judged_by_their_event_log(particula
         ]
         assert "Job submitted" in (pool.root / "mine.log").read_text()
         assert pool.wait(pool.start(source=job()))[0].state is State.SUCCEEDED
+
+
+@on("htcondor")
+def test_file_that_holds_and_releases_itself_runs_to_its_own_idea_of_success(backend):
+    source = job("hold = true", "periodic_release = true", "success_exit_code = 3", shell="exit 3")
+    (path := backend.directory / "job.sub").write_text(source)
+    status = backend.run(submit_file=str(path))
+    assert (status.state, status.exit_code) == (State.SUCCEEDED, 3)

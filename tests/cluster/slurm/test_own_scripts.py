@@ -6,6 +6,7 @@ import pytest
 
 from airflow_provider_batch._model.errors import SubmitRefused
 from tests.cluster.slurm.test_submitting import script
+from tests.testbed.backend import on
 from tests.testbed.waiting import wait_for
 
 OWN_PATH = {
@@ -100,3 +101,10 @@ def test_sparse_array_is_seen_and_cancelled_whole(client, site):
     assert found.members == handle.members
     client.cancel([found.only(found.members[1:])], "")
     assert [job for job in site.live_jobs("slurm") if job.startswith(f"{handle.job_id}_")] == [handle.members[0]]
+
+
+@on("slurm-ssh")
+def test_job_that_is_too_large_is_ended_without_waiting_for_held_timeout(backend):
+    status = backend.run("true", cpus=20)
+    assert (status.state, status.cause) == ("cancelled", "held")
+    assert "it asks for 20 CPUs, and the largest node of partition main has 16 CPUs" in status.reason
