@@ -4,6 +4,7 @@ import asyncio
 import json
 import pkgutil
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -107,6 +108,7 @@ class Run:
             map_index=map_index,
             try_number=row.try_number,
             max_tries=row.max_tries,
+            start_date=datetime.now(timezone.utc),
             xcom_push=lambda key, value: row.xcoms.update({key: _stored(value)}),
             xcom_pull=lambda task_ids, **_: self.rows[task_ids].xcoms.get("return_value"),
             get_task_states=self._states,

@@ -122,6 +122,13 @@ class Airflow:
         self._wait(lambda: self.sql(query, since), "the triggerer's first heartbeat", timeout=300)
         return self.triggerer
 
+    def restart(self, **environment):
+        """Restart the triggerer and the scheduler, whose workers run the tasks, with these variables changed."""
+        self.environment |= environment
+        self.components["scheduler"].stop()
+        self.components["scheduler"].start(*AIRFLOW, "scheduler", *COMPONENTS["scheduler"], env=self.environment)
+        self._replace_triggerers()
+
     def restore_triggerer(self):
         """Get back to exactly one triggerer, running and not frozen. Costs nothing if that is so already."""
         running = [triggerer for triggerer in self._triggerers() if triggerer.is_running()]

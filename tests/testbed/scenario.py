@@ -72,7 +72,7 @@ class Scenario:
 
     def add(self, name, route, *, then="true", operator="BatchJobOperator", **arguments):
         """Unless `command` says otherwise, the job counts its start, waits at its gate, and runs `then`."""
-        task = self.tasks[name] = Task(self, name, route.split("_")[0], Gate(self.directory / name))
+        task = self.watch(name, route)
         if "conn_id" not in arguments:
             self._connections[route] = arguments["conn_id"] = self._connections.get(route) or self.connect(route)
         if "step" in arguments:
@@ -80,6 +80,11 @@ class Scenario:
         if operator != "BatchJobSensor":
             arguments.setdefault("command", f"{task.gate.command}; {then}")
         self.add_line(f"{operator}(task_id={name!r}, **{arguments!r})")
+        return task
+
+    def watch(self, name, route):
+        """A task that the test adds with `add_line`."""
+        task = self.tasks[name] = Task(self, name, route.split("_")[0], Gate(self.directory / name))
         return task
 
     def add_line(self, code):

@@ -20,8 +20,8 @@ class Records:
         self.unfinished_runs = set()
         self.has_dags = True
 
-    def set(self, owner, state, *, max_tries=0, job=None, tree=None):
-        self.tasks[owner] = TaskRecord(state, state in ("success", "failed"), max_tries, job, tree)
+    def set(self, owner, state, *, max_tries=0, job=None, tree=None, **more):
+        self.tasks[owner] = TaskRecord(state, state in ("success", "failed"), max_tries, job, tree, **more)
 
     def is_empty(self):
         return not self.has_dags

@@ -41,6 +41,14 @@ def test_job_is_wanted_only_while_an_unfinished_task_names_it(backend, batch, re
         assert reasons(batch) == ([why] if why else []), (state, max_tries, job)
 
 
+def test_job_is_reaped_after_a_clear_that_leaves_max_tries_as_it_was(backend, batch, records):
+    stored = submit_for(backend).to_json() | {"max_tries": 3, "retries": 3, "clear_number": 0}
+    records.set(OWNER, "up_for_retry", max_tries=3, job=stored, try_number=1, clear_number=1)
+    assert reasons(batch) == []  # another task of the run was cleared
+    records.set(OWNER, None, max_tries=3, job=stored, try_number=1, clear_number=1)
+    assert reasons(batch) == ["its task was cleared"]
+
+
 def test_job_of_a_deleted_run_is_named_by_its_own_directory(backend, batch, records):
     submit_for(backend, Owner("gone", "run", "task", 3))
     [row] = batch.rows("reap", "--older-than", "0s")
