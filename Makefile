@@ -4,16 +4,21 @@ PYTHON ?= python3
 WORKERS ?= 3
 # Not the ports of `make test`: a site that is already up there would be used as it is.
 LATEST_PORT ?= 23000
+# These need no daemon and no root. `make test SKIP_FAST=1` runs all the others.
+FAST := tests/simulated tests/unit tests/released
 BIN := .venv/bin
 AIRFLOW_RANGE := $(shell grep -o 'apache-airflow>=[^"]*' pyproject.toml)
 
-.PHONY: bench chaos demo simulate test test-latest lint newest-airflow
+.PHONY: bench chaos demo simulate test test-fast test-latest lint newest-airflow
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup $(if $(SKIP_FAST),$(FAST:%=--ignore=%)) $(PYTEST_ARGS)
+
+test-fast: .venv/.installed-dev
+	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(FAST) $(PYTEST_ARGS)
 
 test-latest: .venv/.installed-dev
 	TESTBED_SUITE=forky TESTBED_PORT=$(LATEST_PORT) \
