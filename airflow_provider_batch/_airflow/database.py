@@ -63,7 +63,8 @@ class Database:
     def task(self, owner: Owner) -> TaskRecord | None:
         with create_session(scoped=False) as session:
             query = select(TaskInstance.state, TaskInstance.max_tries, TaskInstance.try_number, DagRun.clear_number)
-            query = query.select_from(TaskInstance).filter_by(**vars(owner)).join(TaskInstance.dag_run)
+            is_owner = [getattr(TaskInstance, name) == value for name, value in vars(owner).items()]
+            query = query.join(TaskInstance.dag_run).where(*is_owner)
             if (row := session.execute(query).one_or_none()) is None:
                 return None
         job, tree = self.entries(owner)
