@@ -67,7 +67,7 @@ def test_spec_survives_json_and_only_the_work_makes_its_fingerprint():
         ({"workdir": "/w"}, "Unknown extra 'workdir'. Did you mean 'work_dir'"),
         ({"tokne": SECRET}, "Did you mean 'token'"),
         ({"token": [SECRET]}, "token: "),
-        ({"work_dir": "jobs"}, "work_dir: must be a path that starts with / or ~/"),
+        ({"work_dir": "jobs"}, "work_dir: must be a path that starts with /, ~/ or a variable"),
         ({"rest_url": f"https://me:{SECRET}@host"}, "rest_url: .* no login"),
         ({"poll_interval": "often"}, "poll_interval: "),
         ({"ssh_options": "-J gateway"}, "not the flag -J"),
