@@ -1,4 +1,4 @@
-"""Run jobs under random faults, and exit with 1 if any ran twice, was orphaned or got a wrong verdict."""
+"""Run jobs under random faults, and exit with 1 if any ran twice, was orphaned, got a wrong verdict or never ended."""
 
 import argparse
 import os
@@ -22,13 +22,13 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=200)
-    parser.add_argument("--minutes", type=float, default=30, help="tasks unfinished by then count as wrong verdicts")
+    parser.add_argument("--minutes", type=float, default=30, help="tasks unfinished by then count as endless")
     faults = [*JOB_FAULTS, *SITE_FAULTS]
     parser.add_argument("--without", nargs="+", default=[], choices=faults, metavar="FAULT", help=", ".join(faults))
     parser.add_argument(
         "--blind",
         action="store_true",
-        help="keep the faults from the audit and skip reap, to see that each of the three checks can fail",
+        help="keep the faults from the audit, skip reap and let one job run on, to see that each check can fail",
     )
     return parser.parse_args()
 
@@ -63,15 +63,22 @@ def main():
     arguments = parse_arguments()
     random = Random(arguments.seed)
     jobs = plan_jobs(random, arguments.jobs, ROUTES, [each for each in JOB_FAULTS if each not in arguments.without])
-    with Site() as site, Airflow(site) as airflow, Scenario(airflow, site, "chaos") as scenario:
+    with (
+        Site() as site,
+        Airflow(site) as airflow,
+        Scenario(airflow, site, "chaos") as scenario,
+        Campaign(scenario, jobs) as campaign,
+    ):
         began = time.monotonic()
-        campaign = Campaign(scenario, jobs)
+        if arguments.blind:
+            campaign.forget_one()
         campaign.start()
         inflicted = wreak(campaign, scenario, random, arguments)
         observations = campaign.observe(reap=not arguments.blind)
         campaign.cancel_what_is_left()
         print(f"Seed {arguments.seed}: {len(jobs)} jobs in {time.monotonic() - began:.0f} s. Logs: {airflow.home}")
 
+    print(f"Shapes: {counted(job.shape for job in jobs)}")
     print(f"Faults of single jobs: {counted(job.fault for job in jobs if job.fault)}")
     print(f"Of those, never inflicted: {campaign.faults_not_inflicted}")
     print(f"Faults of the site: {counted(inflicted)}")

@@ -2,13 +2,15 @@
 
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import timedelta
+from functools import partial
 
 from airflow_provider_batch._model.key import Owner, owner_prefix
+from tests.chaos import shapes, storage_faults
 from tests.chaos.audit import Seen
 from tests.chaos.ledger import SCRIPT, Ledger
-from tests.chaos.plan import ACTIONS, FINAL_TRY, KILLS, MARKS
+from tests.chaos.plan import ACTIONS, CLEARS, FINAL_TRY, KILLS, MARKS, OTHER_PARTS
 from tests.chaos.site_faults import newest_triggerer
 from tests.testbed.dag_run import TASK_ENDED
 from tests.testbed.scenario import LOSING_REPLIES
@@ -16,6 +18,7 @@ from tests.testbed.waiting import wait_for
 
 DEPLOYMENT = "chaos"
 CANCEL_PATIENCE = 90
+FULL_SECONDS, LATE_SECONDS = 30, 15
 # A mapped task for each set of arguments that cannot be mapped over.
 TASKS = {
     "job": {"retries": 3},
@@ -24,29 +27,43 @@ TASKS = {
 }
 
 
-class Campaign:
+class Campaign(ExitStack):
     def __init__(self, scenario, jobs):
+        super().__init__()
         self._scenario, self._airflow, self._site = scenario, scenario.airflow, scenario.site
         self._jobs = jobs
         self._connections = {}
         self._rows = {}
         self._pending = [job for job in jobs if job.fault in ACTIONS]
         self._requeued = {}
+        self._disks = {}
+        self._late = [job for job in jobs if job.fault == "late_files"]
+        self._to_mend = []
         self.seconds_until_gone = []
 
     @property
     def faults_not_inflicted(self):
-        return len(self._pending)
+        return len(self._pending) + len(self._late)
+
+    def forget_one(self):
+        """Its first start is left to run, so its task does not end."""
+        self._pending.pop()
 
     def start(self):
         (self._scenario.directory / "job.sh").write_text(SCRIPT)
         rows = defaultdict(list)
+        self._scenario.add_line(shapes.PREAMBLE)
         for job in self._jobs:
+            if job.shape != "job":
+                task_id, code = shapes.task_of(self._scenario.directory, job, self._connection(job))
+                self._rows[job.number] = (task_id, -1)
+                self._scenario.add_line(code)
+                continue
             task_id = job.fault if job.fault in FINAL_TRY else "job"
             self._rows[job.number] = (task_id, len(rows[task_id]))
             rows[task_id].append(self._arguments(job))
         for task_id, mapped in rows.items():
-            shared = {"task_id": task_id, "exit_codes": {3: "fail", 99: "skip"}, **TASKS[task_id]}
+            shared = {"task_id": task_id, **shapes.SHARED, **TASKS[task_id]}
             self._scenario.add_line(f"InterruptedOperator.partial(**{shared!r}).expand_kwargs({mapped!r})")
         self._scenario.start()
         self._run = self._scenario.run
@@ -61,15 +78,16 @@ class Campaign:
         stopped = {}
         for job in [job for job in self._pending if self._is_watched(job, states, triggerer)]:
             self._pending.remove(job)
-            job_id = self._ledger(job).starts[0] + (".0" if job.kind == "htcondor" else "")
+            job_id = self._ledger(job).starts[0]
             began = time.monotonic()
             self._act(job, job_id)
-            if job.fault in ("clear", *MARKS):
+            if job.fault in (*CLEARS, *MARKS):
                 stopped[job.kind, job_id] = began
             self._note_gone(stopped)
         with suppress(TimeoutError):  # the audit will find them
             wait_for(lambda: self._note_gone(stopped), CANCEL_PATIENCE, interval=0.5)
         self._hurry_requeued()
+        self._mend_storage()
 
     def observe(self, *, reap):
         """Each job with what was seen of it. Only a kill on the last try may leave its job to `reap`."""
@@ -91,7 +109,9 @@ class Campaign:
         def seen(job):
             row = self._rows[job.number]
             exit_code, result = xcoms.get((*row, "job"), {}).get("exit_code"), xcoms.get((*row, "return_value"))
-            return Seen(self._ledger(job), states[row][0], exit_code, result, left[job])
+            others = tuple(self._ledger(job, part) for part in OTHER_PARTS[job.shape])
+            main_result = result[0] if others and result else result
+            return Seen(self._ledger(job), states[row][0], exit_code, main_result, left[job], others)
 
         return [(job, seen(job)) for job in self._jobs]
 
@@ -101,31 +121,43 @@ class Campaign:
                 self._site.user("scancel" if job.kind == "slurm" else "condor_rm", *ids, check=False)
 
     def _connection(self, job):
-        key = (job.route, job.fault == "lost_reply")
+        key = (job.route, job.fault == "lost_reply", job.fault == "full_disk" and job.number + 1)
         if key not in self._connections:
-            extra = {"deployment": DEPLOYMENT, "submit_retry_intervals": [10] * 30, "poll_interval": 2}
+            extra = {
+                "deployment": DEPLOYMENT,
+                "submit_retry_intervals": [10] * 30,
+                "poll_interval": 2,
+                "file_wait": 600,
+            }
+            if job.fault == "full_disk":
+                self._disks[job] = self.enter_context(self._site.small_disk())
+                extra["work_dir"] = self._disks[job].path
             self._connections[key] = self._scenario.connect(job.route, tools=key[1] and LOSING_REPLIES, **extra)
         return self._connections[key]
 
     def _arguments(self, job):
-        directory = self._scenario.directory
-        command = ["bash", directory / "job.sh", directory / f"{job.number}.ledger", job.seconds, job.exit_code]
         step = "after_release" if job.fault == "kill_on_last_try" else job.fault if job.fault in KILLS else "never"
-        return {"conn_id": self._connection(job), "command": [*map(str, command), str(job.blocks)], "step": step}
+        return {
+            "conn_id": self._connection(job),
+            "command": shapes.command_of(self._scenario.directory, job),
+            "step": step,
+        }
 
-    def _ledger(self, job):
-        return Ledger.read(self._scenario.directory / f"{job.number}.ledger")
+    def _ledger(self, job, part="main"):
+        return Ledger.read(shapes.ledger_path(self._scenario.directory, job, part))
 
     def _is_watched(self, job, states, triggerer):
         task_id, index = row = self._rows[job.number]
         if states.get(row, [None])[0] != "deferred" or not self._ledger(job).starts:
             return False
-        return " is running" in self._run.log(task_id, states[row][1], index, triggerer=triggerer)
+        log = self._run.log(task_id, states[row][1], index, triggerer=triggerer)
+        return bool(log) if OTHER_PARTS[job.shape] else " is running" in log
 
     def _act(self, job, job_id):
         task_id, index = self._rows[job.number]
         is_slurm = job.kind == "slurm"
-        if job.fault == "clear":
+        if job.fault in CLEARS:
+            self._spoil_storage(job)
             self._run.clear(task_id, index)
         elif job.fault in MARKS:
             self._run.mark(task_id, MARKS[job.fault], index)
@@ -134,6 +166,22 @@ class Campaign:
         else:
             self._site.user(*(["scontrol", "requeue"] if is_slurm else ["condor_vacate_job", "-fast"]), job_id)
             self._requeued[job] = time.monotonic()
+
+    def _spoil_storage(self, job):
+        if job.fault == "full_disk":
+            self._disks[job].fill()
+            self._to_mend.append((time.monotonic() + FULL_SECONDS, self._disks[job].free))
+        elif job.fault != "clear":
+            spoil = storage_faults.purge if job.fault == "purged" else storage_faults.damage
+            spoil(self._site, self._ledger(job).directories[0])
+
+    def _mend_storage(self):
+        now = time.monotonic()
+        for job in [job for job in self._late if self._ledger(job).ends]:
+            self._late.remove(job)
+            reveal = partial(storage_faults.reveal_exit_record, self._site, self._ledger(job).directories[-1])
+            self._to_mend.append((now + LATE_SECONDS, reveal))
+        self._to_mend = [(at, mend) for at, mend in self._to_mend if now < at or mend() is False]
 
     def _hurry_requeued(self):
         """Both schedulers let a requeued job wait for a minute or two."""

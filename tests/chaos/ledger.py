@@ -2,16 +2,21 @@
 
 from dataclasses import dataclass
 
-# Usage: job.sh LEDGER SECONDS EXIT_CODE BLOCKS
+# Usage: job.sh LEDGER SECONDS EXIT_CODE BLOCKS IS_LATE
+# With a directory in its place, the exit record lands inside that, where nobody sees it until it is moved out.
 SCRIPT = r"""
-id=${SLURM_JOB_ID:-$(sed -n 's/^ClusterId = //p' "$_CONDOR_JOB_AD")}
+id=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+of_ad() { sed -n "s/^$1 = //p" "$_CONDOR_JOB_AD"; }
+id=${id:-${SLURM_JOB_ID:-$(of_ad ClusterId).$(of_ad ProcId)}}
 seconds=$2
 [ "$4" = True ] && [ ! -e "$1" ] && seconds=7200
 exec 9>>"$1"
 flock --nonblock 9 || echo "overlap $id" >&9
+echo "directory $BATCH_DIR" >&9
 echo "start $id" >&9
 sleep "$seconds" 9>&- || exit
-echo "\"$id\"" >"$BATCH_RESULT"
+echo "\"$id\"" >"$BATCH_RESULT" || exit
+[ "$5" != True ] || mkdir "$BATCH_DIR/.batch/exit"
 echo "end $id" >&9
 exit "$3"
 """
@@ -24,8 +29,10 @@ class Ledger:
     starts: tuple[str, ...] = ()
     ends: tuple[str, ...] = ()
     overlaps: tuple[str, ...] = ()
+    directories: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, path):
         lines = [line.split() for line in path.read_text().splitlines()] if path.exists() else []
-        return cls(*(tuple(job for what, job in lines if what == event) for event in ("start", "end", "overlap")))
+        events = ("start", "end", "overlap", "directory")
+        return cls(*(tuple(job for what, job in lines if what == event) for event in events))

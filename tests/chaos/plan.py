@@ -6,16 +6,21 @@ from dataclasses import dataclass
 KILLS = ("before_submit", "after_submit", "after_record", "after_release", "after_outcome")
 MARKS = {"mark_failed": "failed", "mark_success": "success"}
 # Done to a job while it runs. Its first start never ends by itself, so a job that is left behind stays in sight.
-ACTIONS = ("clear", "outside_cancel", "requeue", *MARKS)
+CLEARS = ("clear", "full_disk", "purged", "damaged")  # the last three are followed by a clear
+ACTIONS = (*CLEARS, "outside_cancel", "requeue", *MARKS)
 FINAL_TRY = ("execution_timeout", "kill_on_last_try")
-JOB_FAULTS = (*KILLS, "lost_reply", *ACTIONS, *FINAL_TRY)
+JOB_FAULTS = (*KILLS, "lost_reply", "late_files", *ACTIONS, *FINAL_TRY)
 SITE_FAULTS = (
     *(f"triggerer_{how}" for how in ("stopped", "killed", "frozen")),
     *(f"{daemon}_stopped" for daemon in ("slurmctld", "slurmdbd", "schedd", "sshd")),
     "slurmctld_frozen",
+    "commands_missing",
+    "commands_hanging",
 )
 STATE_BY_EXIT_CODE = {0: "success", 3: "failed", 99: "skipped"}
-_SHARE_WITH_FAULT = 0.35
+# The other jobs of each shape of task. The faults hit the main one.
+OTHER_PARTS = {"job": (), "function": (), "array": ("first", "second"), "tree": ("root", "sibling", "follow-on")}
+_SHARE_WITH_FAULT = 0.45
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Job:
     seconds: int = 1
     exit_code: int = 0
     fault: str | None = None
+    shape: str = "job"
 
     @property
     def kind(self):
@@ -36,7 +42,7 @@ class Job:
 
     @property
     def submissions_allowed(self):
-        return 2 if self.fault in ("clear", "outside_cancel") else 1
+        return 2 if self.fault in (*CLEARS, "outside_cancel") else 1
 
     @property
     def runs_to_its_end(self):
@@ -58,7 +64,12 @@ def plan_jobs(random, count, routes, faults):
     drawn = list(itertools.islice(shuffled_rounds(random, faults), with_fault))
     drawn += [None] * (count - len(drawn))
     random.shuffle(drawn)
-    return [
-        Job(number, random.choice(routes), random.randint(1, 8), random.choice([0, 0, 0, 0, 3, 99]), fault)
-        for number, fault in enumerate(drawn)
-    ]
+    shapes = {fault: shuffled_rounds(random, [*OTHER_PARTS]) for fault in (*faults, None)}
+
+    def plan(number, fault):
+        shape = "job" if fault in (*KILLS, *FINAL_TRY) else next(shapes[fault])
+        route = random.choice([each for each in routes if fault != "full_disk" or each.endswith("_ssh")])
+        exit_code = random.choice([0, 0, 0, 0, 3, 0 if OTHER_PARTS[shape] else 99])
+        return Job(number, route, random.randint(1, 8), exit_code, fault, shape)
+
+    return [plan(number, fault) for number, fault in enumerate(drawn)]

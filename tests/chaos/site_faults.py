@@ -4,9 +4,16 @@ import time
 
 from tests.testbed.waiting import wait_for
 
+_COMMANDS = ("squeue", "sacct", "scontrol", "scancel", "sbatch", "condor_q", "condor_history", "condor_submit")
+_IN_THEIR_PLACE = {"missing": 'echo "${0##*/}: command not found" >&2; exit 127', "hanging": "exec sleep 600"}
+
 
 def inflict(fault, airflow, site, seconds):
     target, how = fault.split("_")
+    if target == "commands":
+        with site.replaced(_COMMANDS, _IN_THEIR_PLACE[how]):
+            time.sleep(seconds)
+        return
     if target != "triggerer":
         with getattr(site, how)(target):
             time.sleep(seconds)

@@ -66,7 +66,7 @@ class Scenario:
                 (directory / tool).chmod(0o755)
             extra["login_setup"] = f"PATH={directory}:$PATH"
         kind, way = route.split("_")
-        connection = self.site.connection(kind, ssh=way == "ssh", work_dir=self.directory / "work", **extra)
+        connection = self.site.connection(kind, ssh=way == "ssh", **{"work_dir": self.directory / "work"} | extra)
         self.airflow.add_connection(conn_id, **connection | (fields or {}))
         return conn_id
 

@@ -48,6 +48,18 @@ DAEMONS = {
 }
 
 
+@dataclass(frozen=True)
+class SmallDisk:
+    site: "Site"
+    path: Path
+
+    def fill(self):
+        assert "No space left" in self.site.user("cp", "/dev/zero", f"{self.path}/filler", check=False).stderr
+
+    def free(self):
+        self.site.user("rm", "-f", f"{self.path}/filler")
+
+
 def default_port():
     """TESTBED_PORT, moved up by ten for each pytest-xdist worker so that each has a site of its own."""
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
@@ -187,6 +199,28 @@ class Site:
         finally:
             for path in texts:
                 path.unlink(missing_ok=True)
+
+    @contextmanager
+    def small_disk(self):
+        """A file system of 8 MB that only the site has, so a connection reaches it through SSH."""
+        disk = SmallDisk(self, self.directory())
+        self.root("mount", "-t", "tmpfs", "-o", "size=8m,uid=4242", "small", str(disk.path))
+        try:
+            yield disk
+        finally:
+            self.root("umount", "--lazy", str(disk.path))
+
+    @contextmanager
+    def replaced(self, commands, script):
+        """For a block, these commands of the schedulers run this shell script."""
+        stand_in = self.directory() / "stand-in"
+        stand_in.write_text(f"#!/bin/sh\n{script}\n")
+        stand_in.chmod(0o755)
+        with ExitStack() as undo:
+            for command in commands:
+                self.root("mount", "--bind", str(stand_in), f"/usr/bin/{command}")
+                undo.callback(self.root, "umount", "--lazy", f"/usr/bin/{command}")
+            yield
 
     def slurm_conf(self, **settings):
         """Change slurm.conf for a block; None removes a setting. Restarts slurmctld and slurmd."""

@@ -1,11 +1,17 @@
+import asyncio
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from airflow_provider_batch._airflow.connections import run_on_site
+from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import TreeEntry
 from airflow_provider_batch._model.key import Owner, new_key
+from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch.cli import _leftovers
-from tests.testbed.trees import Tree, array
+from tests.testbed.trees import Transcript, Tree, array
+from tests.testbed.waiting import wait_for
 from tests.unit.cli.tasks import OWNER, Records, entry, submit_for
 
 
@@ -85,3 +91,23 @@ def test_database_without_tables_is_one_line(backend, batch):
     ran = batch("reap", "--older-than", "0s")
     assert ran.code == 1
     assert ran.err.splitlines()[-1].startswith("Error: Airflow's database cannot be read: no such table")
+
+
+def test_resubmitted_job_is_its_tasks_once_that_has_followed_it(backend, batch, records):
+    attempt = submit_for(backend)
+    backend.hook.cancel([handle := attempt.handle.to_json()])
+    backend.wait_state(handle, "cancelled")
+    [result] = backend.hook.resubmit([handle])
+    records.set(OWNER, "failed", job=entry(attempt))
+    assert reasons(batch) == []
+
+    async def follow_for_a_moment(site):
+        following = asyncio.create_task(watch(site, attempt.handle, Rules(), Transcript(), for_task=True))
+        notes = Path(result.handle["directory"], ".batch/watch.json")
+        await asyncio.to_thread(wait_for, lambda: "task_key" in notes.read_text())
+        following.cancel()
+
+    run_on_site(backend.conn_id, follow_for_a_moment)
+    assert reasons(batch) == ["its task has ended as failed"]
+    records.set(OWNER, "deferred", job=entry(attempt))
+    assert reasons(batch) == []
