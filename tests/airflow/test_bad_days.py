@@ -20,7 +20,6 @@ def add_tree(scenario, name, route, conn_id):
 def tasks(airflow, site):
     with Scenario(airflow, site, "bad_days") as scenario, site.small_disk() as disk:
         scenario.disk = disk
-        scenario.add_line("from airflow_provider_batch import BatchArrayOperator, JobTree")
         array = {"operator": "BatchArrayOperator", "items": [1, 2]}
 
         def own_work_dir(name, route):

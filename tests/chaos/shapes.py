@@ -7,8 +7,7 @@ from tests.chaos.plan import OTHER_PARTS
 
 SHARED = {"exit_codes": {3: "fail", 99: "skip"}}
 PREAMBLE = """\
-from airflow_provider_batch import BatchArrayOperator, JobTree
-    @task.batch
+@task.batch
     def function(command):
         import json, os, subprocess, sys
         if code := subprocess.run(command).returncode:

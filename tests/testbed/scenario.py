@@ -17,9 +17,9 @@ LOSING_REPLIES = {
 _IMPORTS = """\
 import datetime
 
-from airflow.sdk import DAG, literal
+from airflow.sdk import DAG, literal, task
 
-from airflow_provider_batch import BatchJobOperator, BatchJobSensor, JobTree
+from airflow_provider_batch import BatchArrayOperator, BatchJobOperator, BatchJobSensor, JobTree
 from tests.testbed.interrupted_operator import DawdlingOperator, ForgetfulOperator, InterruptedOperator
 """
 
