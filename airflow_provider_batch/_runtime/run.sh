@@ -58,27 +58,35 @@ _unlink_inputs() {
 }
 
 # Schedulers signal only this process, so pass signals on. A job that was told to stop may still exit 0.
-_stopped=false _job=
+_stopped=false _has_relay=false
 _forward() {
     case $1 in 1 | 2 | 15) _stopped=true ;; esac
     _interrupted=true
+    if $_has_relay && _tell_relay "$1"; then :
     # $! names the job from the moment it is forked, where a variable is set one command later.
-    if [ -n "${_job:-$!}" ]; then kill -n "$1" "${_job:-$!}" 2>/dev/null; elif $_stopped; then exit 143; fi
+    elif [ -n "${_job:-$!}" ]; then kill -n "$1" "${_job:-$!}"
+    elif $_stopped; then exit 143; fi 2>/dev/null
 }
 _trap_all() {
     local number
     for ((number = 1; number <= 64; number++)); do trap "$1 $number" $number; done 2>/dev/null
     trap - CHLD
 }
-_trap_all _forward
+_job= && _trap_all _forward
 
-# `scancel --full` signals our process group, of which the job is no member. This member passes that on.
-# It leaves out TERM, which Slurm sends to each process of a job that it ends.
+# `scancel --full` signals our process group, of which the job is no member. The relay is one. We tell it each signal,
+# and if it has had that too, it signals the job's whole group. It must wait for our word, because bash loses the
+# status of a job that ends just as a signal comes; and it must be no child of ours, or `wait` would then never return.
+_tell_relay() { trap '' PIPE; echo "$1" >&9; set -- $?; trap '_forward 13' PIPE; return "$1"; }
 _relay() {
-    _to_group() { kill -n "$1" -- "-$_job"; }
-    _trap_all _to_group
-    trap '' TERM
-    while read -r || [ $? -gt 128 ]; do :; done
+    _note() { _had[$1]=yes; }
+    _trap_all _note
+    trap '_is_ending=yes' CONT # Slurm ends a job with CONT and TERM to each of its processes
+    while read -r _number; do
+        if [[ ${_had[_number]} && ! ($_number == 15 && $_is_ending) ]]; then _target=-$_job; else _target=$_job; fi
+        _had[_number]=
+        kill -n "$_number" -- "$_target"
+    done
 }
 
 _await() {
@@ -93,7 +101,9 @@ set -m
 (cd "$BATCH_DIR" && PATH=$_path && exec ${_options:+/usr/bin/env} "${_options[@]}" "$BASH" $_flag "$_command") &
 _job=$!
 set +m
-[ -z "$SLURM_JOB_ID" ] || exec 9> >(_relay >/dev/null 2>&1)
+if [ -n "$SLURM_TASK_PID" ]; then # in POSIX mode, an old bash could not have parsed this
+    eval 'exec 9> >(_relay <&0 >/dev/null 2>&1 &)' && _has_relay=true
+fi
 _await
 
 # `wait` gives 137 both for SIGKILL and for `exit 137`; only the job table tells them apart. Bash clears that table
@@ -114,6 +124,8 @@ printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended
     "$_exit_code" "$_signal" "$_stopped" "$_started" "${EPOCHSECONDS:-$(date +%s)}" "${HOSTNAME//[^[:alnum:]._-]/}" "$_cpu" \
     "$(_size "$BATCH_RESULT")" "$(_size "$BATCH_SPAWN")" >"$_own/exit.new" && mv -f "$_own/exit.new" "$_own/exit"
 
+# Slurm kills what a job leaves running, but with proctrack/pgid it looks only in our process group.
+[ -z "$SLURM_TASK_PID" ] || kill -s KILL -- "-$_job" 2>/dev/null
 if [ "$_signal" != null ]; then # die as the job did, so that the scheduler sees it too
     ulimit -c 0
     trap - "$_signal"

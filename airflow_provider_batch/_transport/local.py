@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
+from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._transport.base import BASH, BOOTSTRAP, Transport
 from airflow_provider_batch._transport.process import Completed, run_process
 from airflow_provider_batch._transport.streaming import Flow, stream_process
@@ -14,6 +16,7 @@ from airflow_provider_batch._transport.streaming import Flow, stream_process
 _KEPT = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR"}
 _KEPT |= {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "CONDOR_CONFIG", "BEARER_TOKEN_FILE"}
 _KEPT_PREFIXES = ("LC_", "KRB5", "X509_", "_CONDOR_", "_condor_", "MODULE", "LMOD_")
+_OF_ONE_SHELL = {"_", "PWD", "OLDPWD", "SHLVL"}
 _SHELL = (*BASH, BOOTSTRAP)
 
 
@@ -25,6 +28,15 @@ class LocalTransport(Transport):
     def __init__(self, login_setup: str | None = None, environment: Callable[[], dict[str, str]] = client_environment):
         super().__init__("this machine", login_setup, frozenset(environment().items()))
         self._environment = environment
+
+    async def login(self) -> tuple[dict[str, str], str]:
+        """The variables and the umask that a scheduler's command would get."""
+        answer = await self.run([*BASH, "umask; exec /usr/bin/env -0"])
+        if answer.returncode:
+            raise Outage(f"Could not read the login environment on this machine: {answer.err}")
+        umask, _, listing = to_text(answer.stdout).partition("\n")
+        entries = (entry.partition("=") for entry in listing.split("\0")[:-1])
+        return {name: value for name, _, value in entries if name not in _OF_ONE_SHELL}, umask
 
     async def _exchange(self, request: bytes, timeout: float, what: str) -> Completed:
         return await run_process(_SHELL, stdin=request, env=self._environment(), timeout=timeout, what=what)

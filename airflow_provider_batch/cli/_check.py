@@ -25,14 +25,20 @@ from airflow_provider_batch.cli._terminal import command, note, one_line, print_
 from airflow_provider_batch.hooks.batch import BatchHook
 
 _PROGRAMS = ("bash", "tar", "cat", "date", "dd", "head", "ln", "mkdir", "mv", "rm", "tail", "wc")
-_MISSING = 'for each; do type -P "$each" >/dev/null || echo "$each"; done'
+# Prints what is wrong, a line for each.
+_LACKS = """
+for each; do type -P "$each" >/dev/null || echo "$each is missing"; done
+((BASH_VERSINFO >= 4)) || echo "bash $BASH_VERSION is older than 4"
+! type -P tar >/dev/null || [[ $(tar --version 2>&1) =~ GNU\\ tar|bsdtar ]] || echo "tar is neither GNU's nor BSD's"
+"""
 _HISTORY_SECONDS = 30
 _SHORT_LIFE = timedelta(hours=12)
 _FIXES = {
     "connection": "Edit the connection under Admin > Connections, or with `airflow connections`.",
     "deployment": "Set the extra deployment to a name that no other Airflow uses.",
-    "login": "Check host, port, login, key_file or password, and known_hosts. `ssh` must work for Airflow's user.",
-    "programs": "Have bash, coreutils and tar on the submit host's PATH.",
+    "login": "Check host, port, login, key_file or password, and known_hosts. `ssh` must work for Airflow's user, "
+    "and login_setup must succeed.",
+    "programs": "Have bash 4 or later, coreutils, and GNU or BSD tar on the submit host's PATH.",
     "work_dir": "Set the extra work_dir to a writable directory that the cluster's nodes see too.",
     "scheduler": "Put its commands on the PATH with login_setup; or check client, rest_url, pool, schedd and token.",
     "credential": "Renew it, or set the extra proxy_command so that it is renewed for you.",
@@ -167,8 +173,8 @@ async def _login(site: Site) -> str:
 
 
 async def _programs(site: Site) -> str:
-    if missing := (await files.shell(site.transport, _MISSING, *_PROGRAMS)).out.split():
-        raise InvalidInput(f"Missing on {site.transport.host}: {', '.join(missing)}.")
+    if lacks := (await files.shell(site.transport, _LACKS, *_PROGRAMS)).out.splitlines():
+        raise InvalidInput(f"On {site.transport.host}, {'; '.join(lacks)}.")
     return "bash, coreutils and tar"
 
 

@@ -68,6 +68,15 @@ def test_check_says_which_step_fails(backend, batch):
         assert [row["step"] for row in rows if row["result"] == "failed" and row["fix"]] == [step]
 
 
+@on("local")
+def test_check_names_a_tar_that_we_cannot_use(backend, batch, monkeypatch):
+    (backend.directory / "tar").write_text("#!/bin/sh\necho 'tar (busybox) 1.36.1'\n")
+    (backend.directory / "tar").chmod(0o755)
+    monkeypatch.setenv("PATH", str(backend.directory), prepend=":")
+    [row] = [row for row in batch.rows("check", code=1) if row["result"] == "failed"]
+    assert (row["step"], row["detail"]) == ("programs", "On this machine, tar is neither GNU's nor BSD's.")
+
+
 @on("htcondor")
 def test_missing_proxy_fails_check_and_renew_proxy(backend, batch):
     conn_id = backend.connect(x509_proxy=str(backend.directory / "missing"))

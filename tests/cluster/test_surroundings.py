@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -49,9 +50,15 @@ def test_command_and_its_directories_follow_the_profile(backend, account):
 
 
 @on("local")
-def test_local_files_get_the_login_environment_as_on_a_cluster(backend, account):
-    (script := backend.directory / "job.sh").write_text("#!/bin/bash\n#SBATCH -o script.out\necho $PROJ\n")
-    handles = [backend.submit(script=str(script))]
+def test_local_script_gets_the_login_environment(backend, account):
+    (script := backend.directory / "job.sh").write_text("#!/bin/bash\n#SBATCH -o out\necho $PROJ\n")
+    backend.run(script=str(script))
+    assert ((backend.directory / "out").read_text(), mode(backend.directory / "out")) == ("p\n", 0o660)
+
+
+@on("local", "htcondor-bindings")
+def test_submit_files_get_the_login_environment_without_condor_submit_too(backend, account):
+    handles = []
     for name, getenv in {"all": "true", "some": "PR*", "but": "!PROJ", "none": "false"}.items():
         (path := backend.directory / f"{name}.sub").write_text(
             f"executable = /bin/sh\narguments = \"-c 'echo $ENV(PROJ)/$PROJ'\"\n"
@@ -60,8 +67,19 @@ def test_local_files_get_the_login_environment_as_on_a_cluster(backend, account)
         handles.append(backend.submit(submit_file=str(path)))
     backend.hook.wait(handles, timeout=60)
     seen = {path.stem: path.read_text().strip() for path in backend.directory.glob("*.out")}
-    assert seen == {"script": "p", "all": "p/p", "some": "p/p", "but": "p/", "none": "p/"}
-    assert mode(backend.directory / "script.out") == 0o660
+    assert seen == {"all": "p/p", "some": "p/p", "but": "p/", "none": "p/"}
+
+
+@on("slurm-ssh")
+def test_differences_from_bare_sbatch_are_warned_of(backend, monkeypatch):
+    monkeypatch.setattr(BatchHook, "log", log := Mock())
+    (script := backend.directory / "job.sh").write_text("#!/bin/bash\ngrep ERROR slurm-$SLURM_JOB_ID.out\n")
+    with backend.site.profile("export SBATCH_TIMELIMIT=7 SBATCH_ACCOUNT=other"):
+        backend.submit(script=str(script))
+    warned = str(log.warning.call_args_list)
+    assert "SBATCH_TIMELIMIT is ignored" in warned
+    assert "SBATCH_ACCOUNT" not in warned
+    assert "job.sh names slurm-ID.out" in warned
 
 
 @on("local", "slurm-ssh")

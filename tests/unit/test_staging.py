@@ -1,6 +1,8 @@
 """What may be staged, and what may come back. Real jobs are in ``tests/cluster/test_staging.py``."""
 
+import asyncio
 import io
+import logging
 import os
 import subprocess
 import sys
@@ -11,7 +13,9 @@ import pytest
 from airflow.sdk import DAG, task
 
 from airflow_provider_batch import BatchArrayOperator, BatchJobOperator, InvalidInput, JobSpec, JobTree
-from airflow_provider_batch._staging import inputs
+from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging import inputs, outputs
 from airflow_provider_batch._staging.unpacking import publish, unpack
 
 
@@ -194,3 +198,17 @@ async def main(path):
 asyncio.run(main({f"{tmp_path}/größe"!a}))
 """
     subprocess.run([sys.executable, "-c", program], env={**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0"}, check=True)
+
+
+def test_output_with_two_stars_fails_by_name_where_bash_is_too_old(tmp_path, monkeypatch):
+    async def fetch(pattern):
+        async with Site(Settings.parse({}, conn_id="here", conn_type="batch_local")) as site:
+            await outputs.fetch_from(site, {f"{tmp_path}/to/": pattern}, str(tmp_path), {"": ""}, logging)
+
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/x").touch()
+    monkeypatch.setattr(outputs, "_LIST", 'shopt() { [ "$2" != globstar ] && builtin shopt "$@"; }' + outputs._LIST)
+    with pytest.raises(InvalidInput, match=r"'\*\*/x' needs bash 4, and this machine has \d"):
+        asyncio.run(fetch("**/x"))
+    asyncio.run(fetch("*/x"))
+    assert (tmp_path / "to/a/x").exists()

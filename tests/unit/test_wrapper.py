@@ -41,7 +41,7 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("env", [{}, {"SLURM_JOB_ID": "1"}])
+@pytest.mark.parametrize("env", [{}, {"SLURM_TASK_PID": "1"}])
 @pytest.mark.parametrize("code", [0, 3, 128, 129, 137, 143, 192, 255])
 def test_high_exit_code_is_no_signal(run, code, env):
     status, record = run(f"exit {code}", **env)
@@ -49,7 +49,7 @@ def test_high_exit_code_is_no_signal(run, code, env):
 
 
 @pytest.mark.parametrize("name", ["KILL", "TERM", "SEGV", "INT", "HUP", "PIPE", "USR1"])
-@pytest.mark.parametrize("env", [{}, {"SLURM_JOB_ID": "1"}])
+@pytest.mark.parametrize("env", [{}, {"SLURM_TASK_PID": "1"}])
 def test_wrapper_dies_of_the_signal_that_killed_the_job(run, name, env):
     number = signal.Signals[f"SIG{name}"]
     status, record = run(f"ulimit -c 0; kill -{name} $$; sleep 1", **env)
@@ -98,7 +98,7 @@ def test_every_signal_is_passed_on(run, name):
 def test_job_that_signals_its_own_process_group_succeeds(run, target, tmp_path):
     command = f"""sleep 100 & echo $! >{tmp_path}/pid; trap 'trap "" TERM; kill {target}' EXIT; sleep 0.05"""
     for _ in range(10):
-        status, record = run(command, SLURM_JOB_ID="1")
+        status, record = run(command, SLURM_TASK_PID="1")
         assert (status, record.exit_code, record.stopped) == (0, 0, False)
         wait_for(lambda: is_gone(int((tmp_path / "pid").read_text())), interval=0.02)
 
@@ -112,7 +112,7 @@ def test_what_a_profile_exports_reaches_the_job_and_changes_nothing_else(run, tm
     status, record = run(command, **functions, **variables, **options)
     assert (status, record.exit_code) == (137, 137)
     assert [(tmp_path / name).read_text() for name in ("seen", "reads")] == ["42 ehuBC a b c / /nowhere\n", "read\n"]
-    assert run('[ "$POSIXLY_CORRECT" = y ]', POSIXLY_CORRECT="y", SLURM_JOB_ID="1")[0] == 0
+    assert run('[ "$POSIXLY_CORRECT" = y ]', POSIXLY_CORRECT="y", SLURM_TASK_PID="1")[0] == 0
 
 
 def test_job_knows_its_user_where_the_scheduler_does_not_say(run):
@@ -143,3 +143,13 @@ def test_job_does_not_start_on_a_full_disk(small_disk, run, tmp_path):
 
 def test_emptied_command_is_no_success(run):
     assert run("") == (125, None)
+
+
+@pytest.mark.parametrize(("whole_group", "expected"), [(False, 7), (True, 140)])
+def test_signal_reaches_the_jobs_children_only_if_it_was_for_the_whole_group(run, whole_group, expected):
+    """As from `scancel --full`. The job ends at once, which must not cost us its exit code."""
+    target = "-$PPID" if whole_group else "$PPID"
+    command = f"trap : USR1; sleep 0.1; (trap 'exit 140' USR1; kill -USR1 -- {target}; sleep 0.5; exit 7)"
+    for _ in range(5):
+        status, record = run(command, SLURM_TASK_PID="1")
+        assert (status, record.exit_code) == (expected, expected)

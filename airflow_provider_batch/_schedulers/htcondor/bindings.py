@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -32,7 +33,7 @@ from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.helper_process import CallFailed, HelperProcess
-from airflow_provider_batch._transport.local import client_environment
+from airflow_provider_batch._transport.local import LocalTransport, client_environment
 
 _SERVER = Path(__file__).with_name("bindings_server.py")
 _TRANSFER_TIMEOUT = 3600.0
@@ -60,9 +61,12 @@ class BindingsClient(Client):
         return list(await self._call("machines", None, constraint=constraint, attributes=attributes))[:limit]
 
     async def submit(self, rendered: Rendered) -> list[str]:
-        cwd = submit_cwd(rendered)
+        arguments: dict[str, Any] = {"text": rendered.text, "cwd": submit_cwd(rendered), "spool": self._settings.spool}
+        if re.search(r"get_?env|\$ENV", rendered.text, re.IGNORECASE):
+            here = LocalTransport(None if self._settings.host else self._settings.login_setup)
+            arguments["env"], _ = await here.login()
         cluster, first, count, warnings = await self._call(
-            "submit", None, timeout=submit_timeout(rendered), text=rendered.text, cwd=cwd, spool=self._settings.spool
+            "submit", None, timeout=submit_timeout(rendered), **arguments
         )
         if not count:
             raise SubmitRefused(f"{rendered.submission.source_name} queues no job.")

@@ -113,8 +113,11 @@ def machines(pool: str | None, schedd: str | None, token: str | None, constraint
 
 
 @_located
-def submit(location: Any, text: str, cwd: str, spool: bool) -> tuple[int, int, int, str]:
+def submit(
+    location: Any, text: str, cwd: str, spool: bool, env: dict[str, str] | None = None
+) -> tuple[int, int, int, str]:
     """The cluster, its first index, its number of jobs, and the schedd's warnings."""
+    os.environ.update(env or {})  # for the file's getenv and $ENV()
     try:
         os.chdir(cwd)
         description = htcondor2.Submit(text)

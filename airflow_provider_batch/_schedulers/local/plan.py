@@ -9,19 +9,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.resources import Resources, format_amount
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
-from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._schedulers.local.launch import UMASK, Launch
-from airflow_provider_batch._transport.files import script_argv
 from airflow_provider_batch._transport.local import LocalTransport
 
 ENFORCED = ("cpus", "memory", "walltime")
 SINGLE, ARRAY, CLUSTER = "{0}", "{0}_{1}", "{0}.{1}"
 _JOBS_SHOWN = 10
-_OF_ONE_SHELL = {"_", "PWD", "OLDPWD", "SHLVL"}
 
 
 @dataclass(frozen=True)
@@ -74,13 +70,9 @@ def slots_of(settings: Settings) -> int:
 
 async def login_environment() -> dict[str, str]:
     """What the account's profile makes of ``plain_environment``, with its umask. The worker's PATH stays in front."""
-    answer = await LocalTransport(environment=plain_environment).run(script_argv("umask; exec /usr/bin/env -0"))
-    if answer.returncode:
-        raise Outage(f"Could not read the login environment on this machine: {answer.err}")
-    umask, _, listing = to_text(answer.stdout).partition("\n")
-    env = {name: value for name, _, value in (entry.partition("=") for entry in listing.split("\0")[:-1])}
+    env, umask = await LocalTransport(environment=plain_environment).login()
     path = dict.fromkeys(f"{plain_environment()['PATH']}:{env.get('PATH', os.defpath)}".split(":"))
-    return {name: env[name] for name in env.keys() - _OF_ONE_SHELL} | {"PATH": ":".join(path), UMASK: umask}
+    return env | {"PATH": ":".join(path), UMASK: umask}
 
 
 def plain_environment() -> dict[str, str]:

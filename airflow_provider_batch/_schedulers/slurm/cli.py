@@ -62,7 +62,9 @@ _PRELUDE = r"""
 for name in ${!SLURM_@} ${!SBATCH_@} ${!SQUEUE_@} ${!SACCT_@} ${!SCANCEL_@} ${!SCONTROL_@} ${!SRUN_@} ${!SINFO_@}; do
     case $name in
     SLURM_CONF | SLURM_CONF_SERVER | SLURM_JWT | SLURM_SACK_SOCKET | SBATCH_ACCOUNT | SBATCH_PARTITION | SBATCH_QOS) ;;
-    *) unset "$name" ;;
+    *)
+        [[ $0 != sbatch || $name != SBATCH_* ]] || echo "$name is ignored; use the connection's defaults" >&2
+        unset "$name" ;;
     esac
 done
 echo "${EPOCHSECONDS:-$(date +%s)}"
@@ -86,7 +88,7 @@ if [ -n "$script" ]; then
     trap 'rm -- "$stub" && rmdir -- "$link" && ln -s -- "${{script%/*}}/" "$link"' EXIT
 fi
 exec 3>&1
-{{ echo $BASHPID >&2; exec timeout {DEFAULT_TIMEOUT:g} "$@" ${{stub:+"$stub"}}; }} 2>&1 >&3 | {{
+{{ echo $BASHPID >&2; exec timeout -s KILL {DEFAULT_TIMEOUT:g} "$@" ${{stub:+"$stub"}}; }} 2>&1 >&3 | {{
     read -r pid
     while IFS= read -r line || [ -n "$line" ]; do
         case $line in

@@ -25,6 +25,7 @@ from airflow_provider_batch._schedulers.slurm.notation import (
     parse_time,
     unfold,
 )
+from airflow_provider_batch._schedulers.slurm.render import LOCALE
 from airflow_provider_batch._schedulers.slurm.states import Record
 
 # For each sbatch option that a client can express: its field, and how to make that field's value.
@@ -64,7 +65,7 @@ def job_options(rendered: Rendered, client: str) -> Options:
     if rendered.submission.spec.kind is Kind.SCRIPT:
         raise InvalidInput(f"script needs client=cli: with client={client}, Slurm ignores the #SBATCH lines.")
     options = directives.parse(rendered.text).options
-    if options.pop("export") != "NONE":
+    if options.pop("export") not in ("NONE", LOCALE):
         raise InvalidInput(f"The sbatch option --export needs client=cli. With client={client}, use env.")
     options.pop("hold", None)
     return {"chdir": rendered.submission.cwd, **options}

@@ -28,6 +28,8 @@ from airflow_provider_batch._schedulers.slurm.notation import (
 )
 
 _LONGEST_TEXT = 1024  # bytes of a job's name or comment
+# These come from the session and not from the profile, so the node's login does not have them.
+LOCALE = "LANG,LANGUAGE,LC_ALL,LC_COLLATE,LC_CTYPE,LC_MESSAGES,LC_NUMERIC,LC_TIME"
 _REFUSED = {
     "wrap": "it would replace the job; use command",
     "test-only": "no job would be queued",
@@ -75,6 +77,8 @@ def render(submission: Submission, settings: Settings, avoided: Sequence[str] = 
 
     options, warnings = _request(submission, settings, file.options)
     warnings += _file_warnings(file, source_name) + _own_path_warnings(submission)
+    if "output" not in options and re.search(r"\bslurm-\S*\.out\b", submission.source or ""):
+        warnings.append(f"{source_name} names slurm-ID.out, which is not written here. Add #SBATCH -o slurm-%j.out")
     if avoided:
         options["exclude"] = ",".join(filter(None, (options.get("exclude"), *avoided)))
     indexes = _add_array(options, submission)
@@ -208,6 +212,8 @@ def _add_identity(options: Options, submission: Submission) -> None:
 def _export(asked: str | None) -> str:
     """ALL would be the worker's variables. Without it, the job starts from the user's login environment."""
     kept = re.sub(r"^(?:ALL|NONE)(?:,|$)|,ALL$|,ALL(?=,)", "", asked or "", flags=re.IGNORECASE)
+    if not asked or "ALL" in asked.upper().split(","):
+        return f"{LOCALE},{kept}" if kept else LOCALE
     return kept or "NONE"
 
 

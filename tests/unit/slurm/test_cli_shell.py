@@ -10,7 +10,7 @@ from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.local import LocalTransport
 
 # As coreutils' does when the signal comes just after its fork, this ends without passing the signal on.
-TIMEOUT = f"#!{sys.executable}\nimport os, subprocess, sys\nos.setpgid(0, 0)\nsubprocess.run(sys.argv[2:])\n"
+TIMEOUT = f"#!{sys.executable}\nimport os, subprocess, sys\nos.setpgid(0, 0)\nsubprocess.run(sys.argv[4:])\n"
 SBATCH = "#!/bin/sh\necho 'sbatch: error: job queue full, sleeping and retrying' >&2; sleep 10; echo 227\n"
 
 
