@@ -93,7 +93,8 @@ _await() {
     _interrupted=false
     wait "$_job" 2>/dev/null
     _status=$?
-    if $_interrupted; then _await; fi
+    # With two signals close together, `wait` can return for one whose trap has run already.
+    if $_interrupted || kill -0 "$_job" 2>/dev/null; then _await; fi
 }
 
 # As under a bare scheduler, the job leads a process group: its `kill 0` or `kill -- -$$` is not meant for us.

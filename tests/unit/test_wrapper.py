@@ -153,3 +153,16 @@ def test_signal_reaches_the_jobs_children_only_if_it_was_for_the_whole_group(run
     for _ in range(5):
         status, record = run(command, SLURM_TASK_PID="1")
         assert (status, record.exit_code) == (expected, expected)
+
+
+def test_job_that_handles_a_cancel_is_waited_for(run):
+    """Slurm sends CONT and TERM one just after the other. Which gap is the bad one depends on the machine."""
+    for gap in range(0, 200, 10):
+        cancel = f"kill -CONT $PPID; for ((n = 0; n < {gap}; n++)); do :; done; kill -TERM $PPID"
+        status, record = run(f"trap : TERM; sleep 0.02; {cancel}; sleep 0.1; exit 3", SLURM_TASK_PID="1")
+        assert (status, record.exit_code, record.stopped) == (3, 3, True)
+
+
+def test_job_that_is_suspended_costs_the_wrapper_nothing(run):
+    ticks = "read -a stat < /proc/$PPID/stat; exit $((stat[13] + stat[14] > 20))"
+    assert run(f"(sleep 1; kill -CONT $$) & kill -STOP $$; {ticks}")[0] == 0
