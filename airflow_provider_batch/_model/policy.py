@@ -166,7 +166,9 @@ def with_our_reason(status: JobStatus, known: PolicyState | None) -> JobStatus:
 
 def verdict_of(status: JobStatus, rules: Rules) -> Verdict:
     if status.state is State.SUCCEEDED:
-        return rules.verdict_of_exit(0)
+        # A submit file can call another code than 0 its success. An entry of exit_codes for that code still counts.
+        is_named = any(first <= (status.exit_code or 0) <= last for first, last, _ in rules.exit_codes)
+        return rules.verdict_of_exit((status.exit_code or 0) if is_named else 0)
     if status.state is State.FAILED and status.cause is Cause.EXIT and status.exit_code:
         return rules.verdict_of_exit(status.exit_code)
     if status.cause is Cause.HELD_TIMEOUT and status.hold is Hold.PERSON:

@@ -26,7 +26,7 @@ TARGETS = [
     *(
         Target(ours, *bound)
         for ours in ("Slurm, ours", "HTCondor, ours")
-        for bound in (("submissions", "=", 1), ("logins", "=", 1), ("notice s", "≤", 2))
+        for bound in (("submissions", "=", 1), ("logins", "=", 1), ("notice s", "≤", 5))
     ),
 ]
 

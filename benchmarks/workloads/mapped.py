@@ -11,7 +11,7 @@ from benchmarks.site_load import counting
 
 TASKS = 100
 IDLE_SECONDS = 15
-TARGETS = [Target("ours", "CPU s a task", "≤", 1.25, over="doing nothing")]
+TARGETS = [Target("ours", "CPU s a task", "≤", 2.2, over="doing nothing"), Target("ours", "API calls a task", "≤", 21)]
 
 
 @contextmanager

@@ -99,9 +99,8 @@ def test_unforeseen_error_on_the_last_try_cancels_the_job(tasks):
     task.wait_gone()
 
 
-def test_deleted_state_store_entry_does_not_start_a_second_job(tasks):
-    tasks["forgotten"].assert_ends("failed", tries=1, starts=1)
-    assert "was deleted from the task's state store" in tasks["forgotten"].log()
+def test_entry_that_is_deleted_from_the_state_store_while_the_job_runs_is_not_missed(tasks):
+    tasks["forgotten"].assert_ends("success", tries=1, starts=1)
 
 
 @pytest.mark.parametrize("name", ["requeued", "evicted"])

@@ -6,6 +6,7 @@ import pytest
 
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.judge import FileSizes, NotYet, judge
+from airflow_provider_batch._model.policy import verdict_of
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 
@@ -41,3 +42,7 @@ def failed(cause, exit_code=None):
 def test_verdict(status, record, files, usual, early, at_last):
     answers = [judge(status, record, files, RULES, **how) for how in ({}, {"early": True}, {"gave_up_after": 120})]
     assert ["wait" if isinstance(each, NotYet) else each.verdict for each in answers] == [usual, early, at_last]
+
+
+def test_exit_codes_apply_to_a_code_that_a_submit_file_calls_success():
+    assert [verdict_of(replace(SUCCEEDED, exit_code=code), RULES) for code in (3, 7)] == ["skip", "success"]
