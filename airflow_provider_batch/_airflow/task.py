@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from airflow_provider_batch._airflow.compat import NEVER_EXPIRE
 from airflow_provider_batch._model.attempt import STORE_KEY, Attempt, Try
-from airflow_provider_batch._model.errors import TooNew, Unreadable
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.status import JobStatus
-from airflow_provider_batch._model.stored import encode, reading
-from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._model.stored import encode
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
-
-Entry = TypeVar("Entry")
 
 COUNTS_KEY = "batch_counts"
 _JOB_FIELDS = ("job_id", "state", "cause", "exit_code", "reason", "native_state", "usage", "requested", "directory")
@@ -51,26 +46,15 @@ async def count_in_this_try(context: Context, what: str) -> int:
     return count
 
 
-def unless_damaged(parse: Callable[[Any], Entry], stored: Any, log: Log) -> Entry | None:
-    """A damaged entry counts as none, or no clear could ever run its task again. Jobs are then found by their keys."""
-    try:
-        with reading("The entry in the task's state store"):
-            return parse(stored) if stored else None
-    except TooNew:
-        raise
-    except Unreadable as error:
-        log.warning("%s It is ignored.", error)
-        return None
-
-
 class AttemptStore:
     """``known`` is the entry as this try left it when it deferred, which saves a call to Airflow."""
 
-    def __init__(self, context: Context, log: Log, known: Any = None) -> None:
-        self._context, self._log, self._known = context, log, known
+    def __init__(self, context: Context, known: Any = None) -> None:
+        self._context, self._known = context, known
 
     async def load(self) -> Attempt | None:
-        return unless_damaged(Attempt.from_json, self._known or await load_entry(self._context, STORE_KEY), self._log)
+        stored = self._known or await load_entry(self._context, STORE_KEY)
+        return None if stored is None else Attempt.from_json(stored)
 
     async def save(self, attempt: Attempt) -> None:
         await save_entry(self._context, STORE_KEY, attempt.to_json(), may_expire=attempt.outcome is not None)

@@ -12,7 +12,14 @@ from airflow_provider_batch._jobs import replacements
 from airflow_provider_batch._jobs.finish import bad_result, fetch_outputs, read_result
 from airflow_provider_batch._jobs.ledger import AttemptLedger, StateStore
 from airflow_provider_batch._jobs.refusals import TryLater
-from airflow_provider_batch._jobs.stop import StopReason, cancel_and_wait, stop_by_key, stop_task_job
+from airflow_provider_batch._jobs.stop import (
+    Keys,
+    StopReason,
+    cancel_and_wait,
+    see_unrecorded_gone,
+    stop_by_key,
+    stop_task_job,
+)
 from airflow_provider_batch._jobs.submit import Order, cancel_copies, release, submit
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model import job_directory
@@ -28,7 +35,7 @@ from airflow_provider_batch._model.errors import (
     Unreadable,
 )
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import new_key, try_prefixes
+from airflow_provider_batch._model.key import new_key
 from airflow_provider_batch._model.outcome import Outcome, escalated, failed_nodes
 from airflow_provider_batch._model.resources import format_amount
 from airflow_provider_batch._model.result import check_fits_xcom
@@ -38,7 +45,7 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import State
 from airflow_provider_batch._site import control
-from airflow_provider_batch._site.log import Log, WarnOnce
+from airflow_provider_batch._site.log import Log, WarnOnce, unless_damaged
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.job_files import secrets_file, stored_spec, with_image_resolved
 
@@ -71,7 +78,9 @@ async def review(site: Site, previous: Attempt, spec: JobSpec, log: Log, secrets
     handle = previous.handle
     if handle is None or previous.is_stopped or (previous.outcome and previous.outcome.verdict is not Verdict.RETRY):
         return previous
-    latest = (await replacements.with_replacements(site, handle))[-1]
+    latest = handle
+    with unless_damaged(log):
+        latest = (await replacements.with_replacements(site, handle))[-1]
     if previous.outcome and (latest is handle or replacements.is_of(latest, previous.outcome.status)):
         return previous
     previous = replace(previous, outcome=None)
@@ -96,20 +105,15 @@ def is_adoptable(previous: Attempt) -> bool:
 async def see_gone(site: Site, previous: Attempt, log: Log) -> None:
     """Return only when no job of the previous attempt can run any more."""
     line: list[JobHandle] = []
-    keys = [previous.key]
+    keys = [previous.key] * previous.may_have_copies
     if handle := previous.handle:
         site.check_type(handle)
-        try:
-            await site.check_reaches(handle)
-            line = await replacements.with_replacements(site, handle, is_last=True)
-        except Unreadable as error:
-            log.warning("We look for the job of an earlier try by its key alone. %s", error)
-            line, keys = [handle], keys + replacements.keys_for(handle)
-        if previous.outcome and previous.outcome.status.state is not State.LOST and len(keys) == 1:
-            line, keys = line[1:], keys * previous.may_have_copies
-    elif not previous.may_have_copies:
-        return
-    await cancel_and_wait(site, line, keys, log)
+        if not await site.sees(handle):
+            log.warning("%s is not there. If it is on another cluster, its job may still be running.", handle.directory)
+        line, unrecorded = await replacements.all_traces(site, handle, is_last=True)
+        has_ended = previous.outcome and previous.outcome.status.state is not State.LOST
+        line, keys = (line[1:], keys + unrecorded) if has_ended else (line, [previous.key, *unrecorded])
+    await cancel_and_wait(site, line, Keys(keys), log)
 
 
 def attempt_after(
@@ -184,16 +188,10 @@ class JobRun:
         return self._spec.destinations
 
     @property
-    def keys_in_queue(self) -> list[str]:
-        """Of whatever jobs of this task may be queued, those of the try before included."""
-        if attempt := self.attempt or self._previous:
-            return [attempt.key] if attempt.handle or attempt.may_have_copies else []
-        return self._keys_without_entry
-
-    @property
-    def _keys_without_entry(self) -> list[str]:
-        last = self._this.number if self._is_resumed else self._this.number - 1
-        return try_prefixes(self._site.settings.deployment, self._this.owner, last)
+    def key_in_queue(self) -> str | None:
+        """The key of whatever jobs of this task may be queued, those of the try before included."""
+        attempt = self.attempt or self._previous
+        return attempt.key if attempt and (attempt.handle or attempt.may_have_copies) else None
 
     async def has_job(self) -> bool:
         """Whether ``start`` would return a recorded job, and not submit one."""
@@ -225,7 +223,7 @@ class JobRun:
             await ledger.save(is_stopped=True)
             raise
 
-    async def finish(self, outcome: Outcome) -> tuple[Outcome, Any]:
+    async def finish(self, outcome: Outcome, *, for_xcom: bool = True) -> tuple[Outcome, Any]:
         """Record the outcome of the job that ``start`` returned, and fetch its result. Raises ``TryLater`` too."""
         ledger = await self._take_up()
         handle, result = ledger.attempt.handle, None
@@ -233,7 +231,8 @@ class JobRun:
         await cancel_copies(self._site, ledger.attempt.key, ledger, keep=handle)
         if handle and outcome.verdict is Verdict.SUCCESS:
             try:
-                check_fits_xcom(result := await read_result(self._site, handle, outcome, self._log), handle.directory)
+                result = await read_result(self._site, handle, outcome, self._log)
+                check_fits_xcom(result if for_xcom else None, handle.directory)
                 await fetch_outputs(self._site, self._spec.destinations, handle, self._log, outcome.status)
             except Outage as outage:
                 raise TryLater.after(outage) from None
@@ -247,27 +246,28 @@ class JobRun:
         attempt = self.attempt or self._previous
         with contextlib.suppress(Exception):  # after a clear, Airflow no longer answers this try
             attempt = attempt or await self._store.load()
-        if attempt and attempt.outcome:
+        if attempt is None or attempt.outcome or not (attempt.handle or attempt.may_have_copies):
             return None
         try:
-            if attempt and attempt.handle:
+            if attempt.handle:
                 await stop_task_job(self._site, attempt.handle, why, self._log)
-            keys = [attempt.key] * attempt.may_have_copies if attempt else self._keys_without_entry
-            await stop_by_key(self._site, keys, StopReason.HELD_COPY if attempt else why)
+            await stop_by_key(self._site, Keys([attempt.key] * attempt.may_have_copies), StopReason.HELD_COPY)
         except BatchError as error:
             self._log.warning("Could not cancel the job. The next try will, or `airflow batch reap`. %s", error)
-        if attempt and (attempt.handle or attempt.may_have_copies):
-            with contextlib.suppress(Exception):
-                await self._store.save(replace(attempt, is_stopped=True))
-        return attempt.handle if attempt else None
+        with contextlib.suppress(Exception):
+            await self._store.save(replace(attempt, is_stopped=True))
+        return attempt.handle
 
     async def _take_up(self) -> AttemptLedger:
         if self._ledger is None:
-            attempt = first_attempt(self._site.settings, self._spec, self._this)
-            previous = self._previous = await self._store.load()
+            this, is_damaged = self._this, True
+            with unless_damaged(self._log):
+                self._previous, is_damaged = await self._store.load(), False
+            previous, attempt = self._previous, first_attempt(self._site.settings, self._spec, this)
             if previous is None:
-                await cancel_and_wait(self._site, [], self._keys_without_entry, self._log)
-            elif previous.try_number == attempt.try_number and not self._this.follows_a_clear_of(previous):
+                last_try = this.number if self._is_resumed else this.number - 1
+                await see_unrecorded_gone(self._site, this.owner, last_try, self._log, had_entry=is_damaged)
+            elif previous.try_number == attempt.try_number and not this.follows_a_clear_of(previous):
                 attempt = previous
             else:
                 attempt = await self._after(previous, attempt)

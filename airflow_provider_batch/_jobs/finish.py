@@ -99,7 +99,7 @@ async def examine(
 
 
 async def _read_records(site: Site, jobs: Sequence[Ended], rules: Rules) -> None:
-    slices = [Slice(f"{each.status.directory}/{job_directory.EXIT_RECORD}", 0, exit_record.MAX_BYTES) for each in jobs]
+    slices = [_record_in(each.status.directory) for each in jobs]
     for number, (each, content) in enumerate(zip(jobs, await site.read(slices), strict=True), 1):
         try:
             each.record = ExitRecord.parse(content.data) if content else None
@@ -112,6 +112,10 @@ async def _read_records(site: Site, jobs: Sequence[Ended], rules: Rules) -> None
         is_full = await files.is_full(site.transport, str(speechless[0].status.directory))
         for each in speechless:
             each.is_disk_full = is_full
+
+
+def _record_in(directory: str | None) -> Slice:
+    return Slice(f"{directory}/{job_directory.EXIT_RECORD}", 0, exit_record.MAX_BYTES)
 
 
 def _written_files(ended: Ended, read_up_to: FileSizes) -> list[Slice]:
@@ -178,18 +182,22 @@ async def read_result(site: Site, handle: JobHandle, outcome: Outcome, log: Log)
     if not outcome.has_results and not (handle.array and not replacements.is_of(handle, outcome.status)):
         return [None] * len(handle.members) if handle.array else None
 
-    async def measure() -> dict[str, int]:
+    async def read() -> list[Any]:
         directories = await replacements.result_directories(site, handle, outcome.status)
-        paths = [f"{directory}/{job_directory.RESULT}" for directory in directories]
-        sizes = [content.size if content else 0 for content in await site.read([Slice(path) for path in paths])]
-        if outcome.has_results and not any(sizes):
-            raise NotThere(f"The result of job {handle.job_id} was seen in {handle.directory}, but is gone.")
-        return dict(zip(paths, sizes, strict=True))
+        found = await site.read([_record_in(directory) for directory in directories])
+        records = [ExitRecord.parse(content.data) if content else None for content in found]
+        sizes = [record.result_bytes if record else 0 for record in records]
+        check_result_size(sum(sizes), f"The result of job {handle.job_id} in {handle.directory}")
+        slices = [
+            Slice(f"{each}/{job_directory.RESULT}", 0, size) for each, size in zip(directories, sizes, strict=True)
+        ]
+        data = [content.data if content else b"" for content in await site.read(slices)]
+        for piece, record, each in zip(slices, records, data, strict=True):
+            if record is None or len(each) != piece.length:
+                raise NotThere(f"{piece.path} was whole when its job ended, but it or its record is gone or cut short.")
+        return [parse_result(each, piece.path) for piece, each in zip(slices, data, strict=True)]
 
-    sizes = await site.await_files(measure, log)
-    check_result_size(sum(sizes.values()), f"The result of job {handle.job_id} in {handle.directory}")
-    contents = await site.read([Slice(path, 0, size) for path, size in sizes.items()])
-    results = [parse_result(each.data if each else b"", path) for each, path in zip(contents, sizes, strict=True)]
+    results = await site.await_files(read, log)
     return results if handle.array else results[0]
 
 

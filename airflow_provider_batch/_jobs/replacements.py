@@ -6,6 +6,7 @@ Each claims the one replacement record in the old job's directory, so only one o
 
 from __future__ import annotations
 
+import contextlib
 import json
 import secrets
 from dataclasses import dataclass, replace
@@ -43,7 +44,9 @@ async def read(site: Site, handle: JobHandle) -> Replacement | None:
         return None
     names = (job_directory.REPLACEMENT, job_directory.REPLACEMENT_RELEASED)
     record, mark = await site.read([files.Slice(f"{handle.directory}/{name}", 0, _MAX_BYTES) for name in names])
-    return Replacement.parse(record.data, handle.directory, is_released=mark is not None) if record else None
+    if not (record or mark):
+        return None
+    return Replacement.parse(record.data if record else b"", handle.directory, is_released=mark is not None)
 
 
 async def claim(site: Site, old: JobHandle, new: JobHandle | None) -> Replacement | None:
@@ -58,7 +61,7 @@ async def with_replacements(site: Site, handle: JobHandle, *, is_last: bool = Fa
     """The submission, and each that replaced the one before. With ``is_last``, nobody can add another."""
     line = [handle]
     while line[-1].directory:
-        replacement = await (claim(site, line[-1], None) if is_last else read(site, line[-1]))
+        replacement = await read(site, line[-1]) or (await claim(site, line[-1], None) if is_last else None)
         if not (replacement and replacement.handle):
             break
         if replacement.handle.directory in (each.directory for each in line):
@@ -67,9 +70,14 @@ async def with_replacements(site: Site, handle: JobHandle, *, is_last: bool = Fa
     return line
 
 
-def keys_for(handle: JobHandle) -> list[str]:
-    """Select a task's resubmitted jobs without any record of them."""
-    return [f"{owner_prefix_of(handle.key)}0:"] if handle.key and attempt_of(handle.key) else []
+async def all_traces(site: Site, handle: JobHandle, *, is_last: bool = False) -> tuple[list[JobHandle], list[str]]:
+    """For stopping: ``with_replacements``, and in case a record is lost, the start of the keys that it could name."""
+    line = [handle]
+    with contextlib.suppress(Unreadable):
+        line = await with_replacements(site, handle, is_last=is_last)
+        if (await site.read([files.Slice(f"{line[-1].directory}/{job_directory.DESCRIPTION}")]))[0]:
+            return line, []
+    return line, [f"{owner_prefix_of(handle.key)}0:"] if handle.key and attempt_of(handle.key) else []
 
 
 def is_of(handle: JobHandle, status: JobStatus) -> bool:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 from airflow_provider_batch._jobs import replacements
 from airflow_provider_batch._jobs.refusals import TryLater
-from airflow_provider_batch._model.errors import Outage, Unreadable
+from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.key import Owner, try_prefixes
 from airflow_provider_batch._model.status import ActionResult, Word
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.batcher import one_each
 from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._site.retry import LONGEST_SECONDS
 from airflow_provider_batch._site.site import Site
 
 _LONGEST_REASON = 200
@@ -51,21 +54,28 @@ async def _stop_all(site: Site, requests: list[tuple[JobHandle, str]]) -> list[A
     ]
 
 
-async def stop_by_key(site: Site, keys: Collection[str], why: StopReason, keep: Collection[str] = ()) -> None:
-    """Cancel every job whose key starts with one of these, but those in ``keep``. It needs no id and no file."""
-    doomed = [each.only(job for job in each.members if job not in keep) for each in await _find(site, keys)]
+@dataclass(frozen=True)
+class Keys:
+    """Selects jobs with no id and no file: those whose key starts with one of ``starts``, and that ``only`` takes."""
+
+    starts: Collection[str]
+    only: Callable[[str], bool] = bool
+
+    async def find(self, site: Site) -> list[JobHandle]:
+        starts = tuple(self.starts)
+        found = await site.scheduler.find(os.path.commonprefix(starts)) if starts else []  # noqa: RUF071 (not paths)
+        return [each for each in found if each.key and each.key.startswith(starts) and self.only(each.key)]
+
+
+async def stop_by_key(site: Site, keys: Keys, why: StopReason, keep: Collection[str] = ()) -> None:
+    """Cancel all these jobs, but those in ``keep``."""
+    doomed = [each.only(job for job in each.members if job not in keep) for each in await keys.find(site)]
     if handles := [handle for handle in doomed if handle.members]:
         results = await site.scheduler.cancel(handles, str(why))
         check_stopped(one_each(results, sum(len(handle.members) for handle in handles)))
 
 
-async def _find(site: Site, keys: Collection[str]) -> list[JobHandle]:
-    starts = tuple(keys)
-    found = await site.scheduler.find(os.path.commonprefix(starts)) if starts else []  # noqa: RUF071 (not paths)
-    return [each for each in found if str(each.key).startswith(starts)]
-
-
-async def cancel_and_wait(site: Site, handles: Sequence[JobHandle], keys: Collection[str], log: Log) -> None:
+async def cancel_and_wait(site: Site, handles: Sequence[JobHandle], keys: Keys, log: Log) -> None:
     """Return only when none of these jobs, and none with such a key, can run any more. Raises ``TryLater`` too."""
     deadline, results = time.monotonic() + _GONE_SECONDS, None
     while live := await _unfinished(site, handles, keys):
@@ -80,21 +90,37 @@ async def cancel_and_wait(site: Site, handles: Sequence[JobHandle], keys: Collec
             await asyncio.sleep(min(2, site.settings.poll_interval))
 
 
-async def _unfinished(site: Site, handles: Sequence[JobHandle], keys: Collection[str]) -> list[JobHandle]:
+async def see_unrecorded_gone(site: Site, owner: Owner, last_try: int, log: Log, *, had_entry: bool) -> None:
+    """
+    For a task whose entry in the state store is missing or damaged.
+
+    A missing one mostly means that no try got as far as submitting. Without a ``deployment``, a job with the task's
+    key may then be another Airflow's, so we only wait for it.
+    """
+    keys = Keys(try_prefixes(site.settings.deployment, owner, last_try))
+    if had_entry or site.settings.deployment:
+        await cancel_and_wait(site, [], keys, log)
+    elif live := await keys.find(site):
+        raise TryLater(
+            LONGEST_SECONDS,
+            f"{site.scheduler.title} job {control.name_of(live[0])} has this task's key, but the task has no record of "
+            "it, so we wait for it to end. If it is ours, cancel it. If it is another Airflow's, give this connection "
+            "a deployment extra",
+        )
+
+
+async def _unfinished(site: Site, handles: Sequence[JobHandle], keys: Keys) -> list[JobHandle]:
     shown = (await site.scheduler.query(handles)).statuses if handles else []
     live = [each for each, jobs in zip(handles, shown, strict=True) if not all(j.state.is_final for j in jobs.values())]
     known = {(each.key, each.job_id) for each in live}
-    return live + [each for each in await _find(site, keys) if (each.key, each.job_id) not in known]
+    return live + [each for each in await keys.find(site) if (each.key, each.job_id) not in known]
 
 
 async def stop_with_replacements(site: Site, handle: JobHandle, why: StopReason, words: str = "") -> ActionResult:
     """Cancel a job, and whatever has been resubmitted in its place."""
     [result] = await stop(site, [handle], why, words)
-    try:
-        jobs = await replacements.with_replacements(site, handle)
-    except Unreadable:
-        await stop_by_key(site, replacements.keys_for(handle), why)
-        return result
+    jobs, unrecorded = await replacements.all_traces(site, handle)
+    await stop_by_key(site, Keys(unrecorded), why)
     if len(jobs) > 1:
         [latest] = await stop(site, jobs[-1:], why, words)
         detail = f"it had been resubmitted as job {latest.job_id}: {latest.detail or 'cancelled'}"

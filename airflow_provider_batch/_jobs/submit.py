@@ -15,7 +15,7 @@ from functools import partial
 
 from airflow_provider_batch._jobs.ledger import Ledger, Refusals
 from airflow_provider_batch._jobs.refusals import TryLater, after_refusal, counting_refusals
-from airflow_provider_batch._jobs.stop import StopReason, stop, stop_by_key
+from airflow_provider_batch._jobs.stop import Keys, StopReason, stop, stop_by_key
 from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.errors import AccessDenied, BatchError, InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle, index_of
@@ -114,7 +114,7 @@ async def cancel_copies(site: Site, key: str, ledger: Ledger, keep: JobHandle | 
     """Best effort, since copies never run, and ``reap`` finds them."""
     if ledger.may_have_copies:
         with contextlib.suppress(Outage):
-            await stop_by_key(site, [key], StopReason.HELD_COPY, set(keep.members) if keep else ())
+            await stop_by_key(site, Keys([key]), StopReason.HELD_COPY, set(keep.members) if keep else ())
 
 
 async def _discard(site: Site, key: str, directory: str | None, ledger: Ledger) -> None:
@@ -155,7 +155,7 @@ async def _submit_held(site: Site, rendered: Rendered, ledger: Ledger) -> JobHan
     if had_copies:
         if found := await _find_submitted(site, rendered):
             return replace(found, marker=marker)
-        await stop_by_key(site, [key], StopReason.HELD_COPY)
+        await stop_by_key(site, Keys([key]), StopReason.HELD_COPY)
     # From here until an answer comes, a crash may leave a job that nobody has recorded.
     ledger.may_have_copies = True
     await ledger.intend(key, rendered.submission.directory)
@@ -181,7 +181,7 @@ async def _cancel_once_answered(site: Site, call: Awaitable[JobHandle], key: str
     with contextlib.suppress(BatchError):
         await call
     with contextlib.suppress(BatchError):
-        await stop_by_key(site, [key], StopReason.HELD_COPY)
+        await stop_by_key(site, Keys([key]), StopReason.HELD_COPY)
 
 
 async def _find_submitted(site: Site, rendered: Rendered) -> JobHandle | None:

@@ -25,7 +25,7 @@ from airflow_provider_batch._model.status import Hold, JobStatus, State
 from airflow_provider_batch._model.wording import count_states, describe, describe_usage
 from airflow_provider_batch._site.batcher import all_or_none
 from airflow_provider_batch._site.control import name_of
-from airflow_provider_batch._site.log import Log, masked
+from airflow_provider_batch._site.log import Log, masked, unless_damaged
 from airflow_provider_batch._site.site import Site
 
 # Of a larger submission, the log has counts, and a line only for a job in trouble.
@@ -45,8 +45,11 @@ async def watch(
     log, outcome, key = masked(log, secrets), None, handle.key
     line = {handle.directory}
     while True:
-        find_next = partial(next_after, site, handle, log, may_release=not rules.watch_only)
-        if (replacement := await site.retry_outages(find_next, log)) and replacement.directory not in line:
+        replacement = None
+        with unless_damaged(log):  # a next try would find the new job by its key
+            find_next = partial(next_after, site, handle, log, may_release=not rules.watch_only)
+            replacement = await site.retry_outages(find_next, log)
+        if replacement and replacement.directory not in line:
             title = site.scheduler.title
             log.info("%s job %s was resubmitted. Following job %s", title, name_of(handle), name_of(replacement))
             handle, outcome = replacement, None

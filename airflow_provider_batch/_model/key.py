@@ -12,6 +12,7 @@ from dataclasses import dataclass
 # Each field narrows the one before, so a prefix selects a deployment, a DAG run, a task or a task instance.
 KEY_PATTERN = re.compile(r"afb1:[a-z0-9_.-]+:[0-9a-f]+:[0-9a-f]+:-?\d+:\d+:[0-9a-f]{12}")
 NO_DEPLOYMENT = "_"
+_CHANCE_DIGITS = 7
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,17 @@ def owner_prefix(deployment: str | None, owner: Owner) -> str:
 def new_key(deployment: str | None, owner: Owner, attempt: int) -> str:
     """A key that no other submission has. Attempt 0 marks a job that its caller answers for, not a task."""
     return f"{owner_prefix(deployment, owner)}{attempt}:{secrets.token_hex(6)}"
+
+
+def new_tree_key(deployment: str | None, owner: Owner, attempt: int, tree: str) -> str:
+    """Its token ends in a check on the tree's directory, so that the queue alone tells which jobs are that tree's."""
+    chance = secrets.token_hex(4)[:_CHANCE_DIGITS]
+    return f"{owner_prefix(deployment, owner)}{attempt}:{chance}{_digest(tree, chance)[_CHANCE_DIGITS:]}"
+
+
+def is_key_of_tree(key: str, tree: str) -> bool:
+    token = token_of(key)
+    return token[_CHANCE_DIGITS:] == _digest(tree, token[:_CHANCE_DIGITS])[_CHANCE_DIGITS:]
 
 
 def try_prefixes(deployment: str | None, owner: Owner, last: int) -> list[str]:

@@ -55,9 +55,9 @@ def decode(kind: type[Record], fields: object) -> Record:
 
 
 def check_version(stored: Mapping[str, Any], current: int, what: str) -> None:
-    version = stored.get("version")
+    version = stored.get("version") if isinstance(stored, Mapping) else None
     if not isinstance(version, int):
-        raise Unreadable(f"This is not {what}: it has no format version")
+        raise Unreadable(f"This is not {what}: it has no format version.")
     if version > current:
         raise TooNew(
             f"This is {what} of format version {version}, and this release reads up to version {current}. "

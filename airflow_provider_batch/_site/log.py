@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.errors import Outage, TooNew, Unreadable
 from airflow_provider_batch._model.secrets import Secrets
 
 
@@ -71,3 +73,14 @@ class WarnOnce:
         if (text := message % args if args else message) not in self._given:
             self._given.add(text)
             self._log.warning("%s", text)
+
+
+@contextlib.contextmanager
+def unless_damaged(log: Log) -> Iterator[None]:
+    """Around the use of something stored that we can do without."""
+    try:
+        yield
+    except TooNew:
+        raise
+    except Unreadable as error:
+        log.warning("%s We go on without it.", error)

@@ -44,6 +44,10 @@ class NotFetched(BatchError):
     """The outputs are there but could not be copied, for a reason that may pass without running the job again."""
 
 
+class NotRead(NotFetched):
+    """That reason is on the cluster's side."""
+
+
 class MissingOutput(NotThere):
     """``indexes`` are those of the jobs that lack it."""
 
@@ -139,7 +143,7 @@ async def _download(site: Site, root: str, wanted: Collection[PurePosixPath], di
         with contextlib.suppress(BrokenPipeError), os.fdopen(write_end, "wb") as pipe:
             answer = await site.transport.stream(files.script_argv(_PACK, root), source=listing, sink=pipe.write)
             if answer.returncode:
-                raise NotFetched(f"The outputs in {root} could not be read: {answer.err[-500:]}")
+                raise NotRead(f"The outputs in {root} could not be read: {answer.err[-500:]}")
     finally:
         await asyncio.gather(unpacking, return_exceptions=True)
     await unpacking

@@ -54,7 +54,7 @@ class NodeJob:
 async def node_ends(site: Site, definition: Definition, jobs: Sequence[tuple[NodeJob, Examined]]) -> list[NodeEnd]:
     good = [(job, each) for job, each in jobs if each.judgement.verdict in GOOD]
     failed = [(job, each.judgement.status) for job, each in jobs if each.judgement.verdict not in GOOD]
-    ends = await asyncio.to_thread(lambda: [_commit(site.scheduler.title, job, each) for job, each in good])
+    ends = await asyncio.to_thread(lambda: [_commit(site.scheduler.title, definition, job, each) for job, each in good])
     return ends + await _failed_attempts(site, definition, failed)
 
 
@@ -68,18 +68,18 @@ async def words_on(site: Site, definition: Definition, jobs: Sequence[tuple[Node
     return events
 
 
-def revocation(node: Node, message: str) -> Event:
-    """For an item that has succeeded, but whose files turn out to be missing."""
-    return _event("setback", NodeJob(node, node.attempts), Usage(), verdict=Verdict.FAIL, message=message, revokes=True)
+def revocation(node: Node, verdict: Verdict, message: str) -> Event:
+    """For an item that has succeeded, but whose files turn out to be missing or unusable."""
+    return _event("setback", NodeJob(node, node.attempts), Usage(), verdict=verdict, message=message, revokes=True)
 
 
-def _commit(title: str, job: NodeJob, examined: Examined) -> NodeEnd:
+def _commit(title: str, definition: Definition, job: NodeJob, examined: Examined) -> NodeEnd:
     record, status, early = examined.ended.record, examined.judgement.status, examined.judgement.is_early or None
     assert record is not None
     if examined.judgement.verdict is Verdict.SKIP:
         return NodeEnd(job.node, status.job_id, _event("commit", job, status.usage, skipped=True, early=early))
     try:
-        value, spawn = _parse(job.node, record, examined, str(status.directory))
+        value, spawn = _parse(definition, job.node, record, examined, str(status.directory))
     except BadResult as error:
         message = storable(f"{title} job {status.job_id} ended normally, but its node fails. {error}")
         return NodeEnd(job.node, status.job_id, _event("setback", job, status.usage, verdict="fail", message=message))
@@ -94,14 +94,16 @@ def _commit(title: str, job: NodeJob, examined: Examined) -> NodeEnd:
     return NodeEnd(job.node, status.job_id, _event("commit", job, status.usage, **details), spawn.messages)
 
 
-def _parse(node: Node, record: ExitRecord, examined: Examined, directory: str) -> tuple[Any, Spawn]:
+def _parse(
+    definition: Definition, node: Node, record: ExitRecord, examined: Examined, directory: str
+) -> tuple[Any, Spawn]:
     check_result_size(record.result_bytes, f"The result in {directory}", LARGEST_FILES.result)
     check_result_size(record.spawn_bytes, f"$BATCH_SPAWN in {directory}", LARGEST_FILES.spawn)
     value = parse_result(examined.result, f"{directory}/{job_directory.RESULT}")
     spawn = parse_spawn(examined.spawn, f"{directory}/{job_directory.SPAWN}")
-    if "item" in node.work and (spawn.children or spawn.follow_on):
+    if definition.is_array and (spawn.children or spawn.follow_on):
         raise BadResult("An item of an array cannot add jobs. Use JobTree for that.")
-    if node.is_returned and not spawn.follow_on:
+    if definition.for_xcom and node.is_returned and not spawn.follow_on:
         check_fits_xcom(value, directory)
     return value, spawn
 

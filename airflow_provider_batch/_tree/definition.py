@@ -25,6 +25,7 @@ class Definition:
     :param max_running: for arrays: how many items may run at once
     :param begun_from: the fingerprint of the arguments that began the journal
     :param secrets: the parts of those arguments that labels, logs and reports hide
+    :param for_xcom: the result must be one that an XCom can hold
     """
 
     spec_fields: Mapping[str, Any]
@@ -37,6 +38,7 @@ class Definition:
     python: tuple[str, ...] = ("python3",)
     begun_from: str | None = None
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    for_xcom: bool = True
 
     @cached_property
     def spec(self) -> JobSpec:

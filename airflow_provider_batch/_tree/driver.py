@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from dataclasses import dataclass
 
@@ -100,7 +101,8 @@ class Driver:
                 each.followed.hurry()
         looks = (ended.look_at for each in self._queued.values() for ended in each.followed.ended.values())
         now = time.monotonic()
-        alarm = min(now + _IDLE_SECONDS, self._not_before if self._not_before else self._delay.until, *looks)
+        submit_at = self._not_before or (math.inf if self._state.closed else self._delay.until)
+        alarm = min(now + _IDLE_SECONDS, submit_at, *looks)
         if not await self._follower.wait(alarm) and not self._node:  # another driver may have moved the tree on
             await self._site.retry_outages(self._journal.append, self._log)
 
@@ -112,7 +114,7 @@ class Driver:
 
     async def _submit_next(self) -> bool:
         """Make at most one submission. Return whether it was tried."""
-        if self._state.closed or self._is_pausing():
+        if self._is_pausing() or self._state.closed:
             return False
         nodes: list[Node] = []
         try:
@@ -132,7 +134,7 @@ class Driver:
         except (SubmitRefused, InvalidInput) as error:
             if isinstance(error, Outage):
                 raise
-            if isinstance(error, SubmitRefused) and not error.permanent:
+            if not nodes or (isinstance(error, SubmitRefused) and not error.permanent):
                 if self._node or not self._state.submissions:
                     raise
                 self._pause(TryLater(_IDLE_SECONDS, f"{error}\nWe keep trying while other jobs are in the queue."))

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Collection, Sequence
 
 from airflow_provider_batch._jobs.ledger import Ledger, Refusals
-from airflow_provider_batch._jobs.stop import StopReason, stop_by_key
+from airflow_provider_batch._jobs.stop import Keys, StopReason, stop_by_key
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.handle import JobHandle
@@ -62,4 +62,4 @@ async def void(journal: Journal, keys: Collection[str]) -> None:
         await journal.append(*({"event": "void", "key": key} for key in unsettled))
     if doomed := {key for key in keys if key in state.voided}:
         with contextlib.suppress(Outage):  # they never run, and the tree's end sweeps again
-            await stop_by_key(journal.site, doomed, StopReason.HELD_COPY)
+            await stop_by_key(journal.site, Keys(doomed), StopReason.HELD_COPY)

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import heapq
 import json
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from airflow_provider_batch._jobs.stop import StopReason, cancel_and_wait, check_stopped, stop, stop_by_key
+from airflow_provider_batch._jobs.stop import Keys, StopReason, cancel_and_wait, check_stopped, stop, stop_by_key
 from airflow_provider_batch._model.attempt import Try
-from airflow_provider_batch._model.errors import BatchError, InvalidInput, Outage, TooNew, Unreadable
+from airflow_provider_batch._model.errors import BadResult, BatchError, InvalidInput, Outage, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import Owner, owner_prefix, task_prefix, try_prefixes
+from airflow_provider_batch._model.key import (
+    Owner,
+    attempt_of,
+    is_key_of_tree,
+    owner_prefix,
+    run_prefix,
+)
+from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.spec import LONGEST_WORD, JobSpec, checked_size
 from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
+from airflow_provider_batch._model.text import storable
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._runtime.python_job import NotJson, as_json
-from airflow_provider_batch._site.log import Log
+from airflow_provider_batch._site.log import Log, unless_damaged
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.inputs import send_inputs
-from airflow_provider_batch._staging.outputs import MissingOutput, fetch_from
+from airflow_provider_batch._staging.outputs import MissingOutput, NotRead, fetch_from
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._tree.commits import revocation
 from airflow_provider_batch._tree.definition import Definition
@@ -33,7 +42,6 @@ from airflow_provider_batch._tree.state import Event, TreeState
 
 MAX_ITEMS_BYTES = 64 * MIB
 _RECORD_SECONDS = 2  # Airflow gives a stopped worker five
-_MOST_WAVES_SOUGHT = 1000
 
 
 @dataclass(frozen=True)
@@ -83,13 +91,18 @@ async def begin(site: Site, owner: Owner, start: TreeStart) -> Journal:
 
 
 async def fetch_item_outputs(journal: Journal, spec: JobSpec, log: Log) -> None:
-    """For an array that has succeeded. An item that lacks an output fails after all, so that a clear runs it again."""
+    """For an array that has succeeded. An item whose output is missing or odd fails, so that it can run again."""
     items = {str(node.index): node for node in journal.state.nodes if node.directory and not node.is_skipped}
     jobs = {index: str(node.directory).removeprefix(f"{journal.directory}/") for index, node in items.items()}
     try:
         await fetch_from(journal.site, spec.destinations, journal.directory, jobs, log)
     except MissingOutput as missing:
-        await journal.append(*(revocation(items[index], str(missing)) for index in missing.indexes))
+        await journal.append(*(revocation(items[index], Verdict.FAIL, str(missing)) for index in missing.indexes))
+    except (BadResult, NotRead) as error:  # tar and the unpacker name the files
+        if not (blamed := [items[index] for index, place in jobs.items() if f"{place}/" in str(error)]):
+            raise
+        verdict = Verdict.FAIL if isinstance(error, BadResult) else Verdict.RETRY
+        await journal.append(*(revocation(node, verdict, storable(str(error))) for node in blamed))
 
 
 async def plan(journal: Journal, wave: int, most: int) -> list[Node]:
@@ -136,17 +149,12 @@ def _speaker(journal: Journal, this: Try) -> dict[str, object]:
     return {"owner": owner_prefix(journal.site.settings.deployment, this.owner), "try": this.number}
 
 
-async def see_gone(site: Site, directory: str | None, this: Try, log: Log) -> None:
-    """Give up a tree, whose ``directory`` may be unknown. Return only when none of its jobs can run any more."""
-    try:
-        if directory:
-            return await _close(await Journal.open(site, directory), log)
-    except TooNew:
-        raise
-    except Unreadable as error:
-        log.warning("We look for the jobs of an earlier try by their keys alone. %s", error)
-        await fence(site, str(directory))
-    return await cancel_and_wait(site, [], _keys_of_tree(site.settings.deployment, this), log)
+async def see_gone(site: Site, directory: str, this: Try, log: Log) -> None:
+    """Give up a tree for a new one. Return only when none of its jobs can run any more."""
+    with unless_damaged(log):
+        return await _close(await Journal.open(site, directory), log)
+    await fence(site, directory)
+    return await cancel_and_wait(site, [], _keys_of(site, directory, this, (), with_rows=True), log)
 
 
 async def _close(journal: Journal, log: Log) -> None:
@@ -159,7 +167,7 @@ async def _close(journal: Journal, log: Log) -> None:
     except Outage:  # until that is on record, another driver may add more
         await stop(site, _in_queue(state), StopReason.REPLACED)
         raise
-    await cancel_and_wait(site, _in_queue(state), state.intents, log)
+    await cancel_and_wait(site, _in_queue(state), Keys(state.intents), log)
 
 
 def _in_queue(state: TreeState) -> list[JobHandle]:
@@ -167,27 +175,41 @@ def _in_queue(state: TreeState) -> list[JobHandle]:
     return [each.handle.only([*each.open, *each.unconfirmed]) for each in submissions]
 
 
-def _keys_of_tree(deployment: str | None, this: Try) -> list[str]:
-    """Select the jobs of the array that a task is, or of the tree whose ``start`` or ``finish`` it is."""
-    owner, keys = this.owner, try_prefixes(deployment, this.owner, this.number)
-    group, _, name = owner.task_id.rpartition(".")
-    if group and name in ("start", "finish") and owner.map_index < 0:
-        waves = (f"{group}.wave_{wave}" for wave in range(1, _MOST_WAVES_SOUGHT + 1))
-        keys += [task_prefix(deployment, owner.dag_id, owner.run_id, task_id) for task_id in waves]
-    if group and name == "start":
-        keys.append(owner_prefix(deployment, replace(owner, task_id=f"{group}.finish")))
-    return keys
+def _keys_of(site: Site, directory: str, this: Try, known: Collection[str], *, with_rows: bool) -> Keys:
+    """A task's jobs in a tree up to this try, perhaps with those of the tree's other tasks. It needs no file."""
+    deployment, owner = site.settings.deployment, this.owner
+    own = owner_prefix(deployment, owner)
+
+    def is_meant(key: str) -> bool:
+        is_in_tree = key in known or is_key_of_tree(key, directory)
+        if key.startswith(own):  # the first release's keys do not tell their tree
+            return 0 < attempt_of(key) <= this.number and (is_in_tree or deployment is not None)
+        return with_rows and is_in_tree
+
+    return Keys([run_prefix(deployment, owner.dag_id, owner.run_id)], is_meant)
 
 
 async def stop_jobs(site: Site, directory: str, this: Try, node_id: int | None, why: StopReason) -> None:
     """Cancel the jobs of a task that no longer wants them. After an ``Outage``, call it again to put that on record."""
-    recording = asyncio.ensure_future(_record_stop(site, directory, this, node_id))
-    await asyncio.wait([recording], timeout=_RECORD_SECONDS)
-    if not recording.done() or recording.exception():
-        await stop_by_key(site, _keys_of_tree(site.settings.deployment, this), why)
+    known: set[str] = set()
+
+    async def record() -> Journal:
+        journal = await Journal.open(site, directory)
+        known.update(journal.state.submissions)
+        scope = {} if node_id is None else {"node": node_id}
+        await journal.append({"event": "stop", **scope, **_speaker(journal, this)})
+        return journal
+
+    recording = asyncio.ensure_future(record())
+    if not (await asyncio.wait([recording], timeout=_RECORD_SECONDS))[0]:
+        with contextlib.suppress(Outage):
+            await stop_by_key(site, _keys_of(site, directory, this, known, with_rows=False), why)
     try:
         journal = await recording
-    except Unreadable:
+    except (Outage, Unreadable) as error:
+        await stop_by_key(site, _keys_of(site, directory, this, known, with_rows=node_id is None), why)
+        if isinstance(error, Outage):
+            raise
         return
     state = journal.state
     handles = [
@@ -201,9 +223,3 @@ async def stop_jobs(site: Site, directory: str, this: Try, node_id: int | None, 
     own = f"{owner_prefix(site.settings.deployment, this.owner)}{this.number}:"
     await void(journal, [key for key in state.intents | state.voided if key.startswith(own)])
     check_stopped(results)
-
-
-async def _record_stop(site: Site, directory: str, this: Try, node_id: int | None) -> Journal:
-    journal = await Journal.open(site, directory)
-    await journal.append({"event": "stop", **({} if node_id is None else {"node": node_id}), **_speaker(journal, this)})
-    return journal

@@ -11,6 +11,7 @@ from typing import Any
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import Cause, Word
+from airflow_provider_batch._model.text import storable
 from airflow_provider_batch._tree.spawn import Work
 
 _LABEL_LENGTH = 48
@@ -190,7 +191,7 @@ def kind_of(work: Work) -> str:
     if "function" in work:
         return str(work["function"]).rpartition(":")[2]
     words = work["command"].split() if isinstance(work["command"], str) else work["command"]
-    return str(work.get("name") or os.path.basename(words[0]))[:_LABEL_LENGTH]
+    return storable(str(work.get("name") or os.path.basename(words[0]))[:_LABEL_LENGTH])
 
 
 def label_of(work: Work) -> str:

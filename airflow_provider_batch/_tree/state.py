@@ -15,7 +15,7 @@ from typing import Any
 from airflow_provider_batch._jobs.ledger import Refusals
 from airflow_provider_batch._model.errors import TooNew
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import owner_prefix_of, try_prefix_of
+from airflow_provider_batch._model.key import owner_prefix_of, token_of, try_prefix_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.stored import decode
@@ -49,6 +49,7 @@ class TreeState:
     :ivar refusals: what has gone wrong since a try's last submission, by the start of that try's keys
     :ivar intents: keys that may be in the queue, held, with no claim yet
     :ivar voided: keys that can never be claimed, so that any job with one is safe to cancel
+    :ivar tokens: of all keys so far. Each names a directory.
     :ivar closed: why the tree will submit nothing more
     :ivar spent: heads whose subtrees are done, until a driver removes their temporary directories
     """
@@ -71,7 +72,7 @@ class TreeState:
         self.code: str | None = None
         self.closed: str | None = None
         self.spent: list[int] = []
-        self._keys: set[str] = set()
+        self.tokens: set[str] = set()
         self._event_number = 0
         self._is_overturned = False
         self._result_bytes = 0
@@ -105,6 +106,8 @@ class TreeState:
         """Apply one journal entry."""
         for self._event_number, event in enumerate(events):
             handler: Callable[[Event], None] | None = getattr(self, f"_on_{event['event']}", None)
+            if handler is None and not event["event"].isidentifier():
+                raise ValueError("No release names an event so")
             if handler is None:
                 raise TooNew(f"The journal has an event {event['event']!r} from a newer release. Upgrade.")
             handler(event)
@@ -132,8 +135,8 @@ class TreeState:
         self._close(event["reason"])
 
     def _on_intent(self, event: Event) -> None:
-        if event["key"] not in self._keys:
-            self._keys.add(event["key"])
+        if (token := token_of(event["key"])) not in self.tokens:
+            self.tokens.add(token)
             self.intents.add(event["key"])
 
     def _on_void(self, event: Event) -> None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from airflow_provider_batch._jobs.submit import Order
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.attempt import Try
-from airflow_provider_batch._model.key import new_key, token_of
+from airflow_provider_batch._model.key import new_tree_key, token_of
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._staging.python import python_command, runtime_files
@@ -24,10 +24,12 @@ CHILD_RESULTS = ".batch/child_results.json"
 
 async def order_for(journal: Journal, this: Try, nodes: Sequence[Node], throttle: int | None) -> Order:
     definition, tree = journal.state.definition, journal.directory
-    key = new_key(journal.site.settings.deployment, this.owner, this.number)
+    keys = iter(lambda: new_tree_key(journal.site.settings.deployment, this.owner, this.number, tree), None)
+    key = next(each for each in keys if token_of(each) not in journal.state.tokens)
     modules = await shipped_code(journal) if any("function" in node.work for node in nodes) else {}
-    follow_ons = [(node.id, node.parent) for node in nodes if node.head and node.parent]
-    results = {own: await journal.results([child.result for child in parent.children]) for own, parent in follow_ons}
+    children = {node.id: node.parent.children for node in nodes if node.head and node.parent}
+    loaded = iter(await journal.results([child.result for each in children.values() for child in each]))
+    results = {own: [next(loaded) for _ in each] for own, each in children.items()}
     return Order(
         _shared_spec(definition, nodes),
         this.owner,
@@ -73,6 +75,8 @@ def _tree_node_files(definition: Definition, tree: str, node: Node, results: Map
     work, texts = node.work, {}
     variables = {**work.get("env", {}), "BATCH_TEMP_DIR": temp_directory(tree, (node.head or node).id)}
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    # A purge takes the directory above, which is often empty.
+    lines.append('[ -d "${BATCH_TEMP_DIR%/*}" ] || mkdir "${BATCH_TEMP_DIR%/*}" 2>/dev/null')
     if node.id in results:
         texts[CHILD_RESULTS] = json.dumps(results[node.id])
         lines.append(f'export BATCH_CHILD_RESULTS="$BATCH_DIR/{CHILD_RESULTS}"')

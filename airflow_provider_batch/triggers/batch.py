@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow_provider_batch._airflow.ownership import is_under_way
-from airflow_provider_batch._jobs.stop import StopReason, stop_by_key, stop_task_job
+from airflow_provider_batch._jobs.stop import Keys, StopReason, stop_by_key, stop_task_job
 from airflow_provider_batch._jobs.watch import watch_all
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.rules import Rules
@@ -61,11 +61,10 @@ class BatchPauseTrigger(BaseBatchTrigger):
 
     @classmethod
     def lasting(
-        cls, conn_id: str, seconds: float, key: str | None, deadline: float | None, key_prefixes: Sequence[str] = ()
+        cls, conn_id: str, seconds: float, key: str | None, deadline: float | None, *, tree: object = None
     ) -> BatchPauseTrigger:
-        """``key`` tags any jobs that the task has queued so far; ``key_prefixes`` select more."""
-        work = {"seconds": seconds, "key": key} | ({"key_prefixes": list(key_prefixes)} if key_prefixes else {})
-        return cls(conn_id, work, deadline)
+        """``key`` tags any jobs that the task has queued so far. ``tree`` is the work of its ``BatchTreeTrigger``."""
+        return cls(conn_id, {"seconds": seconds, "key": key} | ({"tree": tree} if tree else {}), deadline)
 
     async def wait(self, site: Site) -> dict[str, Any]:
         await asyncio.sleep(self.work["seconds"])
@@ -77,4 +76,9 @@ class BatchPauseTrigger(BaseBatchTrigger):
         return await is_under_way(self.task_instance)
 
     async def stop(self, site: Site, why: StopReason) -> None:
-        await stop_by_key(site, [*filter(None, [self.work["key"]]), *self.work.get("key_prefixes", ())], why)
+        if self.work["key"]:
+            await stop_by_key(site, Keys([self.work["key"]]), why)
+        if tree := self.work.get("tree"):
+            from airflow_provider_batch.triggers.tree import BatchTreeTrigger
+
+            await BatchTreeTrigger(self.conn_id, tree).stop(site, why)

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow_provider_batch._jobs.stop import StopReason
 from airflow_provider_batch._model.attempt import Try
-from airflow_provider_batch._model.errors import SubmitRefused
+from airflow_provider_batch._model.errors import InvalidInput, SubmitRefused, Unreadable
 from airflow_provider_batch._model.stored import decode, encode
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
@@ -21,16 +21,19 @@ class BatchTreeTrigger(BaseBatchTrigger):
 
     @classmethod
     def driving(
-        cls, conn_id: str, directory: str, this: Try, node: Node | None, deadline: float | None
+        cls, conn_id: str, directory: str, this: Try, node: Node | int | None, deadline: float | None
     ) -> BatchTreeTrigger:
-        return cls(conn_id, {"journal": directory, "try": encode(this), "node": node.id if node else None}, deadline)
+        node_id = node.id if isinstance(node, Node) else node
+        return cls(conn_id, {"journal": directory, "try": encode(this), "node": node_id}, deadline)
 
     async def wait(self, site: Site) -> dict[str, Any]:
         journal = await site.retry_outages(lambda: Journal.open(site, self.work["journal"]), self.log)
         node = None if self.work["node"] is None else journal.state.nodes[self.work["node"]]
         try:
             await Driver(journal, decode(Try, self.work["try"]), node, self.log).run()
-        except SubmitRefused as refusal:
+        except (SubmitRefused, InvalidInput) as refusal:
+            if isinstance(refusal, Unreadable):
+                raise
             return {"refused": journal.state.secrets.hide(str(refusal))}
         return {}
 

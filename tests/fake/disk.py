@@ -19,5 +19,5 @@ DAMAGES = {
     "empty": lambda path: path.write_bytes(b""),
     "cut short": lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]),
     "an object": lambda path: path.write_text("{}\n"),
-    "a list": lambda path: path.write_text('[{"version": 1, "event": "claim"}]\n'),
+    "a list": lambda path: path.write_text('[{"version": 1, "event": null}]\n'),
 }

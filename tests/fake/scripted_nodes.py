@@ -121,7 +121,7 @@ def _command_file(job: Job) -> Path:
 
 
 def _work_of(job: Job) -> str:
-    return str(re.findall(r"[\w.-]+", _command_file(job).read_text())[-1])
+    return str(re.findall(r"[\w.-]+", _command_file(job).read_text(errors="replace"))[-1])
 
 
 def _files_left(job: Job, script: Script) -> dict[str, str]:

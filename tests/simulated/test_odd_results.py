@@ -68,3 +68,15 @@ def test_large_results_reach_a_follow_on_whole(world):
     world.nodes.scripts |= {name: Script(result=name * 100_000) for name in "ab"}
     [run] = TREE.start(world)
     assert world.finish(run).result == f"{'a' * 100_000}+{'b' * 100_000}"
+
+
+def test_result_that_is_not_pushed_need_not_fit_an_xcom(world, case):
+    world.nodes.scripts |= {"a": Script(result=2**70), "merge": Script(result=2**70)}
+    [run] = case.start(world, do_xcom_push=False)
+    assert world.finish(run).state == "success"
+
+
+def test_odd_name_of_a_program_reaches_no_log_or_xcom(world):
+    world.nodes.scripts["root"] = Script(children=["a\udc80 b"])
+    [run] = TREE.start(world)
+    assert list(world.finish(run).xcoms["statistics"]) == ["root", "a?"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_provider_batch._model.errors import AccessDenied, Outage, QueueFull, SubmitRefused
+from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage, QueueFull, SubmitRefused
 from airflow_provider_batch._model.status import Cause
 from tests.fake.audit import broken_promises
 from tests.fake.scripted_nodes import Script
@@ -133,3 +133,22 @@ def test_usage_of_an_array_is_the_total_beside_the_request(world):
     job = world.finish(run).xcoms["job"]
     assert (job["usage"]["wall_time"], job["usage"]["cpu_time"]) == pytest.approx((14, 0.02), abs=0.001)
     assert job["requested"]["memory"] == 2048
+
+
+def test_site_that_cannot_say_its_largest_array_fails_the_try_at_once(world):
+    world.calls.fail("max_array_size", InvalidInput("no supported API"), FOR_EVER)
+    [run] = ARRAY.start(world, retries=0)
+    assert "no supported API" in str(world.finish(run).errors[0])
+    assert len(world.calls.times_of("max_array_size")) == 1
+
+
+def test_closed_tree_waits_quietly_for_jobs_that_cannot_be_cancelled(world):
+    world.cluster.max_array_size, world.cluster.refusals["cancel"] = 1, FOR_EVER
+    scripts = {"root": Script(children=["a", "b", "c"]), "a": Script(seconds=HOUR), "b": Script(60, children="vwxyz")}
+    world.nodes.scripts |= scripts
+    TREE.start(world, max_nodes=6)
+    world.wait(lambda: "b" in world.nodes.starts)
+    world.calls.fail("submit_held", QueueFull("too many jobs"), FOR_EVER)
+    world.clock.run(600)
+    assert world.calls.times_of("cancel")
+    assert len(world.calls.times_of("shell")) < 100

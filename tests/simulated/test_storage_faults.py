@@ -1,14 +1,17 @@
 """Scratch fills up and is purged, and any file that we stored can be missing, empty, cut short or misshapen."""
 
 import json
+import os
 import shutil
 
 import pytest
+from airflow.sdk import DAG
 
+from airflow_provider_batch import BatchArrayOperator, BatchHook
 from tests.fake.audit import broken_promises
 from tests.fake.disk import DAMAGES
 from tests.fake.scripted_nodes import Script
-from tests.fake.world import HOUR, World
+from tests.fake.world import CONN_ID, HOUR, World
 from tests.simulated.cases import ARRAY, JOB, TREE
 
 
@@ -105,6 +108,7 @@ def test_damaged_journal_fails_the_try_by_name_and_leaves_the_jobs(world, case, 
 
 @pytest.mark.parametrize("entry", [None, {}, [1], {"version": 1}, {"version": 1, "handle": 3}], ids=json.dumps)
 def test_lost_or_damaged_entry_of_the_state_store_starts_no_copy(world, case, entry):
+    world.extra |= {"deployment": "ours"} if entry is None else {}
     run, expected = start_and_block(world, case)
     world.triggerer.kill()
     world.clock.run(1)
@@ -181,12 +185,75 @@ def test_item_that_lacks_an_output_fails_alone_and_a_clear_runs_it_again(world, 
     assert {work: len(starts) for work, starts in world.nodes.starts.items()} == {"a": 2, "b": 1}
 
 
-def test_result_that_is_purged_before_it_is_fetched_fails_the_task_in_time(world):
+@pytest.mark.parametrize("damage", ["missing", "empty", "cut short"])
+def test_result_that_is_damaged_before_it_is_fetched_fails_the_task_in_time(world, damage):
+    world.nodes.scripts["a"] = Script(result=1234567)
     [run] = JOB.start(world)
     world.wait(lambda: run.last.state == "scheduled" and world.cluster.groups)
-    next(world.work_dir.glob("**/result")).unlink()
+    DAMAGES[damage](next(world.work_dir.glob("**/result")))
     world.wait(lambda: run.has_ended, seconds=200)
-    assert "is gone" in str(run.last.errors[0])
+    assert "gone or cut short" in str(run.last.errors[0])
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to("nowhere")], ids=["pipe", "dangling link"])
+def test_odd_file_among_an_items_outputs_fails_that_item_alone(world, tmp_path, make):
+    world.nodes.scripts |= {name: Script(result=name, files={"out/data": ""}) for name in "ab"}
+    [run] = ARRAY.start(world, retries=0, outputs={str(tmp_path / "fetched"): "out"})
+    world.wait(lambda: world.cluster.groups and not world.cluster.unfinished)
+    make(world.directory / world.nodes.starts["b"][0].job.directory / "out/odd")
+    assert str(world.finish(run).errors[0]).startswith("1 of 2 items failed.\n#1 b: ")
+    run.last.clear()
+    assert (world.finish(run).result, len(world.nodes.starts["a"])) == (["a", "b"], 1)
+
+
+def test_try_without_an_entry_waits_for_a_job_that_may_be_another_airflows(world, case):
+    theirs, _ = start_and_block(world, case)
+    [job] = [start.job for start in world.nodes.starts["a"]]
+    world.triggerer.kill()
+    world.clock.run(1)
+    theirs.last.clear()  # its job is now one with our key that we have no record of
+    theirs.last.store.clear()
+    world.clock.run(900)
+    assert (job.state, len(world.nodes.starts["a"])) == ("running", 1)
+
+
+def test_stop_without_a_journal_spares_the_jobs_of_other_tasks(world):
+    world.nodes.default = Script(seconds=HOUR)
+    with DAG("dag") as dag:
+        for name in ("etl.start", "etl.finish", "etl.wave_1"):
+            BatchArrayOperator(task_id=name, conn_id=CONN_ID, command="work", items=[name])
+    run = world.start(dag)
+    world.clock.run(60)
+    purge(world)
+    run.row("etl.start").mark("failed")
+    world.clock.run(10)
+    assert [work for work, [start] in world.nodes.starts.items() if start.job.state == "cancelled"] == ["etl.start"]
+
+
+@pytest.mark.parametrize("lost", ["", ".batch/successor"], ids=["directory", "record"])
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_resubmitted_job_is_found_although_the_record_of_it_is_gone(world, lost, is_watched):
+    scripts = iter([Script(exit_code=1), Script(seconds=100 * HOUR)])
+    world.nodes.scripts["a"] = lambda: next(scripts, Script(result="a"))
+    [run] = expected = JOB.start(world)
+    world.wait(lambda: run.last.state == "up_for_retry")
+    handle = json.loads(run.last.store["batch_job"])["handle"]
+    world.call(BatchHook(CONN_ID).resubmit, [handle])
+    world.clock.run(600)
+    path = world.directory / handle["directory"] / lost
+    path.unlink() if lost else shutil.rmtree(path)
+    if not is_watched:
+        world.triggerer.kill()
+        world.clock.run(1)
+    run.last.clear()
+    assert broken_promises(world, expected) == {}
+
+
+def test_damaged_record_of_a_replacement_fails_no_healthy_job(world):
+    [run] = expected = JOB.start(world)
+    world.wait(lambda: world.nodes.starts)
+    next(world.work_dir.glob("**/.batch")).joinpath("successor").touch()
+    assert (broken_promises(world, expected), run.last.try_number) == ({}, 1)
 
 
 @pytest.mark.parametrize("deferrable", [True, False], ids=["deferred", "in the worker"])

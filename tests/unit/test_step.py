@@ -31,7 +31,7 @@ class SlowToCancel(base.Step):
         self.cancelled += 1
 
 
-@pytest.mark.parametrize("end", [base.Pause(10, ()), InvalidInput("no such file")], ids=["marked", "failed"])
+@pytest.mark.parametrize("end", [base.Pause(10), InvalidInput("no such file")], ids=["marked", "failed"])
 def test_kill_does_not_cut_short_a_cancellation_that_is_under_way(monkeypatch, end):
     monkeypatch.setattr(base, "was_stopped", lambda ti: asyncio.sleep(0, True))
     subject = SlowToCancel(end)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -27,8 +27,6 @@ from airflow_provider_batch._site.site import Site
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_provider_batch._tree.nodes import Node
-
 
 _TRIGGER_FAILURES_BORNE = 3
 
@@ -38,14 +36,6 @@ class Wait:
     """What a task goes on to wait for in the triggerer. Its ``entry`` of the state store comes back with the event."""
 
     entry: dict[str, Any] | None = None
-
-
-@dataclass(frozen=True)
-class Pause(Wait):
-    """``keys`` select any jobs that the task has queued so far."""
-
-    seconds: float
-    keys: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -59,7 +49,16 @@ class JobWait(Wait):
 class TreeWait(Wait):
     directory: str
     this: Try
-    node: Node | None
+    node_id: int | None
+
+
+@dataclass(frozen=True)
+class Pause(Wait):
+    """If the task is stopped meanwhile, the jobs with this ``key``, or its jobs in this ``tree``, are cancelled."""
+
+    seconds: float
+    key: str | None = None
+    tree: TreeWait | None = None
 
 
 @dataclass
@@ -80,10 +79,8 @@ class Step(ABC):
     def is_resumed(self) -> bool:
         return self.event.keys() != {"deadline"}
 
-    @property
-    def keys_in_queue(self) -> Sequence[str]:
-        """Of the jobs to cancel if the task is stopped during a pause."""
-        return ()
+    def pause(self, seconds: float) -> Pause:
+        return Pause(seconds)
 
     @abstractmethod
     async def stop(self, why: StopReason) -> None:
@@ -153,4 +150,4 @@ class Step(ABC):
         try:
             return await keep_trying(self.advance, (TryLater, Outage), pause)
         except TryLater as later:
-            return Pause(later.seconds, self.keys_in_queue)
+            return self.pause(later.seconds)

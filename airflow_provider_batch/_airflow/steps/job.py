@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from airflow_provider_batch._airflow import masking
 from airflow_provider_batch._airflow.connections import settings_of
-from airflow_provider_batch._airflow.steps.base import JobWait, Step, Wait
+from airflow_provider_batch._airflow.steps.base import JobWait, Pause, Step, Wait
 from airflow_provider_batch._airflow.task import AttemptStore, push_job, try_of
 from airflow_provider_batch._airflow.verdicts import enact
 from airflow_provider_batch._jobs.attempts import JobRun
@@ -39,14 +38,13 @@ class JobStep(Step):
 
     @cached_property
     def _run(self) -> JobRun:
-        this, store = try_of(self.context), AttemptStore(self.context, self.log, self.event.get("entry"))
+        this, store = try_of(self.context), AttemptStore(self.context, self.event.get("entry"))
         return JobRun(
             self.site, self.spec, this, store, self.log, settings_of, self._secrets, is_resumed=self.is_resumed
         )
 
-    @property
-    def keys_in_queue(self) -> Sequence[str]:
-        return self._run.keys_in_queue
+    def pause(self, seconds: float) -> Pause:
+        return Pause(seconds, self._run.key_in_queue)
 
     async def advance(self) -> Any:
         if "outcomes" in self.event and not await self._run.has_job():
@@ -64,7 +62,7 @@ class JobStep(Step):
             if self.deferrable and (wait := await self._wait_for(handle)):
                 return wait
             outcome = await watch(self.site, handle, self.spec.rules, self.log, self._secrets, for_task=True)
-        outcome, result = await self._run.finish(outcome)
+        outcome, result = await self._run.finish(outcome, for_xcom=self.context["task"].do_xcom_push)
         await self._push(handle, outcome.status)
         enact(outcome, self.log)
         return result

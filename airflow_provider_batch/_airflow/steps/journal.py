@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from airflow_provider_batch._airflow.connections import settings_of
 from airflow_provider_batch._airflow.masking import secrets_in
-from airflow_provider_batch._airflow.steps.base import Step, TreeWait, Wait
-from airflow_provider_batch._airflow.task import count_in_this_try, load_entry, save_entry, try_of, unless_damaged
+from airflow_provider_batch._airflow.steps.base import Pause, Step, TreeWait, Wait
+from airflow_provider_batch._airflow.task import count_in_this_try, load_entry, save_entry, try_of
 from airflow_provider_batch._jobs.refusals import wait_or_give_up
-from airflow_provider_batch._jobs.stop import StopReason, stop_by_key
+from airflow_provider_batch._jobs.stop import StopReason, see_unrecorded_gone
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.attempt import TREE_STORE_KEY, TreeEntry
 from airflow_provider_batch._model.errors import (
@@ -23,8 +21,8 @@ from airflow_provider_batch._model.errors import (
     TooNew,
     Unreadable,
 )
-from airflow_provider_batch._model.key import try_prefixes
 from airflow_provider_batch._model.status import JobStatus, State
+from airflow_provider_batch._site.log import unless_damaged
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.inputs import send_inputs
 from airflow_provider_batch._tree import lifecycle
@@ -41,6 +39,7 @@ def with_secrets(start: TreeStart) -> TreeStart:
 
 class JournalStep(Step):
     _known_entry: TreeEntry | None = None  # after a clear, Airflow no longer lets this try read the store
+    _had_entry = False
 
     async def stop(self, why: StopReason) -> None:
         """Only a task that drives has jobs."""
@@ -52,7 +51,9 @@ class JournalStep(Step):
     async def _load(self) -> TreeEntry | None:
         if self._known_entry is None:
             stored = self.event.get("entry") or await load_entry(self.context, TREE_STORE_KEY)
-            self._known_entry = unless_damaged(TreeEntry.from_json, stored, self.log)
+            self._had_entry = stored is not None
+            with unless_damaged(self.log):
+                self._known_entry = None if stored is None else TreeEntry.from_json(stored)
         return self._known_entry
 
     async def _save(self, entry: TreeEntry) -> None:
@@ -74,6 +75,7 @@ class JournalStep(Step):
 
     async def _begin_afresh(self, start: TreeStart, previous: TreeEntry | None, **details: Any) -> Journal:
         await self._see_gone(previous)
+        start = replace(start, definition=replace(start.definition, for_xcom=self.context["task"].do_xcom_push))
         try:
             journal = await lifecycle.begin(self.site, try_of(self.context).owner, with_secrets(start))
         except (SubmitRefused, Outage) as refusal:
@@ -87,8 +89,8 @@ class JournalStep(Step):
         """Return only when no job of an earlier journal can run any more."""
         this = try_of(self.context)
         if previous is None:
-            if this.number > 1 or self.event.get("trigger_failure"):  # its entry may have been lost
-                await lifecycle.see_gone(self.site, None, this, self.log)
+            last_try = this.number if self.event.get("trigger_failure") else this.number - 1
+            await see_unrecorded_gone(self.site, this.owner, last_try, self.log, had_entry=self._had_entry)
         elif not previous.is_done:
             try:
                 async with Site(await settings_of(previous.conn_id)) as site:
@@ -100,20 +102,14 @@ class JournalStep(Step):
 
 
 class DrivingStep(JournalStep):
-    @property
-    def keys_in_queue(self) -> Sequence[str]:
-        this = try_of(self.context)
-        return try_prefixes(self.site.settings.deployment, this.owner, this.number)
+    def pause(self, seconds: float) -> Pause:
+        entry = self._known_entry
+        return Pause(seconds, tree=TreeWait(entry.directory, try_of(self.context), entry.node) if entry else None)
 
     async def stop(self, why: StopReason) -> None:
-        entry = None
-        with contextlib.suppress(Exception):
-            entry = await self._load()
         try:
-            if entry:
+            if entry := await self._load():
                 await lifecycle.stop_jobs(self.site, entry.directory, try_of(self.context), entry.node, why)
-            else:
-                await stop_by_key(self.site, self.keys_in_queue, why)
         except errors.BatchError as error:
             self.log.warning("Could not cancel the jobs. The next try will, or `airflow batch reap`. %s", error)
 
@@ -137,7 +133,9 @@ class DrivingStep(JournalStep):
     async def _drive(self, journal: Journal, node: Node | None) -> Wait | None:
         this, entry = try_of(self.context), self._known_entry
         if self.deferrable and not is_settled(journal.state, node):
-            return TreeWait(journal.directory, this, node, entry=entry.to_json() if entry else None)
+            return TreeWait(
+                journal.directory, this, node.id if node else None, entry=entry.to_json() if entry else None
+            )
         await Driver(journal, this, node, self.log).run()
         return None
 

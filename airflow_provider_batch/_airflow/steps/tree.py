@@ -106,8 +106,7 @@ class FinishStep(DrivingStep):
 
     async def _take_up(self, entry: TreeEntry | None) -> Journal:
         if entry and entry.offered != self.offered:
-            if entry.directory != entry.offered:
-                await self._see_gone(entry)
+            await self._see_gone(entry)
             entry = None
         if entry is None:
             return await self._take_up_offered()
