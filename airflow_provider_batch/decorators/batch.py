@@ -44,7 +44,7 @@ class BatchFunctionOperator(DecoratedOperator, BaseJobOperator):
             raise InvalidInput(f"The arguments are past the limit of {format_size(MAX_RESULT_BYTES)}. Pass a path.")
         files = {**runtime_files(), job_directory.PYTHON_CALL: call}
         spec = self._spec(command=python_command(self.python), files=files)
-        return JobStep(site, context, event, self.deferrable, self.log, spec)
+        return JobStep(site, context, event, self.deferrable, self.log, spec, self.do_xcom_push)
 
     def _arguments(self, context: Context) -> dict[str, Any]:
         """As for any task, a parameter named like a context key, such as ``ds`` or ``params``, gets its value."""

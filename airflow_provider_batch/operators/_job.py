@@ -159,7 +159,7 @@ class BaseJobOperator(BaseBatchOperator):
     def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
         from airflow_provider_batch._airflow.steps.job import JobStep
 
-        return JobStep(site, context, event, self.deferrable, self.log, self._spec())
+        return JobStep(site, context, event, self.deferrable, self.log, self._spec(), self.do_xcom_push)
 
 
 def _is_literal(value: object) -> bool:

@@ -55,5 +55,7 @@ class BatchArrayOperator(BaseJobOperator):
         if isinstance(self.items, str | bytes | Mapping | set | frozenset) or not isinstance(self.items, Iterable):
             raise InvalidInput(f"items must be a list, not {type(self.items).__name__}.")
         max_running = None if self.max_running is None else parse_count(self.max_running, "max_running")
-        definition = Definition(self._spec().to_json(), True, self.item_retries, max_running=max_running)
+        definition = Definition(
+            self._spec().to_json(), True, self.item_retries, max_running=max_running, for_xcom=self.do_xcom_push
+        )
         return ArrayStep(site, context, event, self.deferrable, self.log, TreeStart.of_items(definition, self.items))

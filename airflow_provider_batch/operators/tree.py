@@ -74,6 +74,7 @@ class JobTree(TaskGroup):
             "max_cpus": None if max_cpus is None else parse_count(max_cpus, "max_cpus"),
             "max_nodes": parse_count(max_nodes, "max_nodes"),
             "python": (python,) if isinstance(python, str) else tuple(python),
+            "for_xcom": bool(arguments.get("do_xcom_push", True)),
         }
         super().__init__(group_id, **{name: arguments.pop(name) for name in _GROUP_ARGUMENTS if name in arguments})
 

@@ -31,6 +31,7 @@ from airflow_provider_batch._staging.job_files import secrets_file, stored_secre
 @dataclass
 class JobStep(Step):
     spec: JobSpec
+    for_xcom: bool
 
     @cached_property
     def _secrets(self) -> Secrets:
@@ -62,7 +63,7 @@ class JobStep(Step):
             if self.deferrable and (wait := await self._wait_for(handle)):
                 return wait
             outcome = await watch(self.site, handle, self.spec.rules, self.log, self._secrets, for_task=True)
-        outcome, result = await self._run.finish(outcome, for_xcom=self.context["task"].do_xcom_push)
+        outcome, result = await self._run.finish(outcome, for_xcom=self.for_xcom)
         await self._push(handle, outcome.status)
         enact(outcome, self.log)
         return result

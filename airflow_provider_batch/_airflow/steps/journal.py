@@ -75,7 +75,6 @@ class JournalStep(Step):
 
     async def _begin_afresh(self, start: TreeStart, previous: TreeEntry | None, **details: Any) -> Journal:
         await self._see_gone(previous)
-        start = replace(start, definition=replace(start.definition, for_xcom=self.context["task"].do_xcom_push))
         try:
             journal = await lifecycle.begin(self.site, try_of(self.context).owner, with_secrets(start))
         except (SubmitRefused, Outage) as refusal:
