@@ -57,27 +57,31 @@ _unlink_inputs() {
     done
 }
 
-# Schedulers signal only this process, so pass signals on. A job that was told to stop may still exit 0.
-_stopped=false _has_relay=false
-_forward() {
-    case $1 in 1 | 2 | 15) _stopped=true ;; esac
-    _interrupted=true
-    if $_has_relay && _tell_relay "$1"; then :
-    # $! names the job from the moment it is forked, where a variable is set one command later.
-    elif [ -n "${_job:-$!}" ]; then kill -n "$1" "${_job:-$!}"
-    elif $_stopped; then exit 143; fi 2>/dev/null
-}
 _trap_all() {
     local number
-    for ((number = 1; number <= 64; number++)); do trap "$1 $number" $number; done 2>/dev/null
+    for ((number = 1; number <= 64; number++)); do trap "${1:+$1 $number}" $number; done 2>/dev/null
     trap - CHLD
 }
-_job= && _trap_all _forward
 
-# `scancel --full` signals our process group, of which the job is no member. The relay is one. We tell it each signal,
-# and if it has had that too, it signals the job's whole group. It must wait for our word, because bash loses the
-# status of a job that ends just as a signal comes; and it must be no child of ours, or `wait` would then never return.
-_tell_relay() { trap '' PIPE; echo "$1" >&9; set -- $?; trap '_forward 13' PIPE; return "$1"; }
+# When a trap interrupts `wait`, bash can lose a second signal, or the job's status. So the keeper, a process that
+# ignores signals, waits for the job, and we only read what it prints. As under a bare scheduler, the job leads a
+# process group: its `kill 0` or `kill -- -$$` is not meant for us.
+_keeper() {
+    _trap_all :
+    set -m
+    (cd "$BATCH_DIR" && PATH=$_path && exec ${_options:+/usr/bin/env} "${_options[@]}" "$BASH" $_flag "$_command") <&0 >&7 7>&- &
+    set +m
+    exec 2>/dev/null
+    _trap_all ''
+    echo $!
+    wait $!
+    printf '....\n%d\n' $?
+    times
+    LC_ALL=C jobs -l %1 # %+ can miss a job that ended at once
+}
+
+# `scancel --full` signals our process group. The relay is a member, and the job is not. We tell the relay each signal,
+# and if it has had that too, it signals the job's whole group.
 _relay() {
     _note() { _had[$1]=yes; }
     _trap_all _note
@@ -88,39 +92,35 @@ _relay() {
         kill -n "$_number" -- "$_target"
     done
 }
+_tell_relay() { trap '' PIPE; echo "$1" >&9; set -- $?; trap '_forward 13' PIPE; return "$1"; }
 
-_await() {
-    _interrupted=false
-    wait "$_job" 2>/dev/null
-    _status=$?
-    # With two signals close together, `wait` can return for one whose trap has run already.
-    if $_interrupted || kill -0 "$_job" 2>/dev/null; then _await; fi
+# Schedulers signal only this process, so pass signals on. A job that was told to stop may still exit 0.
+_stopped=false _has_relay=false _job= _early=
+_forward() {
+    case $1 in 1 | 2 | 15) _stopped=true ;; esac
+    if [ -z "$_job" ]; then _early+=" $1"; else { $_has_relay && _tell_relay "$1"; } || kill -n "$1" "$_job"; fi 2>/dev/null
 }
+_trap_all _forward
 
-# As under a bare scheduler, the job leads a process group: its `kill 0` or `kill -- -$$` is not meant for us.
-set -m
-(cd "$BATCH_DIR" && PATH=$_path && exec ${_options:+/usr/bin/env} "${_options[@]}" "$BASH" $_flag "$_command") &
-_job=$!
-set +m
-if [ -n "$SLURM_TASK_PID" ]; then # in POSIX mode, an old bash could not have parsed this
-    eval 'exec 9> >(_relay <&0 >/dev/null 2>&1 &)' && _has_relay=true
-fi
-_await
-
-# `wait` gives 137 both for SIGKILL and for `exit 137`; only the job table tells them apart. Bash clears that table
-# in loops, hence the recursion above. With no room to read it, we go by this: `wait` drops a job that it saw killed.
-_exit_code=$_status _signal=null
-if [ "$_status" -gt 128 ] && [ "$_status" -le 192 ]; then
-    if echo >"$_own/exit.new"; then
-        LC_ALL=C jobs -l %1 >"$_own/exit.new" # %+ can miss a job that ended at once
-        [[ $(<"$_own/exit.new") == *" Exit $_status "* ]]
-    else jobs -p %1 >/dev/null; fi 2>/dev/null || _exit_code=null _signal=$((_status - 128))
-fi
+exec 7>&1
+# In POSIX mode, an old bash could not have parsed these two.
+eval 'exec 8< <(_keeper)' && read -r _job <&8 || exit 125
+[ -z "$SLURM_TASK_PID" ] || { eval 'exec 9> >(_relay >/dev/null 2>&1)' && _has_relay=true; }
+for _number in $_early; do _forward "$_number"; done
+# Only a `read` with a time limit gives way to WINCH. It may lose a dot when time is up, and before bash 5.2 it takes ALRM.
+if ((BASH_VERSINFO * 100 + BASH_VERSINFO[1] >= 502)); then while read -r -n 1 -t 1 <&8; [ $? -gt 128 ]; do :; done; fi
+{ read -r && read -r _status && read -r && read -r _cpu; } <&8 || { echo "the process that waited for the job was killed" >&2; exit 125; }
+read -r -d '' _table <&8
 _forward() { :; }
+
+# `wait` gives 137 both for SIGKILL and for `exit 137`; only the job table tells them apart.
+_exit_code=$_status _signal=null
+if [[ $_status -gt 128 && $_status -le 192 && $_table != *" Exit $_status "* ]]; then
+    _exit_code=null _signal=$((_status - 128))
+fi
 
 if $_transferred; then shopt -s dotglob nullglob && _unlink_inputs; fi
 _size() { if [ -s "$1" ]; then wc -c <"$1"; else echo 0; fi; }
-{ times >"$_own/exit.new" && { read -r && read -r _cpu; } <"$_own/exit.new"; } 2>/dev/null
 printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended":%d,"node":"%s","cpu":"%s","result_bytes":%d,"spawn_bytes":%d}\n' \
     "$_exit_code" "$_signal" "$_stopped" "$_started" "${EPOCHSECONDS:-$(date +%s)}" "${HOSTNAME//[^[:alnum:]._-]/}" "$_cpu" \
     "$(_size "$BATCH_RESULT")" "$(_size "$BATCH_SPAWN")" >"$_own/exit.new" && mv -f "$_own/exit.new" "$_own/exit"

@@ -18,13 +18,13 @@ IDLE = "touch ready; for _ in $(seq 600); do sleep 0.05; done"
 
 @pytest.fixture
 def run(tmp_path):
-    """Run a command under the wrapper, and signal the wrapper once it is ready. Gives exit status and record."""
+    """Run a command under the wrapper, whose id is $WRAPPER, and signal that when ready. Gives status and record."""
     own = tmp_path / "a 'job'" / ".batch"
     own.mkdir(parents=True)
 
     def run(command, send=None, wrapper=WRAPPER, **env):
         (own / "run.sh").write_text(wrapper)
-        (own / "command.sh").write_text(command)
+        (own / "command.sh").write_text(command.replace("$WRAPPER", "$(cut -d ' ' -f 6 /proc/$$/stat)"))
         # Under `&` or nohup the tests inherit ignored signals, which no shell can undo.
         with subprocess.Popen(
             ["/bin/bash", "-p", own / "run.sh"],
@@ -62,7 +62,7 @@ def test_stop_reaches_the_job(run):
 
 
 def test_stop_that_comes_just_after_the_fork_reaches_the_job(run):
-    before, fork, after = WRAPPER.partition(") &\n")
+    before, fork, after = WRAPPER.partition("7>&- &\n")
     stop = 'until [ -e "$BATCH_DIR/ready" ]; do :; done; kill -TERM $$\n'
     assert fork
     status, record = run(IDLE, wrapper=before + fork + stop + after)
@@ -87,7 +87,7 @@ def test_second_start_gets_empty_files_and_no_exit_record(run):
     assert (status, second.result_bytes, second.spawn_bytes) == (0, 0, 0)
 
 
-@pytest.mark.parametrize("name", ["CONT", "WINCH", "RTMIN+1", "PIPE", "TSTP", "ABRT", "PWR"])
+@pytest.mark.parametrize("name", ["CONT", "ALRM", "WINCH", "RTMIN+1", "PIPE", "TSTP", "ABRT", "PWR"])
 def test_every_signal_is_passed_on(run, name):
     number = int(subprocess.check_output(["bash", "-c", f"kill -l {name}"]))
     status, record = run(f"trap 'exit 0' {number}; {IDLE}; exit 9", number)
@@ -119,7 +119,7 @@ def test_job_knows_its_user_where_the_scheduler_does_not_say(run):
     assert run('[ "$USER $LOGNAME" = "$(id -un) $(id -un)" ]', USER="", LOGNAME="")[0] == 0
 
 
-@pytest.mark.parametrize(("ending", "expected"), [("exit 0", 0), ("exit 137", 137), ("sleep 0.5; kill -9 $$", -9)])
+@pytest.mark.parametrize(("ending", "expected"), [("exit 0", 0), ("exit 137", 137), ("kill -9 $$", -9)])
 class TestWithoutRoomForARecord:
     def test_job_whose_directory_is_purged_keeps_its_exit_code(self, run, ending, expected):
         assert run(f'rm -r "$BATCH_DIR"; {ending}') == (expected, None)
@@ -148,7 +148,7 @@ def test_emptied_command_is_no_success(run):
 @pytest.mark.parametrize(("whole_group", "expected"), [(False, 7), (True, 140)])
 def test_signal_reaches_the_jobs_children_only_if_it_was_for_the_whole_group(run, whole_group, expected):
     """As from `scancel --full`. The job ends at once, which must not cost us its exit code."""
-    target = "-$PPID" if whole_group else "$PPID"
+    target = "-$WRAPPER" if whole_group else "$WRAPPER"
     command = f"trap : USR1; sleep 0.1; (trap 'exit 140' USR1; kill -USR1 -- {target}; sleep 0.5; exit 7)"
     for _ in range(5):
         status, record = run(command, SLURM_TASK_PID="1")
@@ -157,8 +157,8 @@ def test_signal_reaches_the_jobs_children_only_if_it_was_for_the_whole_group(run
 
 def test_job_that_handles_a_cancel_is_waited_for(run):
     """Slurm sends CONT and TERM one just after the other. Which gap is the bad one depends on the machine."""
-    for gap in range(0, 200, 10):
-        cancel = f"kill -CONT $PPID; for ((n = 0; n < {gap}; n++)); do :; done; kill -TERM $PPID"
+    for gap in range(0, 60, 3):
+        cancel = f"w=$WRAPPER; kill -CONT $w; for ((n = 0; n < {gap}; n++)); do :; done; kill -TERM $w"
         status, record = run(f"trap : TERM; sleep 0.02; {cancel}; sleep 0.1; exit 3", SLURM_TASK_PID="1")
         assert (status, record.exit_code, record.stopped) == (3, 3, True)
 

@@ -23,9 +23,9 @@ ALLOWED = {
     "Default output": r"slurm/default_output slurm-ID\.out",
     "Path of the copy": r"slurm/own_path out",
     "Missing interpreter": r"slurm/missing_interpreter ending",
-    "The end of a job": r"slurm/cancel_count out",
+    "Signals": r"slurm/cancel_count out",
 }
-RACES = {"The end of a job"}  # two signals may arrive as one
+RACES = {"Signals"}  # two signals may arrive as one
 # On this machine the testbed's clients set PATH, no sshd sets MAIL, and the site's ~/.bash_env is out of reach.
 NOT_COMPARED_DIRECTLY = r"htcondor/getenv \$(PATH|MAIL|TIMES_READ|TMPDIR|LD_LIBRARY_PATH|XDG_RUNTIME_DIR|LC_\w+)"
 # These differ between any two jobs.
