@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from typing import TYPE_CHECKING, Any
 
+from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._airflow.compat import NEVER_EXPIRE
 from airflow_provider_batch._model.attempt import STORE_KEY, Attempt, Try
 from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.secrets import written_forms
 from airflow_provider_batch._model.status import JobStatus
 from airflow_provider_batch._model.stored import encode
 
@@ -68,3 +71,10 @@ def job_summary(status: JobStatus) -> dict[str, Any]:
 
 async def push_job(context: Context, status: JobStatus) -> None:
     await asyncio.to_thread(context["ti"].xcom_push, "job", job_summary(status))
+
+
+def secrets_in(*given: object) -> tuple[str, ...]:
+    """Those that Airflow masks in this process, and that occur in the JSON values ``given``."""
+    known = compat.masked_secrets()
+    text = json.dumps(given) if known else ""
+    return tuple(sorted(each for each in known if any(json.dumps(form)[1:-1] in text for form in written_forms(each))))

@@ -15,7 +15,7 @@ from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._model.wording import describe, describe_failure
 from airflow_provider_batch._schedulers.base import Statuses
-from airflow_provider_batch._schedulers.htcondor import dag_state
+from airflow_provider_batch._schedulers.htcondor import dag_files
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Slice
@@ -35,8 +35,8 @@ async def finish_dag(
     if verdict in (Verdict.SUCCESS, Verdict.SKIP):
         return Outcome(dagman, verdict, message)
     copy = handle.native[dag.COPY]
-    failed = (await site.retry_outages(lambda: dag_state.read_progress(site.transport, copy), log)).failed
-    lines = [f"{message.rstrip('.')}. DAGMan's log is {copy}{dag_state.DEBUG_LOG}."]
+    failed = (await site.retry_outages(lambda: dag_files.read_progress(site.transport, copy), log)).failed
+    lines = [f"{message.rstrip('.')}. DAGMan's log is {copy}{dag_files.DEBUG_LOG}."]
     culprits = {}
     if failed:
         # A short job comes and goes between two queries.
@@ -76,6 +76,6 @@ async def _describe_nodes(site: Site, failed: Mapping[str, str], culprits: Mappi
 
 async def _own_errors(site: Site, copy: str) -> list[str]:
     """Of failures that no job explains, such as a DAG file or a submit file that DAGMan cannot read."""
-    [tail] = await site.read([Slice(copy + dag_state.DEBUG_LOG, -_LOG_TAIL_BYTES, _LOG_TAIL_BYTES)])
+    [tail] = await site.read([Slice(copy + dag_files.DEBUG_LOG, -_LOG_TAIL_BYTES, _LOG_TAIL_BYTES)])
     lines = re.findall(r"(?m)^[\d/]+ [\d:]+ (?!Running: )(.*)$", to_text(tail.data) if tail else "")
     return list(dict.fromkeys(filter(_ERROR.search, lines)))[:_MAX_ERROR_LINES]

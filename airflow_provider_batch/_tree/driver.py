@@ -19,16 +19,15 @@ from airflow_provider_batch._model.status import JobStatus
 from airflow_provider_batch._model.text import storable
 from airflow_provider_batch._site.batcher import all_or_none
 from airflow_provider_batch._site.log import Log, WarnOnce, masked
-from airflow_provider_batch._site.pace import saving_pause
+from airflow_provider_batch._site.poller import saving_pause
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._tree.commits import LARGEST_FILES, NodeJob, node_ends, words_on
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.ledger import JournalLedger, void
-from airflow_provider_batch._tree.next_nodes import MAX_NODES_PER_SUBMISSION, SubmitDelay, choose
 from airflow_provider_batch._tree.nodes import Node, NodeSubmission, Stage
+from airflow_provider_batch._tree.report import TreeLog
 from airflow_provider_batch._tree.state import TreeState
-from airflow_provider_batch._tree.submission import order_for
-from airflow_provider_batch._tree.tree_log import TreeLog
+from airflow_provider_batch._tree.submission import MAX_NODES_PER_SUBMISSION, SubmitDelay, choose, order_for
 
 _NODES_PER_ENTRY = 500
 _MAX_SUBMISSIONS_TOLD = 50

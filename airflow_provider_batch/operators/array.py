@@ -47,7 +47,7 @@ class BatchArrayOperator(BaseJobOperator):
         self.item_retries = parse_count(item_retries, "item_retries", least=0)
 
     def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
-        from airflow_provider_batch._airflow.steps.array import ArrayStep
+        from airflow_provider_batch._airflow.steps.tree import ArrayStep
         from airflow_provider_batch._tree.definition import Definition
         from airflow_provider_batch._tree.lifecycle import TreeStart
 

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import shlex
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
-from airflow_provider_batch._model.status import JobStatus, State
-from airflow_provider_batch._model.units import format_duration
+from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, format_amount
+from airflow_provider_batch._model.status import Cause, JobStatus, State
+from airflow_provider_batch._model.units import MIB, format_duration, format_size
 from airflow_provider_batch._site.control import name_of
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Content, Slice
 from airflow_provider_batch._tree.nodes import Node
 from airflow_provider_batch.ui._jobs import Job
 from airflow_provider_batch.ui._masking import Mask, without_environment
-from airflow_provider_batch.ui._usage import gauges
 
 SHOWN_BYTES = 64 * 1024
 _PATHS = re.compile(r" (?:Its files are in|Nothing is in stderr|stderr \().*", re.DOTALL)
+
+# Schedulers sample memory and CPU, so a shorter job's figures may be far too low.
+_SHORTEST_MEASURED = timedelta(minutes=1)
+_MEMORY_STEP = 128
+_TIME_STEP = timedelta(minutes=5)
 
 
 def state_of(job: Job) -> str:
@@ -143,3 +148,60 @@ def _work(work: Mapping[str, Any], job: Job) -> str:
     command = work.get("command") or (job.spec or {})["command"]
     item = f"BATCH_ITEM={shlex.quote(work['item'])}\n" if "item" in work else ""
     return item + (command if isinstance(command, str) else shlex.join(command))
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """``name`` is the job's argument, and ``suggested`` a value for it."""
+
+    name: str
+    used: str | None
+    asked: str | None
+    share: float | None
+    suggested: str | None
+
+
+def gauges(status: JobStatus, asked: Resources) -> list[Gauge]:
+    peak, wall_time, cpu_time = status.usage.peak_memory, status.usage.wall_time, status.usage.cpu_time
+    cores = cpu_time / wall_time if cpu_time is not None and wall_time else None
+    cpus = asked.cpus and asked.cpus * (asked.nodes or 1)
+    suggested = suggest(status, asked).given()
+    rows = {
+        "memory": (format_size(peak) if peak else None, peak / MIB / asked.memory if peak and asked.memory else None),
+        "cpus": (None if cores is None else f"{cores:.1f}", cores / cpus if cores is not None and cpus else None),
+        "walltime": (
+            None if wall_time is None else format_duration(wall_time),
+            wall_time / asked.walltime if wall_time is not None and asked.walltime else None,
+        ),
+    }
+    amounts = {**asked.given(), "cpus": cpus}
+    return [
+        Gauge(name, used, _amount(name, amounts.get(name)), share, _amount(name, suggested.get(name)))
+        for name, (used, share) in rows.items()
+    ]
+
+
+def suggest(status: JobStatus, asked: Resources) -> Resources:
+    """Twice what ran out. After a success, what was used and a margin, where that is far from the request."""
+    if status.cause is Cause.OUT_OF_MEMORY:
+        return Resources(memory=asked.memory and 2 * asked.memory)
+    if status.cause is Cause.WALLTIME:
+        return Resources(walltime=asked.walltime and 2 * asked.walltime)
+    usage = status.usage
+    if status.state is not State.SUCCEEDED or usage.wall_time is None:
+        return Resources()
+    memory = cpus = None
+    if usage.wall_time >= _SHORTEST_MEASURED and (asked.nodes or 1) == 1:
+        if usage.peak_memory and asked.memory:
+            memory = math.ceil(1.25 * usage.peak_memory / MIB / _MEMORY_STEP) * _MEMORY_STEP
+            memory = memory if 2 * memory <= asked.memory or usage.peak_memory / MIB > 0.9 * asked.memory else None
+        if usage.cpu_time and asked.cpus:
+            cpus = math.ceil(usage.cpu_time / usage.wall_time)
+            cpus = cpus if 2 * cpus <= asked.cpus else None
+    walltime = max(1, math.ceil(2 * usage.wall_time / _TIME_STEP)) * _TIME_STEP
+    is_far = asked.walltime and (2 * walltime <= asked.walltime or usage.wall_time > 0.9 * asked.walltime)
+    return Resources(cpus=cpus, memory=memory, walltime=walltime if is_far else None)
+
+
+def _amount(name: str, value: object) -> str | None:
+    return format_amount(name, value) if value else None

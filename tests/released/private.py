@@ -11,7 +11,7 @@ from airflow_provider_batch._model.key import KEY_PATTERN, Owner, attempt_of, ow
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import Cause, Hold, State
 from airflow_provider_batch._model.stored import decode, encode
-from airflow_provider_batch._schedulers.htcondor.dag_state import Record
+from airflow_provider_batch._schedulers.htcondor.dag_files import Record
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.state import TreeState
 

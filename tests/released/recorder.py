@@ -20,6 +20,7 @@ from unittest.mock import patch
 
 from airflow.sdk._shared.secrets_masker import mask_secret
 from airflow_provider_batch._model.codec import decode, encode
+from airflow_provider_batch._schedulers.htcondor.dag_state import Record
 from airflow_provider_batch._supervision.succession import Try
 from airflow_provider_batch._supervision.watch_notes import WatchNotes
 from airflow_provider_batch._tree.entry import TreeEntry
@@ -32,7 +33,6 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, new_key
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import Cause, Hold, State
-from airflow_provider_batch._schedulers.htcondor.dag_state import Record
 from airflow_provider_batch._schedulers.local import scheduler
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.state import TreeState

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from airflow_provider_batch._site.pace import QueryPace, ReadPace, saving_pause
+from airflow_provider_batch._site.poller import QueryPace, ReadPace, saving_pause
 
 NOW = 1000
 

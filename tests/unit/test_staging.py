@@ -16,7 +16,7 @@ from airflow_provider_batch import BatchArrayOperator, BatchJobOperator, Invalid
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging import inputs, outputs
-from airflow_provider_batch._staging.unpacking import publish, unpack
+from airflow_provider_batch._staging.outputs import publish, unpack
 
 
 def archive(*members):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from airflow_provider_batch._airflow import masking
+from airflow_provider_batch._airflow import task
 from airflow_provider_batch._airflow.connections import settings_of
 from airflow_provider_batch._airflow.steps.base import JobWait, Pause, Step, Wait
 from airflow_provider_batch._airflow.task import AttemptStore, push_job, try_of
@@ -35,7 +35,7 @@ class JobStep(Step):
 
     @cached_property
     def _secrets(self) -> Secrets:
-        return Secrets(masking.secrets_in(self.spec.to_json()))
+        return Secrets(task.secrets_in(self.spec.to_json()))
 
     @cached_property
     def _run(self) -> JobRun:

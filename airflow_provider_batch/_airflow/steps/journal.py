@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from airflow_provider_batch._airflow.connections import settings_of
-from airflow_provider_batch._airflow.masking import secrets_in
 from airflow_provider_batch._airflow.steps.base import Pause, Step, TreeWait, Wait
-from airflow_provider_batch._airflow.task import count_in_this_try, load_entry, save_entry, try_of
+from airflow_provider_batch._airflow.task import count_in_this_try, load_entry, save_entry, secrets_in, try_of
 from airflow_provider_batch._jobs.refusals import wait_or_give_up
 from airflow_provider_batch._jobs.stop import StopReason, see_unrecorded_gone
 from airflow_provider_batch._model import errors

@@ -25,16 +25,14 @@ from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes, to_text
 from airflow_provider_batch._schedulers.htcondor import (
     client,
-    dag_file,
-    dag_state,
+    dag_files,
     events,
     holding,
     quoting,
     requests,
     tags,
 )
-from airflow_provider_batch._schedulers.htcondor.dag_file import Outline
-from airflow_provider_batch._schedulers.htcondor.dag_state import Record
+from airflow_provider_batch._schedulers.htcondor.dag_files import Outline, Record
 from airflow_provider_batch._schedulers.htcondor.quoting import as_lines, from_macros, from_options
 from airflow_provider_batch._schedulers.htcondor.render import merged_environment
 from airflow_provider_batch._schedulers.htcondor.submit_file import Definitions, canonical, statements
@@ -69,7 +67,7 @@ async def render(submission: Submission, settings: Settings, transport: Transpor
     spec, source = submission.spec, submission.source or ""
     _check(spec, settings)
     flags, variables = _flags(spec.options), NodeVariables(spec, settings)
-    outline = await dag_file.outline(transport, source, submission.cwd)
+    outline = await dag_files.outline(transport, source, submission.cwd)
     described = json.dumps([spec.fingerprint(), source, outline.includes])
     start = await _starting_point(submission, hashlib.sha256(described.encode()).hexdigest()[:16], transport)
     cwd, by_node, notes = start.cwd, start.resources, list(start.notes)
@@ -79,8 +77,8 @@ async def render(submission: Submission, settings: Settings, transport: Transpor
     copy = f"{stem}.{token_of(submission.key)}.dag"
     text, had_status_file = _STATUS_COMMAND.subn("# ", source)
     if had_status_file:
-        notes.append(f"The DAG's NODE_STATUS_FILE is written to {cwd}/{copy}{dag_state.STATUS} instead")
-    text += f"\nNODE_STATUS_FILE {copy}{dag_state.STATUS} 1\n{variables.lines(outline, by_node)}"
+        notes.append(f"The DAG's NODE_STATUS_FILE is written to {cwd}/{copy}{dag_files.STATUS} instead")
+    text += f"\nNODE_STATUS_FILE {copy}{dag_files.STATUS} 1\n{variables.lines(outline, by_node)}"
     written = {copy: text, **(spec.files if cwd == submission.directory else {})}
     await _write(transport, cwd, written)
     if spec.local_dag_file:
@@ -89,7 +87,7 @@ async def render(submission: Submission, settings: Settings, transport: Transpor
     # -force is handed down to sub-DAGs, which then disregard their old rescue files. It would set ours aside too.
     generated = await _submit_file(transport, cwd, copy, ["-force", *flags])
     if skipped := sorted(set(start.done) - set(outline.special)):
-        await _write(transport, cwd, {copy + dag_state.FIRST_RESCUE: "".join(f"DONE {node}\n" for node in skipped)})
+        await _write(transport, cwd, {copy + dag_files.FIRST_RESCUE: "".join(f"DONE {node}\n" for node in skipped)})
         notes.append(f"Resuming the DAG, with {len(skipped)} of its nodes done already")
     parts, defined = list(statements(generated)), Definitions()
     for statement in parts:
@@ -112,8 +110,8 @@ async def render(submission: Submission, settings: Settings, transport: Transpor
         replace(submission, cwd=cwd),
         "".join(each.text if each.queue_arguments is None else lines + each.text for each in parts),
         files={
-            dag_state.RECORD: Record(f"{cwd}/{copy}", name, start.fingerprint, by_node).to_bytes(),
-            f"{dag_state.ORIGINAL}/{name}": to_bytes(source),
+            dag_files.RECORD: Record(f"{cwd}/{copy}", name, start.fingerprint, by_node).to_bytes(),
+            f"{dag_files.ORIGINAL}/{name}": to_bytes(source),
         },
         warnings=tuple(dict.fromkeys((*variables.warnings, *notes))),
     )
@@ -138,7 +136,7 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
 
 async def _starting_point(submission: Submission, fingerprint: str, transport: Transport) -> _Start:
     resumption, afresh = submission.resumption, _Start(submission.cwd, fingerprint)
-    if resumption is None or (record := await dag_state.read_record(transport, resumption.directory)) is None:
+    if resumption is None or (record := await dag_files.read_record(transport, resumption.directory)) is None:
         return afresh
     # An uploaded DAG goes back to the directory that has the output of its finished nodes.
     cwd = posixpath.dirname(record.copy)
@@ -146,7 +144,7 @@ async def _starting_point(submission: Submission, fingerprint: str, transport: T
         return _Start(cwd, record.fingerprint, resumption.done, resumption.resources)
     if record.fingerprint != fingerprint:
         return replace(afresh, notes=("The DAG file or the task's arguments have changed, so every node runs again",))
-    progress = await dag_state.read_progress(transport, record.copy)
+    progress = await dag_files.read_progress(transport, record.copy)
     return afresh if progress.has_succeeded else _Start(cwd, fingerprint, progress.done, record.resources)
 
 
@@ -169,7 +167,7 @@ async def _check_submit_files(transport: Transport, cwd: str, names: Collection[
 async def _submit_file(transport: Transport, cwd: str, copy: str, flags: list[str]) -> str:
     argv = ["condor_submit_dag", "-no_submit", *flags, copy]
     answer = await transport.run(argv, cwd=cwd)
-    [content] = await files.read(transport, [files.Slice(f"{cwd}/{copy}.condor.sub", 0, dag_file.LONGEST_FILE)])
+    [content] = await files.read(transport, [files.Slice(f"{cwd}/{copy}.condor.sub", 0, dag_files.LONGEST_FILE)])
     if answer.returncode or content is None:
         said = f"{answer.err[:500]} {answer.out.partition('Usage:')[0][:500]}".strip()
         raise client.failed_submit("condor_submit_dag", said, is_verdict=True, was_not_found=answer.was_not_found)

@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_provider_batch._site import poller
-from airflow_provider_batch._tree import driver, next_nodes
+from airflow_provider_batch._tree import driver, submission
 from tests.cluster.tree.test_trees import child, spawning
 from tests.testbed.backend import on
 from tests.testbed.trees import Tree, tree
@@ -19,7 +19,7 @@ def no_routine_query(monkeypatch):
 @on("slurm")
 def test_tree_that_goes_well_needs_one_submission_a_level_and_one_query(backend, monkeypatch):
     monkeypatch.setattr(driver, "saving_pause", lambda _: FOR_EVER)
-    monkeypatch.setattr(next_nodes, "_SECONDS_PER_JOB_IN_FLIGHT", FOR_EVER)
+    monkeypatch.setattr(submission, "_SECONDS_PER_JOB_IN_FLIGHT", FOR_EVER)
     gate = backend.gate()
     first, second = f"{spawning(child('true'))}; touch {gate.opened}", f"{gate.command}; {spawning(child('true'))}"
     before = backend.site.slurm_rpcs()

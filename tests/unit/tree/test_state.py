@@ -15,9 +15,9 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.journal import Journal
-from airflow_provider_batch._tree.next_nodes import choose
 from airflow_provider_batch._tree.nodes import Stage
 from airflow_provider_batch._tree.state import TreeState
+from airflow_provider_batch._tree.submission import choose
 from tests.testbed.trees import THIS, array, tree
 
 WORK = {"command": "true"}

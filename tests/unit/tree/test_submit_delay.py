@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from airflow_provider_batch._tree.next_nodes import SubmitDelay
 from airflow_provider_batch._tree.nodes import Stage
+from airflow_provider_batch._tree.submission import SubmitDelay
 
 
 def counts(ready, in_flight):

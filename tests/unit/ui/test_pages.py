@@ -20,10 +20,9 @@ from airflow_provider_batch._site.control import name_of
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch.links.batch import site_page, task_instance_path
-from airflow_provider_batch.ui._job_page import SHOWN_BYTES
+from airflow_provider_batch.ui._job_page import SHOWN_BYTES, gauges, suggest
 from airflow_provider_batch.ui._masking import without_environment
 from airflow_provider_batch.ui._sharing import Recent
-from airflow_provider_batch.ui._usage import gauges, suggest
 from tests.testbed.trees import THIS, Transcript, array, tree
 
 HOUR = timedelta(hours=1)
