@@ -94,6 +94,13 @@ _relay() {
 }
 _tell_relay() { trap '' PIPE; echo "$1" >&9; set -- $?; trap '_forward 13' PIPE; return "$1"; }
 
+# With proctrack/pgid, Slurm kills only our process group. The guard is in none of ours, and ends the job's when we end.
+_guard() {
+    _trap_all ''
+    set -m
+    { read -r; kill -s KILL -- "-$_job"; } <&0 &
+}
+
 # Schedulers signal only this process, so pass signals on. A job that was told to stop may still exit 0.
 _stopped=false _has_relay=false _job= _early=
 _forward() {
@@ -106,6 +113,7 @@ exec 7>&1
 # In POSIX mode, an old bash could not have parsed these two.
 eval 'exec 8< <(_keeper)' && read -r _job <&8 || exit 125
 [ -z "$SLURM_TASK_PID" ] || { eval 'exec 9> >(_relay >/dev/null 2>&1)' && _has_relay=true; }
+[ -z "$SLURM_TASK_PID" ] || eval 'exec 6> >(_guard >/dev/null 2>&1 7>&- 8<&- 9>&-)'
 for _number in $_early; do _forward "$_number"; done
 # Only a `read` with a time limit gives way to WINCH. It may lose a dot when time is up, and before bash 5.2 it takes ALRM.
 if ((BASH_VERSINFO * 100 + BASH_VERSINFO[1] >= 502)); then while read -r -n 1 -t 1 <&8; [ $? -gt 128 ]; do :; done; fi
@@ -125,7 +133,7 @@ printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended
     "$_exit_code" "$_signal" "$_stopped" "$_started" "${EPOCHSECONDS:-$(date +%s)}" "${HOSTNAME//[^[:alnum:]._-]/}" "$_cpu" \
     "$(_size "$BATCH_RESULT")" "$(_size "$BATCH_SPAWN")" >"$_own/exit.new" && mv -f "$_own/exit.new" "$_own/exit"
 
-# Slurm kills what a job leaves running, but with proctrack/pgid it looks only in our process group.
+# Slurm kills what a job leaves running, and by the time of our exit that must be so here too.
 [ -z "$SLURM_TASK_PID" ] || kill -s KILL -- "-$_job" 2>/dev/null
 if [ "$_signal" != null ]; then # die as the job did, so that the scheduler sees it too
     ulimit -c 0

@@ -118,7 +118,7 @@ def _tree_node_files(definition: Definition, tree: str, node: Node, results: Map
     variables = {**work.get("env", {}), "BATCH_TEMP_DIR": temp_directory(tree, (node.head or node).id)}
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     # A purge takes the directory above, which is often empty.
-    lines.append('[ -d "${BATCH_TEMP_DIR%/*}" ] || mkdir "${BATCH_TEMP_DIR%/*}" 2>/dev/null')
+    lines.append('[ -d "${BATCH_TEMP_DIR%/*}" ] || command mkdir "${BATCH_TEMP_DIR%/*}" 2>/dev/null')
     if node.id in results:
         texts[CHILD_RESULTS] = json.dumps(results[node.id])
         lines.append(f'export BATCH_CHILD_RESULTS="$BATCH_DIR/{CHILD_RESULTS}"')
@@ -129,6 +129,6 @@ def _tree_node_files(definition: Definition, tree: str, node: Node, results: Map
         command = python_command(definition.python)
     else:
         command = work["command"] if isinstance(work["command"], str) else f"exec -- {shlex.join(work['command'])}"
-        lines.append('mkdir "$BATCH_TEMP_DIR" 2>/dev/null')
+        lines.append('command mkdir "$BATCH_TEMP_DIR" 2>/dev/null')
     lines.append(f"batch_command={shlex.quote(command)}")
     return {**texts, job_directory.NODE: "\n".join(lines) + "\n"}

@@ -155,6 +155,13 @@ def test_signal_reaches_the_jobs_children_only_if_it_was_for_the_whole_group(run
         assert (status, record.exit_code) == (expected, expected)
 
 
+def test_job_that_ignores_sigterm_dies_when_slurm_kills_the_wrappers_process_group(run, tmp_path):
+    status, _ = run("trap '' TERM; echo $$ > pid; sleep 0.5; kill -KILL -- -$WRAPPER; sleep 300", SLURM_TASK_PID="1")
+    assert status == -signal.SIGKILL
+    pid = int(next(tmp_path.glob("*/pid")).read_text())
+    wait_for(lambda: is_gone(pid), timeout=20, what="the job to die")
+
+
 def test_job_that_handles_a_cancel_is_waited_for(run):
     """Slurm sends CONT and TERM one just after the other. Which gap is the bad one depends on the machine."""
     for gap in range(0, 60, 3):
