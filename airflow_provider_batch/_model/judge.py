@@ -63,6 +63,7 @@ def judge(
     if gave_up_after is None or not has_word:
         return NotYet(disagreement)
     reason = f"the scheduler says that it ended normally, but after {gave_up_after:g} s {disagreement}"
+    reason += ". Its files were deleted or changed, or need longer than the connection's file_wait to show up"
     return Judgement(failed_after_all(status, reason), Verdict.RETRY)
 
 

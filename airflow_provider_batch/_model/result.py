@@ -33,7 +33,9 @@ def parse_result(data: bytes, path: str) -> Any:
         return parse_json(data) if data.strip() else None
     except ValueError as error:
         # No excerpt: a secret that it cuts short could not be hidden.
-        raise BadResult(f"What the job wrote to $BATCH_RESULT ({path}) is not JSON that we take: {error}.") from None
+        hint = " Text needs double quotes." if isinstance(error, json.JSONDecodeError) and not error.pos else ""
+        message = f"What the job wrote to $BATCH_RESULT ({path}) is not JSON that we take: {error}.{hint}"
+        raise BadResult(message) from None
 
 
 def parse_json(data: bytes) -> Any:

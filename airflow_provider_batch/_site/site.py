@@ -29,6 +29,7 @@ class Site(Access):
 
         def pause(missing: NotThere, failures: int) -> float:
             if (left := deadline - time.monotonic()) <= 0:
+                missing.args = (f"{missing} We waited for {self.settings.file_wait:g} s, the connection's file_wait.",)
                 raise missing
             if failures == 1:
                 log.info("%s Waiting for the file system, for %.0f s at most.", missing, left)

@@ -81,7 +81,8 @@ def _commit(title: str, definition: Definition, job: NodeJob, examined: Examined
     try:
         value, spawn = _parse(definition, job.node, record, examined, str(status.directory))
     except BadResult as error:
-        message = storable(f"{title} job {status.job_id} ended normally, but its node fails. {error}")
+        thing = "item" if definition.is_array else "node of the tree"
+        message = storable(f"{title} job {status.job_id} ended normally, but its {thing} fails. {error}")
         return NodeEnd(job.node, status.job_id, _event("setback", job, status.usage, verdict="fail", message=message))
     details = {
         "result": value,
