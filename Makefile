@@ -4,8 +4,8 @@ PYTHON ?= python3
 WORKERS ?= 3
 # Not the ports of `make test`: a site that is already up there would be used as it is.
 LATEST_PORT ?= 23000
-# These need no daemon and no root. `make test SKIP_FAST=1` runs all the others.
-FAST := tests/simulated tests/unit tests/released
+# Of these, tests/conftest.py marks most as fast. `make test SKIP_FAST=1` runs all other tests.
+NEED_NO_SITE := tests/simulated tests/unit tests/released
 BIN := .venv/bin
 AIRFLOW_RANGE := $(shell grep -o 'apache-airflow>=[^"]*' pyproject.toml)
 
@@ -15,10 +15,10 @@ demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup $(if $(SKIP_FAST),$(FAST:%=--ignore=%)) $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup $(if $(SKIP_FAST),-m 'not fast') $(PYTEST_ARGS)
 
 test-fast: .venv/.installed-dev
-	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(FAST) $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal -m fast $(NEED_NO_SITE) $(PYTEST_ARGS)
 
 test-latest: .venv/.installed-dev
 	TESTBED_SUITE=forky TESTBED_PORT=$(LATEST_PORT) \

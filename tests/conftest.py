@@ -16,6 +16,16 @@ os.environ["SHELL"] = "/bin/sh"  # every submission starts a login shell, and a 
 atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 
 AIRFLOW_TESTS = Path(__file__).with_name("airflow")
+FAST = ("tests/simulated/", "tests/unit/", "tests/released/")
+# These start supervisors or many other processes, or sweep more cases than a quick check needs.
+NOT_FAST = (
+    *(
+        f"tests/unit/{name}"
+        for name in ("local/", "cli/", "test_login", "test_preloading", "test_transport", "test_wrapper")
+    ),
+    "tests/simulated/test_campaign.py",
+    "tests/simulated/test_storage_faults.py",
+)
 
 
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
@@ -28,6 +38,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "airflow" if AIRFLOW_TESTS in item.path.parents else f"{item.path.parent.name}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
+        if item.nodeid.startswith(FAST) and not item.nodeid.startswith(NOT_FAST):
+            item.add_marker(pytest.mark.fast)
 
 
 @pytest.fixture(scope="session")
