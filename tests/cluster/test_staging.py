@@ -83,7 +83,8 @@ def test_missing_files_fail_by_name_and_a_failed_job_brings_nothing(backend, wor
     commands = ["touch there", "touch there; exit 3", "touch there; mkfifo absent"]
     impatient = BatchHook(backend.connect(file_wait=1))
     missing, failed, special = impatient.wait([backend.submit(each, **staged) for each in commands], timeout=60)
-    assert (missing.state, missing.reason) == ("failed", f"The output 'absent' is missing from {missing.directory}.")
+    assert missing.state == "failed"
+    assert missing.reason.startswith(f"The output 'absent' is missing from {missing.directory}. We waited for 1 s")
     assert (failed.state, failed.cause, failed.exit_code) == ("failed", "exit", 3)
     assert "neither a file nor a directory" in special.reason
     assert os.listdir(worker) == ["word"]
