@@ -84,7 +84,7 @@ def test_script_keeps_its_arguments_and_directory_and_hears_a_cancel(backend, ho
         "#!/bin/bash\n#SBATCH --time=5\n"
         "trap 'echo told > heard; exit' TERM\n"
         '[ -e /in-image ] && echo "$1 $FROM_IMAGE $PATH" > seen\n'
-        "sleep 300 & wait\n"
+        "while :; do sleep 300 & wait; done\n"  # Slurm may signal the child first
     )
     handle = backend.submit(hook=hook, script=str(script), args=["a b"], env={"PATH": "/bin"}, container=IMAGE)
     seen = backend.directory / "seen"
