@@ -36,7 +36,9 @@ def tasks(airflow, site):
         scenario.add("slow", "slurm_here", conn_id=slow_site, **array)
 
         results = {"operator": "BatchArrayOperator", "command": RETURNS_ITS_ITEM}
-        scenario.add("odd", "slurm_here", items=['"a\\u0000"', "1", '{"__classname__": 1}', "[" * 975 + "]" * 975], **results)
+        scenario.add(
+            "odd", "slurm_here", items=['"a\\u0000"', "1", '{"__classname__": 1}', "[" * 975 + "]" * 975], **results
+        )
         scenario.add("extreme", "slurm_here", items=[DEEPEST, str(2**64 - 1), str(-(2**63))], memory="50M", **results)
         scenario.add_line('BatchJobOperator(task_id="forgot", command="true", partition="main", deferrable=False)')
         scenario.start()
