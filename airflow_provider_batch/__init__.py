@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from airflow_provider_batch._model.errors import JobLost as JobLost
     from airflow_provider_batch._model.errors import Outage as Outage
     from airflow_provider_batch._model.errors import SubmitRefused as SubmitRefused
+    from airflow_provider_batch._model.references import cluster_file as cluster_file
     from airflow_provider_batch._model.spec import JobSpec as JobSpec
     from airflow_provider_batch._model.status import ActionResult as ActionResult
     from airflow_provider_batch._model.status import Cause as Cause
@@ -36,6 +37,7 @@ __version__ = "0.1.0"
 # Imported on first use, because Airflow parses a DAG file again for each step of each task.
 _EXPORTS = {
     "_model.errors": ("BatchError", "InvalidInput", "JobCancelled", "JobFailed", "JobLost", "Outage", "SubmitRefused"),
+    "_model.references": ("cluster_file",),
     "_model.spec": ("JobSpec",),
     "_model.status": ("ActionResult", "Cause", "JobStatus", "ResubmitResult", "State"),
     "hooks.batch": ("BatchHook",),

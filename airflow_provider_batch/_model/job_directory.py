@@ -22,6 +22,7 @@ SCRIPT = ".batch/script"  # the user's sbatch script, or an uploaded submit file
 NODE = ".batch/node.sh"  # the variables and the command of one item or node
 PYTHON_RUNTIME = ".batch/python_job.py"
 PYTHON_CALL = ".batch/call.json"  # the function, or its source, and its arguments
+PYTHON_ITEM = ".batch/item.json"  # the first argument of one call of an array
 PYTHON_LIBRARY = ".batch/lib"
 SHARED_INPUTS = ".batch/inputs"  # of an array or a tree; each job gets links to them
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import hashlib
 import json
 import os
@@ -13,6 +12,7 @@ from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.call import parts_of_call
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
 from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
@@ -21,6 +21,7 @@ from airflow_provider_batch._model.status import Word
 from airflow_provider_batch._model.text import to_bytes
 
 _RULE_NAMES = ("exit_codes", "held_timeout", "queue_timeout", "on_lost")
+_NOT_THE_JOB = (*_RULE_NAMES, "escalate", "publish", "task_env")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Linux refuses to start a program with one argument or variable that is longer.
 LONGEST_WORD = 128 * 1024 - 1
@@ -51,6 +52,9 @@ class JobSpec:
     submit host, and each has a ``local_`` twin for a file on this machine.
 
     :param files: texts to put in the job's directory, by relative path
+    :param task_env: like ``env``, but other values do not make it another job
+    :param requirements: for a function, the lines of a requirements file
+    :param python: the interpreter that their environment is made from, as an argv
     :param worker_dir: what relative paths on the worker in ``inputs`` and ``outputs`` start from; by default the
         current directory
     """
@@ -75,6 +79,12 @@ class JobSpec:
     inputs: Mapping[Any, Any] = field(default_factory=dict)
     outputs: Mapping[Any, Any] = field(default_factory=dict)
     worker_dir: str | None = None
+    produces: str | Sequence[str] | Mapping[str, Any] | None = None
+    publish: str | None = None
+    reuse: bool = False
+    task_env: Mapping[str, Any] = field(default_factory=dict)
+    requirements: Sequence[str] = ()
+    python: Sequence[str] = ()
 
     cpus: int | str | None = None
     memory: int | float | str | None = None
@@ -127,6 +137,9 @@ class JobSpec:
             "setup": _shell_text(setup, "setup"),
             "args": _words(self.args or (), "args"),
             "env": _variables(_mapping(self.env, "env")),
+            "task_env": _variables(_mapping(self.task_env, "task_env")),
+            "requirements": _words(self.requirements or (), "requirements"),
+            "python": _words(self.python or (), "python"),
             "macros": {
                 name: _word(value, f"macros[{name!r}]") for name, value in _mapping(self.macros, "macros").items()
             },
@@ -182,24 +195,18 @@ class JobSpec:
         for staged in stored.keys() & {"inputs", "outputs"}:
             stored[staged] = {path.removeprefix(f"{base}/"): name for path, name in stored[staged].items()}
         if self.is_function:
-            files = {path: text for path, text in self.files.items() if path != job_directory.PYTHON_RUNTIME}
-            stored["files"] = files | {job_directory.PYTHON_CALL: _without_layout(files[job_directory.PYTHON_CALL])}
-        work = {name: value for name, value in stored.items() if name not in (*_RULE_NAMES, "escalate")}
+            stored["files"] = parts_of_call(self.files)
+        work = {name: value for name, value in stored.items() if name not in _NOT_THE_JOB}
         return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:16]
 
     def to_json(self) -> dict[str, Any]:
         """Keyword arguments that make this spec again."""
         given = {each.name: getattr(self, each.name) for each in fields(self)}
         kept = {name: value for name, value in given.items() if value not in (None, (), {}) or name == "held_timeout"}
+        if not self.reuse:
+            del kept["reuse"]
         stored: dict[str, Any] = json.loads(json.dumps(kept, default=_plain))
         return stored
-
-
-def _without_layout(call: str) -> str:
-    """Comments, and where in which file a function stands, do not make it another."""
-    given = json.loads(call)
-    function = next(node for node in ast.walk(ast.parse(given["source"])) if isinstance(node, ast.FunctionDef))
-    return json.dumps([ast.dump(function), given["args"], given["kwargs"]])
 
 
 def _plain(value: object) -> str:

@@ -59,8 +59,8 @@ def _payload_files(submission: Submission, cwd: str | None) -> Mapping[str, byte
     lines += [f"builtin cd -- {shlex.quote(cwd)} || exit 125"] if cwd else []
     lines += [containers.BEFORE_VARIABLES] if container_command else []
     files = {}
-    if spec.env:
-        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in spec.env.items()]
+    if variables := {**spec.task_env, **spec.env}:
+        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
         files[job_directory.VARIABLES] = to_bytes("".join(exports))
         lines.append('. "${0%/*}/env.sh" || exit 125')
     if spec.setup:

@@ -16,7 +16,7 @@ from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import new_tree_key, token_of
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.text import to_bytes
-from airflow_provider_batch._staging.python import python_command, runtime_files
+from airflow_provider_batch._staging.python.code import python_command, runtime_files
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.journal import Journal, shipped_code
 from airflow_provider_batch._tree.nodes import Node, Stage

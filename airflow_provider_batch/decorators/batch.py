@@ -37,7 +37,7 @@ class BatchFunctionOperator(DecoratedOperator, BaseJobOperator):
         from airflow_provider_batch._model import job_directory
         from airflow_provider_batch._model.result import MAX_RESULT_BYTES
         from airflow_provider_batch._model.units import format_size
-        from airflow_provider_batch._staging.python import python_command, runtime_files, source_of
+        from airflow_provider_batch._staging.python.code import python_command, runtime_files, source_of
 
         call = json.dumps({**source_of(self.python_callable), **self._arguments(context)})
         if len(call) > MAX_RESULT_BYTES:

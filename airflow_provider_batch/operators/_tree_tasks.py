@@ -144,7 +144,7 @@ class JobTreeFinishOperator(_TreeStartOperator):
 
 
 def _modules_of(root: Root | None) -> dict[str, str]:
-    from airflow_provider_batch._staging.python import modules_of
+    from airflow_provider_batch._staging.python.code import modules_of
 
     return modules_of(root) if root else {}
 

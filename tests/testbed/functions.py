@@ -3,8 +3,8 @@
 import json
 
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._staging import python as python_jobs
-from airflow_provider_batch._staging.python import source_of
+from airflow_provider_batch._staging.python import code as python_jobs
+from airflow_provider_batch._staging.python.code import source_of
 
 
 def as_job(function, *args):

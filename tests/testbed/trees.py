@@ -9,7 +9,7 @@ from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._runtime.python_job import function_name
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._staging import python
+from airflow_provider_batch._staging.python import code as python
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.driver import Driver

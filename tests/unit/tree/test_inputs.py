@@ -10,8 +10,8 @@ import pytest
 
 from airflow_provider_batch import InvalidInput
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._staging import python as python_jobs
-from airflow_provider_batch._staging.python import modules_of, source_of
+from airflow_provider_batch._staging.python import code as python_jobs
+from airflow_provider_batch._staging.python.code import modules_of, source_of
 from airflow_provider_batch._tree.nodes import label_of
 from airflow_provider_batch._tree.spawn import parse_spawn
 from tests.testbed.trees import array
