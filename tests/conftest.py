@@ -21,7 +21,15 @@ FAST = ("tests/simulated/", "tests/unit/", "tests/released/")
 NOT_FAST = (
     *(
         f"tests/unit/{name}"
-        for name in ("local/", "cli/", "test_login", "test_preloading", "test_transport", "test_wrapper")
+        for name in (
+            "local/",
+            "cli/",
+            "test_environments",
+            "test_login",
+            "test_preloading",
+            "test_transport",
+            "test_wrapper",
+        )
     ),
     "tests/simulated/test_campaign.py",
     "tests/simulated/test_storage_faults.py",

@@ -186,12 +186,12 @@ def _trigger_for(wait: Wait, conn_id: str, deadline: float | None) -> BaseBatchT
     if isinstance(wait, JobWait):
         return BatchJobTrigger.for_jobs(conn_id, [wait.handle], wait.rules, deadline, mask_file=wait.mask_file)
     if isinstance(wait, Pause) and wait.tree is None:
-        return BatchPauseTrigger.lasting(conn_id, wait.seconds, wait.key, deadline)
+        return BatchPauseTrigger.lasting(conn_id, wait.seconds, wait.key, deadline, build=wait.build)
     from airflow_provider_batch.triggers.tree import BatchTreeTrigger
 
     tree = wait.tree if isinstance(wait, Pause) else wait
     assert isinstance(tree, TreeWait)
     driving = BatchTreeTrigger.driving(conn_id, tree.directory, tree.this, tree.node_id, deadline)
     if isinstance(wait, Pause):
-        return BatchPauseTrigger.lasting(conn_id, wait.seconds, None, deadline, tree=driving.work)
+        return BatchPauseTrigger.lasting(conn_id, wait.seconds, None, deadline, tree=driving.work, build=wait.build)
     return driving

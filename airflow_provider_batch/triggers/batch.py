@@ -15,6 +15,7 @@ from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
 from airflow_provider_batch._model.stored import decode, encode
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.job_files import stored_secrets
+from airflow_provider_batch._staging.python.environments import wait_for_build
 from airflow_provider_batch.triggers._base import BaseBatchTrigger
 
 
@@ -57,16 +58,27 @@ class BatchJobTrigger(BaseBatchTrigger):
 
 
 class BatchPauseTrigger(BaseBatchTrigger):
-    """Waits out a full queue or an outage, after which the task carries on in a worker."""
+    """Waits out a full queue, an outage or an environment's build, after which the task carries on in a worker."""
 
     @classmethod
     def lasting(
-        cls, conn_id: str, seconds: float, key: str | None, deadline: float | None, *, tree: object = None
+        cls,
+        conn_id: str,
+        seconds: float,
+        key: str | None,
+        deadline: float | None,
+        *,
+        tree: object = None,
+        build: str | None = None,
     ) -> BatchPauseTrigger:
         """``key`` tags any jobs that the task has queued so far. ``tree`` is the work of its ``BatchTreeTrigger``."""
-        return cls(conn_id, {"seconds": seconds, "key": key} | ({"tree": tree} if tree else {}), deadline)
+        given = {name: value for name, value in {"tree": tree, "build": build}.items() if value}
+        return cls(conn_id, {"seconds": seconds, "key": key, **given}, deadline)
 
     async def wait(self, site: Site) -> dict[str, Any]:
+        if build := self.work.get("build"):
+            await wait_for_build(site, build, self.log)
+            return {"build": build}
         await asyncio.sleep(self.work["seconds"])
         return {}
 

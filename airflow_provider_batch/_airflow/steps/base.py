@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.exceptions import AirflowSkipException
@@ -23,12 +23,14 @@ from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.retry import keep_trying
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging.python.environments import BeingBuilt, BuildFailed, check_build, wait_for_build
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
 _TRIGGER_FAILURES_BORNE = 3
+_MOST_BUILDS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +56,16 @@ class TreeWait(Wait):
 
 @dataclass(frozen=True)
 class Pause(Wait):
-    """If the task is stopped meanwhile, the jobs with this ``key``, or its jobs in this ``tree``, are cancelled."""
+    """
+    If the task is stopped meanwhile, the jobs with this ``key``, or its jobs in this ``tree``, are cancelled.
+
+    With the directory of an environment's ``build``, it lasts until that is over.
+    """
 
     seconds: float
     key: str | None = None
     tree: TreeWait | None = None
+    build: str | None = None
 
 
 @dataclass
@@ -73,11 +80,12 @@ class Step(ABC):
 
     @abstractmethod
     async def advance(self) -> Any:
-        """Return a ``Wait`` or the task's value, or raise. After ``TryLater`` or ``Outage`` it is called again."""
+        """Return a ``Wait`` or the task's value, or raise. After a pause or a build it is called again."""
 
     @property
     def is_resumed(self) -> bool:
-        return self.event.keys() != {"deadline"}
+        """Whether this try may have had jobs. It has none when it waits for a build."""
+        return self.event.keys() != {"deadline"} and "build" not in self.event
 
     def pause(self, seconds: float) -> Pause:
         return Pause(seconds)
@@ -148,6 +156,26 @@ class Step(ABC):
             return later.seconds
 
         try:
-            return await keep_trying(self.advance, (TryLater, Outage), pause)
+            return await keep_trying(self._advance_past_builds, (TryLater, Outage), pause)
         except TryLater as later:
             return self.pause(later.seconds)
+
+    async def _advance_past_builds(self) -> Any:
+        awaited = self.event.get("build")
+        while True:
+            if awaited:
+                await check_build(self.site, awaited)
+            try:
+                return await self.advance()
+            except BeingBuilt as pending:
+                build = pending.build
+                if build != awaited and await count_in_this_try(self.context, "builds") > _MOST_BUILDS:
+                    raise BuildFailed(
+                        f"{_MOST_BUILDS} builds of the environment were killed on {self.site.transport.host}, which "
+                        "may end a user's processes when their session closes. Use python= with an interpreter that "
+                        "has the packages, or container."
+                    ) from None
+                self.log.info("%s, and we wait for it", pending)
+            if self.deferrable:
+                return replace(self.pause(0), build=build)
+            await wait_for_build(self.site, awaited := build, self.log)

@@ -11,11 +11,10 @@ from pathlib import Path
 
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.units import MIB, format_size
+from airflow_provider_batch._runtime.environment_builder import CONSTRAINT, FIND_LINKS
 
 MAX_BYTES = 2 * MIB
 MAX_FILES = 100
-CONSTRAINT = "constraint: "  # begins each line that came from a constraints file
-FIND_LINKS = "--find-links "
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")
@@ -75,16 +74,17 @@ class _Reader:
                     f"{where} is an editable install or a relative path, and the environment is built on the submit "
                     "host. Name a wheel there by its absolute path. Modules beside the DAG are sent in any case."
                 )
-            if _ADDRESS.match(value.lstrip("\"'")):
+            if option in ("-f", "--find-links"):
+                path = _path(value, where)
+                is_whole = path.startswith("~/") or _ADDRESS.match(path)
+                yield FIND_LINKS + (path if is_whole else os.path.abspath(folder / path))
+            elif _ADDRESS.match(value.lstrip("\"'")):
                 yield line
             elif option in ("-r", "--requirement"):
                 yield from self.file(folder / os.path.expanduser(_path(value, where)), within)
             elif option in ("-c", "--constraint"):
                 included = self.file(folder / os.path.expanduser(_path(value, where)), within)
                 yield from (each if each.startswith(("-", CONSTRAINT)) else CONSTRAINT + each for each in included)
-            elif option in ("-f", "--find-links"):
-                path = _path(value, where)
-                yield FIND_LINKS + (path if path.startswith("~/") else os.path.abspath(folder / path))
             else:
                 yield line
 
