@@ -126,7 +126,7 @@ def _tree_node_files(definition: Definition, tree: str, node: Node, results: Map
         texts[job_directory.PYTHON_CALL] = json.dumps(
             {name: work[name] for name in ("function", "args", "kwargs") if name in work}
         )
-        command = python_command(definition.python)
+        command = python_command(definition.python, bool(definition.spec.requirements))
     else:
         command = work["command"] if isinstance(work["command"], str) else f"exec -- {shlex.join(work['command'])}"
         lines.append('command mkdir "$BATCH_TEMP_DIR" 2>/dev/null')

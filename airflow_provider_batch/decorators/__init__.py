@@ -1,1 +1,1 @@
-"""``@task.batch``."""
+"""``@task.batch`` and ``@task.batch_array``."""

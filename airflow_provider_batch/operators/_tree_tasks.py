@@ -10,6 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch.operators import _python
 from airflow_provider_batch.operators._base import BaseBatchOperator
 from airflow_provider_batch.operators._job import BaseJobOperator
 
@@ -26,7 +27,13 @@ Root = Callable[..., Any]
 class _TreeStartOperator(BaseJobOperator):
     """A task that knows all of the tree's arguments."""
 
-    template_fields: Sequence[str] = ("command", "root_args", "root_kwargs", *BaseJobOperator.template_fields)
+    template_fields: Sequence[str] = (
+        "command",
+        "root_args",
+        "root_kwargs",
+        "requirements",
+        *BaseJobOperator.template_fields,
+    )
 
     def __init__(
         self,
@@ -36,6 +43,7 @@ class _TreeStartOperator(BaseJobOperator):
         root_args: Any,
         root_kwargs: Any,
         limits: Mapping[str, Any],
+        requirements: str | Sequence[str] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -44,26 +52,31 @@ class _TreeStartOperator(BaseJobOperator):
         self.root_args = root_args
         self.root_kwargs = root_kwargs
         self.limits = limits
+        self.requirements = requirements
 
     def _tree_start(self) -> TreeStart:
-        from airflow_provider_batch._runtime.python_job import as_json, function_name
+        from airflow_provider_batch._staging.python.environments import spec_fields
         from airflow_provider_batch._tree.definition import Definition
         from airflow_provider_batch._tree.lifecycle import TreeStart
         from airflow_provider_batch._tree.spawn import parse_work
 
-        work: dict[str, Any] = {"command": self._spec(command=self.command).command} if self.root is None else {}
-        modules = _modules_of(self.root)
-        try:
-            if self.root:
-                arguments = {
-                    "args": as_json(self.root_args or [], "args"),
-                    "kwargs": as_json(self.root_kwargs or {}, "kwargs"),
-                }
-                work = {"function": function_name(self.root), **arguments}
-        except TypeError as error:
-            raise InvalidInput(str(error)) from None
-        definition = Definition(self._spec(command="true").to_json(), **self.limits)
+        modules: dict[str, str]
+        if self.root is None:
+            work, modules = {"command": self._spec(command=self.command).command}, {}
+        else:
+            work, modules = self._root_work(self.root_args, self.root_kwargs)
+        environment = spec_fields(self.requirements, self.limits["python"], self.dag.folder)
+        definition = Definition(self._spec(command="true", **environment).to_json(), **self.limits)
         return TreeStart(definition, {"event": "root", "work": parse_work(work)}, modules)
+
+    def _root_work(self, args: Any, kwargs: Any) -> tuple[dict[str, Any], dict[str, str]]:
+        """The first node's call, and the modules of all nodes."""
+        from airflow_provider_batch._staging.python.shipment import Shipment
+
+        assert self.root
+        shipment = Shipment(self.root, _python.folders_of(self), is_root=True)
+        arguments = {"args": shipment.encode(args or [], "args"), "kwargs": shipment.encode(kwargs or {}, "kwargs")}
+        return {"function": shipment.function, **arguments}, shipment.modules()
 
 
 class JobTreeStartOperator(_TreeStartOperator):
@@ -114,7 +127,13 @@ class JobTreeNodeOperator(BaseBatchOperator):
         def is_finish_to_come() -> bool:
             return _state_of(f"{self.task_id.rpartition('.')[0]}.finish", context, map_index=-1) is None
 
-        row = (self.node["journal"], self.node["id"], lambda: _modules_of(self.root), is_finish_to_come)
+        def modules() -> dict[str, str]:
+            """The classes of the root's arguments are among them."""
+            start: Any = self.dag.get_task(f"{self.task_id.rpartition('.')[0]}.start")
+            arguments = start.render_template((start.root_args, start.root_kwargs), context)
+            return dict(start._root_work(*arguments)[1]) if self.root else {}
+
+        row = (self.node["journal"], self.node["id"], modules, is_finish_to_come)
         return RowStep(site, context, event, self.deferrable, self.log, *row)
 
 
@@ -142,11 +161,8 @@ class JobTreeFinishOperator(_TreeStartOperator):
             site, context, event, self.deferrable, self.log, self._tree_start(), directory, self.report_all_logs
         )
 
-
-def _modules_of(root: Root | None) -> dict[str, str]:
-    from airflow_provider_batch._staging.python.code import modules_of
-
-    return modules_of(root) if root else {}
+    def _returned(self, value: Any) -> Any:
+        return _python.for_xcom(value)
 
 
 def _state_of(task_id: str, context: Context, map_index: int | None = None) -> str | None:

@@ -131,5 +131,5 @@ def test_functions_run_in_the_clusters_python_with_mapped_and_upstream_arguments
     run = stories["array"].run
     assert run.xcom("gather") == {"total": 14, "has_airflow": False, "run_id": run.run_id}
     assert "    raise KeyError(name)" in run.log("raises")
-    assert "The argument when cannot cross as JSON: it is of type datetime" in run.log("odd_argument")
+    assert "The argument when[0] is neither JSON nor can it be pickled: DAG is Airflow's" in run.log("odd_argument")
     assert run.task("odd_argument")["try_number"] == 1

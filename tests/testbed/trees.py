@@ -7,9 +7,8 @@ from airflow_provider_batch._airflow.connections import load_settings
 from airflow_provider_batch._jobs.stop import StopReason
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner
-from airflow_provider_batch._runtime.python_job import function_name
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._staging.python import code as python
+from airflow_provider_batch._staging.python.shipment import Shipment
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.driver import Driver
@@ -37,8 +36,9 @@ def tree(root, *args, spec=None, **limits):
     """``root`` is a function or a command."""
     definition = Definition(JobSpec(command="true", **spec or {}).to_json(), **limits)
     if callable(root):
-        work = parse_work({"function": function_name(root), "args": list(args)})
-        return TreeStart(definition, {"event": "root", "work": work}, python.modules_of(root))
+        shipment = Shipment(root, is_root=True)
+        work = parse_work({"function": shipment.function, "args": shipment.encode(args, "args")})
+        return TreeStart(definition, {"event": "root", "work": work}, shipment.modules())
     return TreeStart(definition, {"event": "root", "work": parse_work({"command": root})})
 
 

@@ -1,5 +1,3 @@
-from datetime import datetime
-
 import tree_nodes
 from airflow.sdk import DAG, task
 
@@ -52,7 +50,7 @@ with DAG("array_and_functions", default_args=SHARED):
     items = numbers()
     gather(square.expand(number=items))
     raises("sample")
-    odd_argument(datetime(2030, 1, 1))
+    odd_argument([DAG])
     ITEM = 'echo $BATCH_INDEX >> starts; [ $BATCH_INDEX != 1 -o -e mended ] && echo ${BATCH_ITEM}0 > "$BATCH_RESULT"'
     BatchArrayOperator(task_id="array", command=ITEM, items=items, cwd=DIRECTORY)
     BatchArrayOperator(task_id="empty", command="true", items=[])

@@ -26,8 +26,8 @@ def total(job, results):
 
 def misbehave(job):
     job.add_child(raises)
-    job.add_child(returns_a_set)
-    job.add_child(passes_bytes)
+    job.add_child(returns_a_lambda)
+    job.add_child(passes_a_generator)
 
 
 def raises(job):
@@ -35,9 +35,9 @@ def raises(job):
     return 1 / 0
 
 
-def returns_a_set(job):
-    return {"found": [1, {2}]}
+def returns_a_lambda(job):
+    return {"found": [1, lambda: 2]}
 
 
-def passes_bytes(job):
-    job.add_child(raises, data=b"")
+def passes_a_generator(job):
+    job.add_child(raises, data=(each for each in "ab"))

@@ -173,8 +173,8 @@ def test_python_node_says_what_went_wrong(backend):
     assert "return 1 / 0" in raised
     assert raised.endswith("ZeroDivisionError: division by zero")
     assert "[#1 raises()] about to divide" in subject.log.text
-    assert "the return value['found'][1] cannot cross as JSON: it is of type set" in returned
-    assert "argument data of tests.cluster.tree.jobs:raises cannot cross as JSON" in passed
+    assert "the return value['found'][1] is neither JSON nor can it be pickled" in returned
+    assert "argument data of tests.cluster.tree.jobs:raises is neither JSON nor" in passed
 
 
 @on("local", "slurm")

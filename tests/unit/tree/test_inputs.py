@@ -1,17 +1,11 @@
-"""What users hand to trees, arrays and ``@task.batch``."""
+"""What users hand to trees and arrays."""
 
 import importlib
-import json
-import os
-import subprocess
-import sys
 
 import pytest
 
 from airflow_provider_batch import InvalidInput
-from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._staging.python import code as python_jobs
-from airflow_provider_batch._staging.python.code import modules_of, source_of
+from airflow_provider_batch._staging.python.shipment import Shipment
 from airflow_provider_batch._tree.nodes import label_of
 from airflow_provider_batch._tree.spawn import parse_spawn
 from tests.testbed.trees import array
@@ -76,57 +70,4 @@ def test_root_is_shipped_with_the_neighbours_that_it_imports_and_nothing_else(tm
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    assert modules_of(importlib.import_module("lab.steps").root) == sources
-
-
-def marked(function):
-    return function
-
-
-def run_elsewhere(tmp_path, function, *args):
-    """In a Python that sees neither Airflow nor this package. PYTHON39 names an older one to try."""
-    call = json.dumps({**source_of(function), "args": args, "kwargs": {}})
-    (tmp_path / ".batch").mkdir()
-    for path, text in {**python_jobs.runtime_files(), job_directory.PYTHON_CALL: call}.items():
-        (tmp_path / path).write_text(text)
-    argv = [os.environ.get("PYTHON39", sys.executable), "-S", "-E", job_directory.PYTHON_RUNTIME]
-    env = {"BATCH_DIR": str(tmp_path), "BATCH_RESULT": "result"}
-    ended = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
-    return ended.stderr if ended.returncode else json.loads((tmp_path / "result").read_text())
-
-
-def test_indented_and_decorated_function_runs_as_written(tmp_path):
-    @marked
-    @marked
-    def describe(number: InvalidInput, depth=1) -> "list[str]":
-        from dataclasses import dataclass
-
-        @dataclass
-        class Text:
-            value: str = """two
-  lines"""
-
-        return [Text().value, *(describe(number, depth - 1) if depth else [number])]
-
-    assert run_elsewhere(tmp_path, describe, 3) == ["two\n  lines", "two\n  lines", 3]
-
-
-def test_traceback_has_the_functions_own_lines_and_numbers(tmp_path):
-    @marked
-    def divide(by):
-        return 1 / by
-
-    lines = run_elsewhere(tmp_path, divide, 0).splitlines()
-    assert lines[1:3] == [
-        f'  File "test_inputs.py", line {divide.__code__.co_firstlineno + 2}, in divide',
-        "    return 1 / by",
-    ]
-    assert lines[-1] == "ZeroDivisionError: division by zero"
-
-
-def test_function_that_is_not_self_contained_is_refused_by_name(tmp_path):
-    def leaky(sep=os.sep):
-        return [json.dumps(each) for each in (tmp_path, len)]
-
-    with pytest.raises(InvalidInput, match="leaky uses json, os, tmp_path from outside"):
-        source_of(leaky)
+    assert Shipment(importlib.import_module("lab.steps").root, is_root=True).modules() == sources

@@ -1,0 +1,5 @@
+"""
+What calls a Python function on the cluster, where there is only the standard library of Python 3.9 or later.
+
+Shipped source and stored pickles name this package, so its name is part of their format.
+"""

@@ -1,0 +1,93 @@
+"""
+One call of a function.
+
+``call.json`` has ``function`` as ``module:name``, ``args`` and ``kwargs``. That of a tree's node has no more. Any other
+has a ``version``, and the ``limit`` of its result in bytes.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import logging
+import os
+import resource
+import sys
+import traceback
+from typing import Any
+
+from . import pickles, results, sources, values
+from .job import Job, spawn
+
+
+def main(shared: str) -> int:
+    """``shared`` is the ``.batch`` of the submission, where the items of an array have their call."""
+    sys.path.insert(0, str(sources.library))
+    _show_logging()
+    own = os.path.join(os.environ["BATCH_DIR"], ".batch")
+    call = _read(f"{own}/call.json" if os.path.exists(f"{own}/call.json") else f"{shared}/call.json")
+    try:
+        result = _run_task(call, own) if "version" in call else _run_node(call)
+    except Exception as error:
+        sys.stderr.write(_report(error))
+        return 1
+    with open(os.environ["BATCH_RESULT"], "w") as file:
+        file.write(json.dumps(result))
+    return 0
+
+
+def _read(path: str) -> Any:
+    with open(path, "rb") as file:
+        return json.load(file)
+
+
+def _show_logging() -> None:
+    """With no handler on the root logger, so that the user's own ``basicConfig`` still takes effect."""
+    logging.lastResort = logging.StreamHandler()
+    logging.lastResort.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+    logging.root.setLevel(logging.INFO)
+
+
+def _function(call: dict[str, Any]) -> Any:
+    module, _, name = call["function"].partition(":")
+    found: Any = importlib.import_module(module)
+    for part in name.split("."):
+        found = getattr(found, part)
+    return found
+
+
+def _run_task(call: dict[str, Any], own: str) -> Any:
+    def argument(given: Any) -> Any:
+        if given == values.JOB:
+            return Job(is_in_tree=False)
+        return pickles.decoded(_read(f"{own}/item.json") if given == values.ITEM else given)
+
+    function = _function(call)
+    result = function(*map(argument, call["args"]), **{key: argument(each) for key, each in call["kwargs"].items()})
+    return results.encoded(result, "the return value", call["limit"], must_exist=True)
+
+
+def _run_node(call: dict[str, Any]) -> Any:
+    function = _function(call)
+    of_children = [_read(path)] if (path := os.environ.get("BATCH_CHILD_RESULTS")) else []
+    args = pickles.decoded([*of_children, *call.get("args", ())])
+    kwargs = {key: pickles.decoded(each) for key, each in call.get("kwargs", {}).items()}
+    result = function(Job(is_in_tree=True), *args, **kwargs)
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    spawn({"peak_memory": peak * (1 if sys.platform == "darwin" else 1024)})
+    return results.encoded(result, "the return value", results.NODE_LIMIT, must_exist=False)
+
+
+def _report(error: Exception) -> str:
+    """The traceback without our own frames, and with the user's files named as they are beside the DAG."""
+    whole = traceback.TracebackException.from_exception(error)
+    ours = (os.path.dirname(__file__), "<frozen importlib", str(importlib.__file__))
+    report: traceback.TracebackException | None = whole
+    while report:
+        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+        report = report.__cause__ or report.__context__
+    text = "".join(whole.format()).replace(f'File "{sources.library}/', 'File "')
+    text = text.replace(f'File "{sources.DAG_PACKAGE}/', 'File "')
+    if isinstance(error, ModuleNotFoundError) and error.name == "airflow":
+        text += "A job has no Airflow. Pass what the function needs of it as an argument.\n"
+    return text

@@ -1,0 +1,167 @@
+"""What a statement binds, reads and changes, as far as its text tells."""
+
+from __future__ import annotations
+
+import ast
+import dis
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from airflow_provider_batch._staging.python.airflow_names import codes_in
+
+Dotted = tuple[str, ...]
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = Function | ast.ClassDef
+Import = ast.Import | ast.ImportFrom
+Assignment = ast.Assign | ast.AnnAssign | ast.AugAssign
+
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
+
+
+@dataclass(frozen=True)
+class Binding:
+    """``block`` is the outermost ``if``, ``try`` or loop around the statement. A ``with`` does not count."""
+
+    name: str
+    statement: ast.stmt
+    block: ast.stmt | None = None
+    alias: ast.alias | None = None
+
+
+def nested(node: ast.AST) -> Iterator[ast.stmt]:
+    """The statements directly inside."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt):
+            yield child
+        elif isinstance(child, ast.ExceptHandler | ast.match_case):
+            yield from nested(child)
+
+
+def statements_in(scope: ast.AST, block: ast.stmt | None = None) -> Iterator[tuple[ast.stmt, ast.stmt | None]]:
+    """Each statement that runs in this scope, with its block."""
+    for statement in nested(scope):
+        yield statement, block
+        if not isinstance(statement, Definition):
+            yield from statements_in(statement, block or (None if isinstance(statement, ast.With) else statement))
+
+
+def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Without the statements inside it, and without what has a scope of its own."""
+    yield node
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.stmt | ast.Lambda | ast.comprehension):
+            yield from own_nodes(child)
+
+
+def bindings_in(scope: ast.AST) -> Iterator[Binding]:
+    if isinstance(scope, Function):
+        yield from (Binding(each.arg, scope, scope) for each in own_nodes(scope.args) if isinstance(each, ast.arg))
+    for statement, block in statements_in(scope):
+        if isinstance(statement, Definition):
+            yield Binding(statement.name, statement, block)
+        elif isinstance(statement, Import):
+            yield from (Binding(bound_by(alias), statement, block, alias) for alias in statement.names)
+        elif not (isinstance(statement, ast.AnnAssign) and statement.value is None):
+            for node in own_nodes(statement):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    yield Binding(
+                        node.id, statement, block if isinstance(statement, Assignment) else block or statement
+                    )
+
+
+def bound_by(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def only_declares(block: ast.stmt) -> bool:
+    """Such as a ``try`` around an import, whose outcome is for the cluster to say."""
+    plain = Definition | Import | Assignment | ast.Pass | ast.Raise | ast.If | ast.Try
+    return isinstance(block, ast.If | ast.Try) and all(isinstance(each, plain) for each, _ in statements_in(block))
+
+
+def names_read(text: str) -> set[str]:
+    """From outside the statement. The compiler knows the rules of scope."""
+    whole = compile(text, "<statement>", "exec", dont_inherit=True)
+    read = set()
+    for code in codes_in(whole):
+        stored = {"__annotations__", "__name__"}
+        for each in dis.get_instructions(code):
+            if each.opname == "STORE_NAME":
+                stored.add(each.argval)
+            elif each.opname in _LOADS and (each.opname == "LOAD_GLOBAL" or each.argval not in stored):
+                read.add(each.argval)
+    return read
+
+
+def uses_in(node: ast.AST) -> dict[Dotted, int]:
+    """Each name with the attributes that follow it, such as ``os.path.join``, and the line of its first use."""
+    uses: dict[Dotted, int] = {}
+    waiting = [node]
+    while waiting:
+        part, attributes = waiting.pop(), []
+        while isinstance(part, ast.Attribute):
+            attributes.append(part.attr)
+            part = part.value
+        if isinstance(part, ast.Name):
+            uses.setdefault((part.id, *reversed(attributes)), part.lineno)
+        waiting += reversed(list(ast.iter_child_nodes(part)))
+    return uses
+
+
+def evaluated_annotations(statement: ast.stmt) -> Iterator[ast.expr]:
+    """Those of a function's variables are not."""
+    nodes = list(ast.walk(statement))
+    local = {each for node in nodes if isinstance(node, Function) for each, _ in statements_in(node)}
+    holders = [each for each in nodes if not (isinstance(each, ast.AnnAssign) and each in local)]
+    return (each for each in _annotations_of(holders) if not isinstance(each, ast.Constant))
+
+
+def annotations_that_count(statement: ast.stmt) -> Iterator[ast.expr]:
+    """Those that something may read: of a class's fields, and of a decorated function."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.ClassDef):
+            yield from _annotations_of([each for each in node.body if isinstance(each, ast.AnnAssign)])
+        elif isinstance(node, Function) and node.decorator_list:
+            yield from _annotations_of([node, *ast.walk(node.args)])
+
+
+def _annotations_of(holders: Sequence[ast.AST]) -> Iterator[ast.expr]:
+    return filter(None, (getattr(each, name, None) for each in holders for name in ("annotation", "returns")))
+
+
+@dataclass
+class Effects:
+    """Names that are changed in place, that may be because a call is given them, and that are called."""
+
+    changed: set[str]
+    given: set[str]
+    called: set[str]
+
+
+def effects_of(statement: ast.stmt) -> Effects:
+    """Of the statement itself, not of those inside it."""
+    nodes = list(own_nodes(statement))
+    decorators = statement.decorator_list if isinstance(statement, Definition) else []
+    calls = [each.value for each in nodes if isinstance(each, ast.Expr) and isinstance(each.value, ast.Call)]
+    calls = [each for each in calls if getattr(each.func, "attr", None) not in _LOGGING]
+    changed = [
+        *(
+            each
+            for each in nodes
+            if isinstance(each, ast.Attribute | ast.Subscript) and not isinstance(each.ctx, ast.Load)
+        ),
+        *(each for each in (*calls, *decorators) if isinstance(getattr(each, "func", each), ast.Attribute)),
+    ]
+    called = [*decorators, *(each.func for each in nodes if isinstance(each, ast.Call))]
+    return Effects(
+        {*map(_root, changed), *(statement.names if isinstance(statement, ast.Global) else ())},
+        {_root(given) for each in calls if _root(each) != "print" for given in each.args},
+        {each.id for each in called if isinstance(each, ast.Name)},
+    )
+
+
+def _root(node: ast.AST) -> str:
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
