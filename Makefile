@@ -9,7 +9,7 @@ NEED_NO_SITE := tests/simulated tests/unit tests/released
 BIN := .venv/bin
 AIRFLOW_RANGE := $(shell grep -o 'apache-airflow>=[^"]*' pyproject.toml)
 
-.PHONY: bench chaos demo simulate test test-fast test-latest lint newest-airflow
+.PHONY: bench chaos demo simulate test test-fast test-latest lint newest-airflow pythons
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
@@ -44,6 +44,12 @@ newest-airflow: .venv/.installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --upgrade '$(AIRFLOW_RANGE)'
 	$(BIN)/pip check
 	$(BIN)/pip list --disable-pip-version-check | grep '^apache-airflow '
+
+# The oldest Python that a cluster may have, and a newer one than Airflow's. Tests that need them skip without.
+pythons: .venv/pythons/3.9 .venv/pythons/3.13
+
+.venv/pythons/%: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix $(abspath $@) --override-channels --channel conda-forge python=$*
 
 $(BIN)/pip:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

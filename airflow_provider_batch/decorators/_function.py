@@ -63,9 +63,7 @@ class BaseFunctionOperator(DecoratedOperator, BaseJobOperator):
         self.requirements = requirements
 
     def _shipment(self) -> Shipment:
-        from airflow_provider_batch._staging.python.shipment import Shipment
-
-        return Shipment(self.python_callable, _python.folders_of(self))
+        return _python.shipment_of(self, self.python_callable)
 
     def _function_spec(
         self, shipment: Shipment, context: Context, args: Sequence[Any], kwargs: Mapping[str, Any], limit: int

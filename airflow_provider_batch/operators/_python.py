@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+import os
 from datetime import datetime, timedelta, timezone
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator, conf
+from airflow.sdk import conf
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from airflow_provider_batch._staging.python.shipment import Shipment
+    from airflow_provider_batch.operators._job import BaseJobOperator
 
 
-def folders_of(task: BaseOperator) -> list[str]:
-    """Where the user's own modules are."""
-    return [task.dag.folder, *filter(None, [conf.get("core", "plugins_folder", fallback=None)])]
+def shipment_of(task: BaseJobOperator, function: Callable[..., Any], *, is_root: bool = False) -> Shipment:
+    """A package that ``inputs`` brings for ``PYTHONPATH`` has its data files, and a second copy would hide it."""
+    from glob import glob
+
+    from airflow_provider_batch._staging.python.shipment import Shipment
+
+    folders = [task.dag.folder, *filter(None, [conf.get("core", "plugins_folder", fallback=None)])]
+    by_hand = task.inputs or () if "PYTHONPATH" in f"{task.env} {task.setup}" else ()
+    left_out = [found for each in by_hand for found in glob(os.path.join(task.dag.folder, each), recursive=True)]
+    return Shipment(function, folders, left_out, is_root=is_root)
 
 
 def for_xcom(value: Any) -> Any:

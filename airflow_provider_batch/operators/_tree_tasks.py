@@ -71,10 +71,8 @@ class _TreeStartOperator(BaseJobOperator):
 
     def _root_work(self, args: Any, kwargs: Any) -> tuple[dict[str, Any], dict[str, str]]:
         """The first node's call, and the modules of all nodes."""
-        from airflow_provider_batch._staging.python.shipment import Shipment
-
         assert self.root
-        shipment = Shipment(self.root, _python.folders_of(self), is_root=True)
+        shipment = _python.shipment_of(self, self.root, is_root=True)
         arguments = {"args": shipment.encode(args or [], "args"), "kwargs": shipment.encode(kwargs or {}, "kwargs")}
         return {"function": shipment.function, **arguments}, shipment.modules()
 

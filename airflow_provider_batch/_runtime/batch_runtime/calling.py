@@ -86,8 +86,12 @@ def _report(error: Exception) -> str:
     while report:
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
         report = report.__cause__ or report.__context__
-    text = "".join(whole.format()).replace(f'File "{sources.library}/', 'File "')
-    text = text.replace(f'File "{sources.DAG_PACKAGE}/', 'File "')
+    text = "".join(whole.format())
     if isinstance(error, ModuleNotFoundError) and error.name == "airflow":
         text += "A job has no Airflow. Pass what the function needs of it as an argument.\n"
-    return text
+    # A failure shows only the end, and a library's frames or a long message may fill that.
+    for frame in [each for each in whole.stack if each.filename.startswith(str(sources.library))][-1:]:
+        place = f'File "{frame.filename}", line {frame.lineno}, in {frame.name}'
+        if len(after := text.rpartition(place)[2]) > 1200 or after.count("\n") > 10:
+            text += f"Raised from {place}: {type(error).__name__}\n"
+    return text.replace(f'File "{sources.library}/', 'File "').replace(f'File "{sources.DAG_PACKAGE}/', 'File "')

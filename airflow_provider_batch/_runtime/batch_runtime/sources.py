@@ -15,7 +15,7 @@ from typing import Any
 
 # Airflow's name for a DAG file's module changes with its path. Here it is a module of this package.
 DAG_PACKAGE = "batch_dags"
-# The last line of a module that is sent in part. JSON follows: for each name, the lines of the statements it needs.
+# The last line of a module that is sent in part. JSON follows: for each name, the statements it needs, from 0.
 IN_PART = "# Sent in part: "
 
 library = Path(__file__).parent.with_name("lib")
@@ -100,9 +100,9 @@ def _complete_on_demand(module: ModuleType) -> None:
 
     def supply(name: str) -> Any:
         for path, text in _versions(module.__name__, _carried):
-            lines, known = (_needs(text) or {}).get(name, ()), set(vars(module))
-            for statement in _parsed(path, text) if lines else ():
-                if statement.lineno in lines and ast.dump(statement) not in done and not _binds(statement) & known:
+            needed, known = (_needs(text) or {}).get(name, ()), set(vars(module))
+            for index, statement in enumerate(_parsed(path, text) if needed else ()):
+                if index in needed and ast.dump(statement) not in done and not _binds(statement) & known:
                     done.add(ast.dump(statement))
                     _run([statement], path, module)
             if name in vars(module):

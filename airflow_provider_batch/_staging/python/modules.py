@@ -113,7 +113,8 @@ class Module:
 class Modules:
     """Finds them in ``folders``, and in whatever Python searches above or below these. Libraries are not among them."""
 
-    def __init__(self, folders: Iterable[str]) -> None:
+    def __init__(self, folders: Iterable[str], left_out: Iterable[str]) -> None:
+        self._left_out = [Path(each).resolve() for each in left_out]
         own = [Path(each).resolve() for each in folders]
         searched = [Path(each).resolve() for each in sys.path if each]
         near = [each for each in searched if any(each.is_relative_to(one) or one.is_relative_to(each) for one in own)]
@@ -155,6 +156,8 @@ class Modules:
         for base, only in self._bases:
             stem = base.joinpath(*name.split("."))
             for file in (stem / "__init__.py", Path(f"{stem}.py")):
+                if any(map(file.is_relative_to, self._left_out)):
+                    continue
                 if only in (None, top) and not is_airflow(top) and file.is_file() and not _is_hidden(top, base):
                     yield Module(name, file, getattr(sys.modules.get(name), "__dict__", {}))
 

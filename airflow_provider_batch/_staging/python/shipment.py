@@ -25,16 +25,24 @@ class Shipment:
     Give it every value with ``encode``, and then take ``modules``.
 
     :param folders: where the user's modules are, besides beside the function
+    :param left_out: files and directories with modules that get there in another way
     :param is_root: its module goes whole if it can, since any node may name any function in it
     """
 
-    def __init__(self, function: Callable[..., Any], folders: Iterable[str] = (), *, is_root: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        folders: Iterable[str] = (),
+        left_out: Iterable[str] = (),
+        *,
+        is_root: bool = False,
+    ) -> None:
         inner = inspect.unwrap(function)
         self._name = getattr(inner, "__name__", repr(inner))
         is_plain = inspect.isfunction(inner) and inner.__code__.co_name != "<lambda>"
         if not is_plain or inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner):
             raise InvalidInput(f"{self._name} must be a plain function: not a lambda, a coroutine or a generator.")
-        modules = Modules(folders)
+        modules = Modules(folders, left_out)
         self._needs = Needs(modules)
         module = modules.of_function(inner)
         self._wanted = self._needs.of_module(module.name)
@@ -82,17 +90,14 @@ class Shipment:
                     raise Refused(f"needs two things called {need.dotted[0]} in {module.label}. Rename one.")
                 named[need.dotted[0]].append(need)
         places = _places(_texts_of(module, gathered), len(module.lines))
-        lines_of = {
-            name: sorted(
-                {
-                    places[each.line, each.text]
-                    for each in _texts_of(module, gather(needs, self._needs.pieces_of))
-                    if (each.line, each.text) in places
-                }
-            )
-            for name, needs in sorted(named.items())
-        }
-        return f"{_laid_out(places)}\n{IN_PART}{json.dumps({name: at for name, at in lines_of.items() if at})}\n"
+        indexes = {piece: index for index, piece in enumerate(places)}
+
+        def statements_for(needs: list[Need]) -> list[int]:
+            pieces = {(each.line, each.text) for each in _texts_of(module, gather(needs, self._needs.pieces_of))}
+            return sorted(indexes[each] for each in pieces & indexes.keys())
+
+        by_name = {name: found for name, needs in sorted(named.items()) if (found := statements_for(needs))}
+        return f"{_laid_out(places)}\n{IN_PART}{json.dumps(by_name)}\n"
 
 
 def _texts_of(module: Module, gathered: Gathered) -> list[Piece]:
@@ -100,7 +105,7 @@ def _texts_of(module: Module, gathered: Gathered) -> list[Piece]:
 
 
 def _places(pieces: Sequence[Piece], length: int) -> dict[tuple[int, str], int]:
-    """The line of each piece: its own, for tracebacks, unless it is a value that cannot stand there."""
+    """In order, the line of each piece: its own, for tracebacks, unless it is a value that cannot stand there."""
     written = [each for each in pieces if not each.is_value]
     spans = [(each.line, each.line + each.text.count("\n"), _is_block(each.text)) for each in written]
     places = {}
@@ -113,7 +118,7 @@ def _places(pieces: Sequence[Piece], length: int) -> dict[tuple[int, str], int]:
         classes = [one for need in each.needs for one in need.module.bindings(need.scope, "".join(need.dotted[:1]))]
         is_late = any(is_block for _, is_block in around) or any(one.statement.lineno > each.line for one in classes)
         places[each.line, each.text] = length + 1 if is_late else max(around, default=(each.line,))[0]
-    return places
+    return dict(sorted(places.items(), key=lambda place: place[1]))
 
 
 def _is_block(text: str) -> bool:
@@ -122,7 +127,7 @@ def _is_block(text: str) -> bool:
 
 def _laid_out(places: dict[tuple[int, str], int]) -> str:
     lines = [""]
-    for (_, text), line in sorted(places.items(), key=lambda place: place[1]):
+    for (_, text), line in places.items():
         lines += [""] * (line - len(lines))
         lines[-1:] = f"{lines[-1]}; {text}".removeprefix("; ").split("\n")
     return "\n".join(lines)

@@ -6,6 +6,7 @@ import ast
 import dis
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from airflow_provider_batch._staging.python.airflow_names import codes_in
 
@@ -139,6 +140,7 @@ class Effects:
     called: set[str]
 
 
+@lru_cache(maxsize=10_000)
 def effects_of(statement: ast.stmt) -> Effects:
     """Of the statement itself, not of those inside it."""
     nodes = list(own_nodes(statement))

@@ -420,3 +420,15 @@ def test_import_of_airflow_inside_the_function_fails_there_with_advice(folder):
     error = folder.call(folder.load("@task.batch\ndef work():\n    import airflow").work).error
     assert 'File "pipeline.py", line 4' in error
     assert error.endswith("as an argument.\n")
+
+
+def test_end_of_a_long_traceback_names_the_users_line(folder):
+    module = folder.load("@task.batch\ndef work():\n    raise ValueError('long\\n' * 40)")
+    assert folder.call(module.work).error.endswith('Raised from File "pipeline.py", line 4, in work: ValueError\n')
+
+
+def test_package_that_inputs_brings_for_pythonpath_is_not_sent_again(folder):
+    folder.write(PACKAGE)
+    work = folder.load("@task.batch\ndef work():\n    import lab, late").work.override(inputs={"lab": "code/lab"})
+    assert "lab/stats.py" in shipped(folder, work)
+    assert shipped(folder, work.override(env={"PYTHONPATH": "code"})).keys() == {"batch_dags/pipeline.py", "late.py"}
