@@ -1,4 +1,4 @@
-"""Which of our old job directories and trees nothing needs any more. When in doubt, one is kept."""
+"""Which of our old job directories, trees and environments nothing needs any more. When in doubt, one is kept."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from airflow_provider_batch._admin import inventory
+from airflow_provider_batch._admin import inventory, reused
 from airflow_provider_batch._admin.inventory import TaskRecord, TaskRecords
+from airflow_provider_batch._admin.referrers import Referrers
 from airflow_provider_batch._jobs import replacements
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import KEY_PATTERN, Owner, deployment_prefix, token_of
 from airflow_provider_batch._model.status import State
+from airflow_provider_batch._runtime.environment_builder import BUILDING
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging.python import environments
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch._tree.journal import DEFINITION_FILE, Journal
 
@@ -27,21 +30,66 @@ _NOT_SEEN_TO_END = "nothing shows that its job has ended"
 
 @dataclass(frozen=True)
 class Leftover:
-    """``unsure`` are jobs that must be known to have ended before the directory may go."""
+    """
+    :param is_referred_to: it is kept only because something points into it
+    :param unsure: jobs that must be known to have ended before the directory may go
+    :param fault: why its removal failed
+    """
 
     directory: str
     owner: Owner
     age: timedelta
     kept_because: str | None = None
+    is_referred_to: bool = False
     unsure: tuple[JobHandle, ...] = ()
+    fault: str | None = None
 
 
-async def survey(site: Site, records: TaskRecords, older_than: timedelta) -> list[Leftover]:
-    """This deployment's directories that have not changed for so long, each with any reason to keep it."""
-    jobs, trees = [
-        {place: age for place, age in (await inventory.ages(site, pattern)).items() if age >= older_than}
-        for pattern in (inventory.JOBS, inventory.TREES)
-    ]
+async def clean(
+    site: Site, records: TaskRecords, older_than: timedelta, *, dry_run: bool
+) -> tuple[list[Leftover], reused.Sweep]:
+    """Returns this deployment's directories, and the environments, that have not changed for so long."""
+
+    async def old(places: list[str]) -> dict[str, timedelta]:
+        return {place: age for place, age in (await inventory.ages(site, places)).items() if age >= older_than}
+
+    jobs, trees = [await old(await inventory.directories(site, each)) for each in (inventory.JOBS, inventory.TREES)]
+    found = await _judge_jobs(site, records, jobs, trees)
+    found += await _judge_builds(site, await old(await inventory.directories(site, inventory.ENVIRONMENTS)))
+    unneeded = {each.directory for each in found if not each.kept_because}
+
+    # Only what stays in its own right spares others, or a chain of daily jobs would never go. Entries come last,
+    # since a task may reuse one for as long as it is there.
+    referrers = Referrers((await site.paths()).work_dir, unneeded)
+    if unneeded:
+        referrers.look_in_airflow(records)
+        listed_anew = await inventory.directories(site, inventory.JOBS, inventory.TREES)
+        await referrers.look_in_jobs(site, [place for place in listed_anew if place not in unneeded])
+    sweep = await reused.sweep(site, older_than, referrers, dry_run=dry_run)
+
+    spared = referrers.reasons
+    faults = {} if dry_run else await inventory.remove(site, sorted(unneeded - spared.keys()), older_than)
+    return [
+        replace(each, kept_because=spared[each.directory], is_referred_to=True)
+        if each.directory in spared
+        else replace(each, fault=faults.get(each.directory))
+        for each in found
+    ], sweep
+
+
+async def _judge_builds(site: Site, ages: Mapping[str, timedelta]) -> list[Leftover]:
+    """Environments are shared by all deployments."""
+    found = []
+    heartbeats = await site.read([Slice(f"{place}/{BUILDING}") for place in ages])
+    for (place, age), heartbeat in zip(ages.items(), heartbeats, strict=True):
+        is_under_way = heartbeat is not None and age.total_seconds() < environments.SILENT_SECONDS
+        found.append(Leftover(place, Owner(), age, "it is being built" if is_under_way else None))
+    return found
+
+
+async def _judge_jobs(
+    site: Site, records: TaskRecords, jobs: Mapping[str, timedelta], trees: Mapping[str, timedelta]
+) -> list[Leftover]:
     prefix = deployment_prefix(site.settings.deployment)
     judge = _Judge(site, records, prefix, {str(handle.key) for handle in await site.scheduler.find(prefix)})
     found = await judge.jobs(jobs) + await judge.trees(trees)

@@ -1,10 +1,10 @@
-"""The job directories and trees under ``work_dir``, whose they are, and what Airflow knows of those tasks."""
+"""The jobs, trees and environments under ``work_dir``, whose they are, and what Airflow knows of those tasks."""
 
 from __future__ import annotations
 
 import json
 import posixpath
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Protocol
@@ -16,12 +16,15 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, token_of
 from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.text import to_bytes, to_text
+from airflow_provider_batch._runtime.environment_builder import READY, SERIES
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging.python import environments
 from airflow_provider_batch._transport import files
 
 JOBS = "jobs/*/*/*/*"
 TREES = "trees/*"
 TREE_JOBS = "trees/*/jobs/*"
+ENVIRONMENTS = f"{environments.DIRECTORY}/{SERIES}*/*"
 WALK_SECONDS = 600
 _PER_CALL = 500
 
@@ -48,16 +51,23 @@ visit() {
     changed=$(date -r "$newest" +%s) && echo $((now > changed ? now - changed : 0))
 }
 """
-# What marks a directory as ours goes last, so that a removal that fails can be tried again.
+# What marks a directory as ours goes last, so that a removal that fails can be tried again. What marks an
+# environment as whole goes first, and a task that has taken it up since it was listed has touched that.
 _REMOVE = r"""
 visit() (
     cd -P -- "$1" || exit
     [ "$PWD" = "$root/$1" ] || { echo "it lies behind a symbolic link"; exit; }
+    if [[ $1 == environments/* && -e $ready ]]; then
+        mv -- "$ready" going && used=$(date -r going +%s) || exit
+        if ((limit && now - used < limit)); then mv going "$ready"; echo "it was used meanwhile"; exit; fi
+    fi
+    rm -rf -- "$PWD.carried" || exit
     shopt -s dotglob nullglob; contents=()
     for each in ./*; do case $each in ./.batch | ./tree.json) ;; *) contents+=("$each") ;; esac; done
     for ((i = 0; i < ${#contents[@]}; i += 1000)); do rm -rf -- "${contents[@]:i:1000}" || exit; done
     cd -- "$root/" && rm -rf -- "$1" || exit
     case $1 in jobs/*) rmdir -- "${1%/*}" "${1%/*/*}" 2>/dev/null ;; esac
+    case $1 in environments/*) rmdir -- "${1%/*}" 2>/dev/null ;; esac
 )
 """
 
@@ -116,32 +126,30 @@ async def owners_of(site: Site, handles: Sequence[JobHandle]) -> dict[str, Owner
     return {str(record.get("key")): owner_in(record) for record in records.values()}
 
 
-async def ages(site: Site, pattern: str) -> dict[str, timedelta]:
+async def ages(site: Site, places: Sequence[str]) -> dict[str, timedelta]:
     """For each directory, the time since it or anything at its top or in its ``.batch`` changed."""
-    return {
-        place: timedelta(seconds=int(said))
-        for place, said in (await _for_each(site, _AGE, await directories(site, pattern))).items()
-        if said.isdigit()
-    }
+    return {place: timedelta(seconds=int(said)) async for place, said in visits(site, _AGE, places) if said.isdigit()}
 
 
-async def remove(site: Site, places: Sequence[str]) -> dict[str, str]:
+async def remove(site: Site, places: Sequence[str], older_than: timedelta) -> dict[str, str]:
     """Remove directories that ``directories`` has listed. Returns why, for each that is still there."""
-    return {place: said for place, said in (await _for_each(site, _REMOVE, places)).items() if said}
+    script = f"ready={READY} limit={older_than.total_seconds():.0f}{_REMOVE}"
+    return {place: said async for place, said in visits(site, script, places) if said}
 
 
-async def _for_each(site: Site, script: str, places: Sequence[str]) -> dict[str, str]:
-    """What the script printed for each place, which it is given as ``$1``, relative to ``work_dir``."""
+async def visits(
+    site: Site, script: str, places: Sequence[str], per_call: int = _PER_CALL
+) -> AsyncIterator[tuple[str, str]]:
+    """Each place, and what the script's function ``visit`` printed for it. Its ``$1`` is relative to ``work_dir``."""
     work_dir = (await site.paths()).work_dir
-    said: dict[str, str] = {}
-    for start in range(0, len(places), _PER_CALL):
-        part = places[start : start + _PER_CALL]
+    for start in range(0, len(places), per_call):
+        part = places[start : start + per_call]
         names = to_bytes("".join(place.removeprefix(f"{work_dir}/") + "\0" for place in part))
         answer = await files.shell(site.transport, script + _EACH, work_dir, stdin=names, timeout=WALK_SECONDS)
         if answer.returncode:
             raise Outage(f"Could not work in {work_dir} on {site.transport.host}: {answer.err}")
-        said |= dict(zip(part, (each.strip() for each in to_text(answer.stdout).split("\0")), strict=False))
-    return said
+        for place, said in zip(part, to_text(answer.stdout).split("\0"), strict=False):
+            yield place, said.strip()
 
 
 @dataclass(frozen=True)
@@ -176,3 +184,6 @@ class TaskRecords(Protocol):
     def task(self, owner: Owner) -> TaskRecord | None: ...
 
     def is_run_unfinished(self, owner: Owner) -> bool: ...
+
+    def values_with_references(self) -> Iterator[tuple[str, Any]]:
+        """Those that an unfinished DAG run has, or a coming one will get, each after words for where it is."""

@@ -17,11 +17,16 @@ if TYPE_CHECKING:
     from airflow.cli.simple_table import AirflowConsole
     from airflow.cli.utils import redirect_stdout_log_handlers_to_stderr
     from airflow.models import Connection, DagModel, DagRun, TaskInstance, Variable
+    from airflow.models.asset import AssetDagRunQueue, AssetEvent, AssetPartitionDagRun, PartitionedAssetKeyLog
+    from airflow.models.xcom import XComModel
     from airflow.sdk._shared.secrets_masker import mask_secret, redact, should_hide_value_for_key
+    from airflow.sdk.bases.xcom import BaseXCom
     from airflow.sdk.execution_time.context import _get_worker_state_store_backend, _unwrap_external_ref
+    from airflow.sdk.execution_time.xcom import resolve_xcom_backend
     from airflow.state import TaskScope, get_state_backend
     from airflow.utils.session import create_session
     from airflow.utils.state import State
+    from airflow.utils.types import DagRunType
 else:
     __getattr__ = on_first_use(
         {
@@ -34,11 +39,21 @@ else:
             "airflow.cli.simple_table": ("AirflowConsole",),
             "airflow.cli.utils": ("redirect_stdout_log_handlers_to_stderr",),
             "airflow.models": ("Connection", "DagModel", "DagRun", "TaskInstance", "Variable"),
+            "airflow.models.asset": (
+                "AssetDagRunQueue",
+                "AssetEvent",
+                "AssetPartitionDagRun",
+                "PartitionedAssetKeyLog",
+            ),
+            "airflow.models.xcom": ("XComModel",),
             "airflow.sdk._shared.secrets_masker": ("mask_secret", "redact", "should_hide_value_for_key"),
+            "airflow.sdk.bases.xcom": ("BaseXCom",),
             "airflow.sdk.execution_time.context": ("_get_worker_state_store_backend", "_unwrap_external_ref"),
+            "airflow.sdk.execution_time.xcom": ("resolve_xcom_backend",),
             "airflow.state": ("TaskScope", "get_state_backend"),
             "airflow.utils.session": ("create_session",),
             "airflow.utils.state": ("State",),
+            "airflow.utils.types": ("DagRunType",),
         }
     )
 

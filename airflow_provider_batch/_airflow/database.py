@@ -4,28 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, Text, cast, exists, select
+from sqlalchemy.orm import Session
 
 from airflow_provider_batch._admin.inventory import TaskRecord
 from airflow_provider_batch._airflow.compat_server import (
+    AssetDagRunQueue,
+    AssetEvent,
+    AssetPartitionDagRun,
+    BaseXCom,
     Connection,
     DagModel,
     DagRun,
+    DagRunType,
+    PartitionedAssetKeyLog,
     State,
     TaskInstance,
     TaskScope,
     Variable,
+    XComModel,
     _get_worker_state_store_backend,
     _unwrap_external_ref,
     create_session,
     get_state_backend,
+    resolve_xcom_backend,
 )
 from airflow_provider_batch._model import attempt
 from airflow_provider_batch._model.errors import Unreadable
 from airflow_provider_batch._model.key import Owner, owner_prefix_of, run_prefix, task_prefix
+from airflow_provider_batch._model.references import MARKER
+
+_ROWS_AT_ONCE = 50  # an XCom may have megabytes
 
 
 class Database:
@@ -84,6 +96,20 @@ class Database:
             state = session.scalar(select(DagRun.state).filter_by(dag_id=owner.dag_id, run_id=owner.run_id))
         return state is not None and state not in State.finished_dr_states
 
+    def values_with_references(self) -> Iterator[tuple[str, Any]]:
+        # In the order in which a reference moves on, so that one which moves meanwhile is still seen.
+        with create_session(scoped=False) as session:
+            yield from _xcoms(session)
+            yield from _queued_events(session)
+            runs = select(DagRun.dag_id, DagRun.run_id).where(_is_unfinished())
+            events = runs.add_columns(AssetEvent.extra).join(DagRun.consumed_asset_events)
+            for what, query in {
+                "an asset event": events.where(_has_reference(AssetEvent.extra)),
+                "the conf": runs.add_columns(DagRun.conf).where(_has_reference(DagRun.conf)),
+            }.items():
+                for dag_id, run_id, value in _rows(session, query):
+                    yield f"{what} of run {run_id!r} of DAG {dag_id!r}", value
+
     def passwords_and_extras(self) -> list[tuple[str, dict[str, Any]]]:
         found = []
         with create_session(scoped=False) as session:
@@ -96,6 +122,58 @@ class Database:
     def variables(self) -> dict[str, str]:
         with create_session(scoped=False) as session:
             return {variable.key: variable.val or "" for variable in session.scalars(select(Variable))}
+
+
+def _rows(session: Session, query: Any) -> Iterator[Any]:
+    with session.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
+        yield from rows
+
+
+def _is_unfinished() -> ColumnElement[bool]:
+    return DagRun.state.in_(State.unfinished_dr_states)
+
+
+def _has_reference(column: Any) -> ColumnElement[bool]:
+    return cast(column, Text).contains(MARKER)
+
+
+def _xcoms(session: Session) -> Iterator[tuple[str, Any]]:
+    """With a custom backend the database may have only a value's address, so every value is fetched."""
+    backend = resolve_xcom_backend()
+    names = ("dag_id", "run_id", "task_id", "map_index", "key", "value")
+    query = select(*(getattr(XComModel, name) for name in names))
+    query = query.join(DagRun, DagRun.id == XComModel.dag_run_id).where(_is_unfinished())
+    for row in _rows(session, query.where(_has_reference(XComModel.value)) if backend is BaseXCom else query):
+        where = f"an XCom of run {row.run_id!r} of DAG {row.dag_id!r}"
+        try:
+            value = row.value if backend is BaseXCom else backend.deserialize_value(row)
+        except Exception as error:  # whatever that backend's storage raises
+            raise Unreadable(
+                f"Nothing is removed, since [core] xcom_backend cannot read {where}, {row.key!r} of task "
+                f"{row.task_id!r}, which may refer to a job's files: {type(error).__name__}: {error}"
+            ) from None
+        yield where, value
+
+
+def _queued_events(session: Session) -> Iterator[tuple[str, Any]]:
+    """The queue names only the asset. The coming run gets all its events since the last run that assets triggered."""
+    was_taken = exists().where(
+        DagRun.dag_id == AssetDagRunQueue.target_dag_id,
+        DagRun.run_type == DagRunType.ASSET_TRIGGERED,
+        DagRun.run_after >= AssetEvent.timestamp,
+        DagRun.run_after < AssetDagRunQueue.created_at,
+    )
+    whole = select(AssetDagRunQueue.target_dag_id, AssetEvent.extra).where(
+        AssetEvent.asset_id == AssetDagRunQueue.asset_id, ~was_taken
+    )
+    partitioned = select(AssetPartitionDagRun.target_dag_id, AssetEvent.extra).where(
+        AssetPartitionDagRun.created_dag_run_id.is_(None),
+        PartitionedAssetKeyLog.asset_partition_dag_run_id == AssetPartitionDagRun.id,
+        PartitionedAssetKeyLog.asset_event_id == AssetEvent.id,
+    )
+    for query in (whole, partitioned):
+        for dag_id, extra in _rows(session, query.where(_has_reference(AssetEvent.extra))):
+            yield f"an asset event that is queued for DAG {dag_id!r}", extra
 
 
 def _followed(stored: Any) -> Any:

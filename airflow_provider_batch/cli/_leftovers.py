@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections import Counter
 from datetime import timedelta
 
-from airflow_provider_batch._admin import inventory
-from airflow_provider_batch._admin.clean import Leftover, survey
+from airflow_provider_batch._admin import clean as cleaning
 from airflow_provider_batch._admin.reap import Orphan, find_orphans
 from airflow_provider_batch._airflow.connections import run_on_site
 from airflow_provider_batch._airflow.database import Database
@@ -50,28 +48,34 @@ def reap(args: Namespace) -> bool:
 @command
 def clean(args: Namespace) -> bool:
     older_than = _age(args.older_than)
-
-    async def work(site: Site) -> tuple[list[Leftover], dict[str, str]]:
-        found = await survey(site, Database(), older_than)
-        doomed = [each.directory for each in found if not (each.kept_because or args.dry_run)]
-        return found, await inventory.remove(site, doomed)
-
-    found, faults = run_on_site(args.conn_id, work)
+    found, sweep = run_on_site(
+        args.conn_id, lambda site: cleaning.clean(site, Database(), older_than, dry_run=args.dry_run)
+    )
     done = "would be removed" if args.dry_run else "removed"
     rows = [
         {
             "directory": each.directory,
             **owner_columns(each.owner),
             "age": format_duration(each.age),
-            "result": f"not removed: {faults[each.directory]}" if each.directory in faults else done,
+            "result": f"not removed: {each.fault}" if each.fault else done,
         }
         for each in found
         if not each.kept_because
     ]
     print_rows(rows, args.output)
-    for why, count in Counter(each.kept_because for each in found if each.kept_because).items():
-        note(f"Kept {count}: {why}")
-    return not faults
+    kept: dict[str, list[cleaning.Leftover]] = {}
+    for each in found:
+        if each.kept_because:
+            kept.setdefault(each.kept_because, []).append(each)
+    for why, group in kept.items():
+        note(f"Kept {len(group)}: {why}" + "".join(f"\n  {each.directory}" for each in group if each.is_referred_to))
+    if sweep.old:
+        note(
+            f"Old entries and notes of reuse {'to remove' if args.dry_run or sweep.faults else 'removed'}: {sweep.old}"
+        )
+    for fault in sweep.faults:
+        note(f"Not all were removed in {fault}")
+    return not (sweep.faults or any(each.fault for each in found))
 
 
 def _age(text: str) -> timedelta:

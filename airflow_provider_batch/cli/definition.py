@@ -77,6 +77,6 @@ def get_cli_commands() -> list[GroupCommand]:
         _command("renew-proxy", "_jobs", "Give jobs a fresh X.509 proxy", *_SELECTION),
         _command("reap", "_leftovers", "List or cancel this deployment's jobs that no task wants", *_REAP),
         _command("run", "_run", "Run an sbatch script or a submit file, and wait for it", *_RUN),
-        _command("clean", "_leftovers", "Remove the directories of old, finished jobs and trees", *_CLEAN),
+        _command("clean", "_leftovers", "Remove old jobs, trees, environments and reuse entries", *_CLEAN),
     ]
     return [GroupCommand("batch", "See and steer HTCondor and Slurm jobs", commands)]

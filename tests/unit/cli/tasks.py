@@ -19,6 +19,7 @@ class Records:
         self.tasks = {}
         self.unfinished_runs = set()
         self.has_dags = True
+        self.values = []
 
     def set(self, owner, state, *, max_tries=0, job=None, tree=None, **more):
         self.tasks[owner] = TaskRecord(state, state in ("success", "failed"), max_tries, job, tree, **more)
@@ -34,6 +35,9 @@ class Records:
 
     def is_run_unfinished(self, owner):
         return owner.run_id in self.unfinished_runs
+
+    def values_with_references(self):
+        return iter(self.values)
 
 
 def submit_for(backend, owner=OWNER, command="sleep 300", conn_id=None):

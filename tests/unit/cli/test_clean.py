@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.references import cluster_file
 from airflow_provider_batch.cli import _leftovers
 from tests.testbed.trees import THIS, Tree, array
 from tests.unit.cli.tasks import OWNER, Records, submit_for
@@ -110,3 +111,143 @@ def test_tree_goes_when_done_and_stays_while_a_clear_could_resume_it(backend, ba
     records.set(THIS.owner, "success")
     assert cleaned(batch) == [Path(done.directory)]
     assert [os.path.exists(tree.directory) for tree in (done, failed, foreign)] == [False, True, True]
+
+
+def age(*places):
+    for place in places:
+        for path in (place, *place.rglob("*")):
+            os.utime(path, (1e9, 1e9), follow_symlinks=False)
+
+
+def old_jobs(backend, count):
+    handles = [backend.submit("true") for _ in range(count)]
+    backend.hook.wait(handles, timeout=120)
+    age(*(places := [Path(handle["directory"]) for handle in handles]))
+    return places
+
+
+def file_in(place):
+    return cluster_file(f"{place}/out/a.bam")
+
+
+def give(place, **arguments):
+    """As if the job in this directory had had these arguments."""
+    description = json.loads((path := place / ".batch/job.json").read_text())
+    path.write_text(json.dumps(description | {"spec": description["spec"] | arguments}))
+
+
+def test_what_airflow_refers_to_stays_and_is_named(backend, batch, records):
+    direct, nested, respelled, free = old_jobs(backend, 4)
+    pickled = cluster_file("/elsewhere") | {"pickle": {"files": [file_in(nested)]}}
+    other_spelling = cluster_file(f"~/link//{respelled.relative_to(backend.directory / 'work')}/x/..")
+    odd = [cluster_file(7), str(free), cluster_file(f"{free}-not"), cluster_file(f"{free}/.."), "batch_reference"]
+    records.values = [("an XCom", {"a": [file_in(direct), *odd]}), ("the conf", json.dumps([pickled, other_spelling]))]
+
+    dry = batch("clean", "--older-than", "30d", "--dry-run", "-o", "json")
+    assert free.exists()
+    real = batch("clean", "--older-than", "30d", "-o", "json")
+    for ran in (dry, real):
+        assert [row["directory"] for row in ran.rows] == [str(free)]
+        assert f"Kept 1: it is referred to by an XCom\n  {direct}\n" in ran.err
+        assert "Kept 2: it is referred to by the conf" in ran.err
+    assert [each.exists() for each in (direct, nested, respelled, free)] == [True, True, True, False]
+
+
+def test_what_a_job_that_stays_was_given_stays_but_not_the_whole_chain(backend, batch, records):
+    of_live, of_function, of_item, before_that = old_jobs(backend, 4)
+    live, young = Path(backend.submit("sleep 300")["directory"]), finished(backend, Owner())
+    give(live, command=["cat", file_in(of_live)])
+    give(young, files={".batch/call.json": json.dumps({"args": [file_in(of_function)]})})
+    give(of_live, env={"INPUT": file_in(before_that)})
+    age(of_live)
+    tree = Tree(backend.connect(deployment="theirs"), array("true", [file_in(of_item)]))
+
+    ran = batch("clean", "--older-than", "30d", "-o", "json")
+    assert [row["directory"] for row in ran.rows] == [str(before_that)]
+    for holder, place in ((live, of_live), (young, of_function), (tree.directory, of_item)):
+        assert f"it was given to {holder}, which stays\n  {place}" in ran.err
+
+
+def test_entries_that_were_lately_reused_spare_directories_and_the_others_go(backend, batch, records):
+    own, passed_on, of_old, of_damaged = old_jobs(backend, 4)
+    reuse = backend.directory / "work/reuse"
+
+    def entry(place, *value):
+        return json.dumps({"version": 1, "directory": f"{place}/3", "value": value}) + "\n"
+
+    texts = {
+        "ours/entries/aa/new": entry(own, {"products": [file_in(passed_on)]}),
+        "ours/entries/aa/old": entry(of_old, file_in(of_old)),
+        "ours/entries/bb/cut": entry(of_damaged, file_in(of_damaged))[:-5],
+        "ours/entries/bb/odd": f"[{entry(of_damaged).strip()}]\0\n",
+        "ours/entries/bb/empty": "",
+        "ours/tasks/new": entry(of_old),
+        "ours/tasks/old": "{}",
+        "theirs/entries/aa/old": "{}",
+        "outside/old": "{}",
+    }
+    for name, text in texts.items():
+        (reuse / name).parent.mkdir(parents=True, exist_ok=True)
+        (reuse / name).write_text(text)
+    (reuse / "ours/entries/cc").symlink_to(reuse / "outside")
+    age(*reuse.rglob("old"))
+
+    dry = batch("clean", "--older-than", "30d", "--dry-run")
+    assert "Old entries and notes of reuse to remove: 2" in dry.err
+    assert all((reuse / name).exists() for name in texts)
+    real = batch("clean", "--older-than", "30d")
+    assert (real.code, "Kept 2: it was lately reused" in dry.err, "reuse removed: 2" in real.err) == (0, True, True)
+    assert [name for name in texts if not (reuse / name).exists()] == ["ours/entries/aa/old", "ours/tasks/old"]
+    assert [each.exists() for each in (own, passed_on, of_old, of_damaged)] == [True, True, False, False]
+
+
+def make_build(backend, name, state):
+    (build := backend.directory / f"work/environments/v1-{name}/1").joinpath("venv").mkdir(parents=True)
+    (build / state).touch()
+    age(build)
+    return build
+
+
+def test_environments_go_unless_used_lately_needed_or_being_built(backend, batch, records):
+    names = ("unused", "used", "of-job", "of-array", "building", "killed", "half-removed")
+    states = ("ready", "ready", "damaged", "ready", "building", "building", "going")
+    unused, used, of_job, of_array, building, killed, half = builds = [
+        make_build(backend, *each) for each in zip(names, states, strict=True)
+    ]
+    (used / "ready").touch()
+    (building / "building").touch()
+    live = Path(backend.submit("sleep 300", task_env={"BATCH_ENVIRONMENT": f"{of_job}/venv"})["directory"])
+    tree = Tree(backend.conn_id, array("true", [1], {"task_env": {"BATCH_ENVIRONMENT": f"{of_array}/venv"}}))
+    age(live, Path(tree.directory))
+
+    assert set(cleaned(batch, "--dry-run", age="30d")) == set(cleaned(batch, age="30d")) == {unused, killed, half}
+    assert "Kept 1: it is being built" in batch("clean", "--older-than", "0s").err
+    assert [each for each in builds if each.parent.exists()] == [of_job, of_array, building]
+
+
+def test_environment_that_is_taken_up_while_clean_runs_stays_whole(backend, batch, records):
+    build = make_build(backend, "late", "ready")
+    records.values_with_references = lambda: (build / "ready").touch() or []
+    [row] = batch.rows("clean", "--older-than", "30d", code=1)
+    assert row["result"] == "not removed: it was used meanwhile"
+    assert sorted(os.listdir(build)) == ["ready", "venv"]
+
+
+def test_environment_whose_removal_fails_is_not_ready(backend, batch, records, tmp_path, monkeypatch):
+    build = make_build(backend, "stuck", "ready")
+    (rm := tmp_path / "tools/rm").parent.mkdir()
+    rm.write_text("#!/bin/sh\necho 'Input/output error' >&2; exit 1\n")
+    rm.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{rm.parent}:{os.environ['PATH']}")
+    [row] = batch.rows("clean", "--older-than", "30d", code=1)
+    assert (row["result"], (build / "ready").exists()) == ("not removed: Input/output error", False)
+
+
+def test_links_for_file_transfer_go_with_their_job_and_what_they_name_stays(backend, batch, records, tmp_path):
+    [place] = old_jobs(backend, 1)
+    (data := tmp_path / "data").mkdir()
+    (data / "reads").touch()
+    (carried := Path(f"{place}.carried")).mkdir()
+    (carried / "data").symlink_to(data)
+    assert cleaned(batch, age="30d") == [place]
+    assert (place.parent.exists(), (data / "reads").exists()) == (False, True)
