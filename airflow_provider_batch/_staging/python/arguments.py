@@ -54,7 +54,8 @@ class _SteadyPickler(pickle._Pickler):
             # A member may hold the set again.
             members = [len(value)] if self._is_for_order else sorted(value, key=self._order)
             return type(value), (members,)
-        if (inspect.isclass(value) or inspect.isfunction(value)) and (name := self._locate(value)):
+        is_wrapper = inspect.isroutine(value) and not inspect.ismethod(value) and hasattr(value, "__wrapped__")
+        if (inspect.isclass(value) or inspect.isfunction(value) or is_wrapper) and (name := self._locate(value)):
             return pkgutil.resolve_name, (name,)
         return NotImplemented
 

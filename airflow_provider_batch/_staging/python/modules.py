@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib.util
+import inspect
 import linecache
 import re
 import sys
@@ -19,6 +20,7 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._runtime.batch_runtime.sources import DAG_PACKAGE
 from airflow_provider_batch._staging.python.airflow_names import is_airflow
 from airflow_provider_batch._staging.python.statements import (
+    IS_SCRIPT,
     Binding,
     Definition,
     Dotted,
@@ -68,9 +70,15 @@ class Module:
     def bindings(self, scope: Scope, name: str) -> list[Binding]:
         if scope not in self._bindings:
             found = self._bindings[scope] = {}
-            for each in bindings_in(scope[-1] if scope else self.tree):
+            for each in self.all_bindings(scope):
                 found.setdefault(each.name, []).append(each)
         return self._bindings[scope].get(name, [])
+
+    def all_bindings(self, scope: Scope) -> Iterator[Binding]:
+        is_script = self.namespace.get("__name__") == "__main__"
+        for each in bindings_in(scope[-1] if scope else self.tree):
+            if is_script or not (isinstance(each.block, ast.If) and ast.unparse(each.block.test) == IS_SCRIPT):
+                yield each
 
     def scope_of(self, name: str, seen_from: Scope) -> Scope:
         while seen_from and not self.bindings(seen_from, name):
@@ -132,6 +140,7 @@ class Modules:
 
     def of_object(self, named: Any) -> Module | None:
         """That of a class or a function, unless it is a library's."""
+        named = inspect.unwrap(named)
         namespace = getattr(named, "__globals__", None) or getattr(sys.modules.get(named.__module__), "__dict__", {})
         name, file = str(namespace.get("__name__")), Path(namespace.get("__file__") or "")
         if file.suffix != ".py" or _base_of(name, file) or _is_library(file):

@@ -15,7 +15,9 @@ from airflow_provider_batch._runtime.batch_runtime.job import function_name
 from airflow_provider_batch._runtime.batch_runtime.sources import IN_PART
 from airflow_provider_batch._runtime.batch_runtime.values import CannotCross
 from airflow_provider_batch._staging.python.modules import Module, Modules
-from airflow_provider_batch._staging.python.needs import Gathered, Need, Needs, Piece, Refused, gather
+from airflow_provider_batch._staging.python.needs import Needs
+from airflow_provider_batch._staging.python.pieces import Gathered, Need, Piece, Refused, gather
+from airflow_provider_batch._staging.python.written import Written
 
 MAX_CODE_BYTES = 8 * MIB
 
@@ -43,11 +45,12 @@ class Shipment:
         if not is_plain or inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner):
             raise InvalidInput(f"{self._name} must be a plain function: not a lambda, a coroutine or a generator.")
         modules = Modules(folders, left_out)
-        self._needs = Needs(modules)
+        self._text = Written(modules)
+        self._needs = Needs(modules, self._text)
         module = modules.of_function(inner)
-        self._wanted = self._needs.of_module(module.name)
+        self._wanted = self._text.of_module(module.name)
         self._arguments = self._needs.arguments(self._wanted)
-        if is_root and "<" not in inner.__qualname__ and not self._needs.is_in_part(module):
+        if is_root and "<" not in inner.__qualname__ and not self._text.is_in_part(module):
             self.function = function_name(function)
             return
         try:
@@ -68,7 +71,7 @@ class Shipment:
             gathered = gather(self._wanted, self._needs.pieces_of)
             texts = {
                 module.path: self._in_part(module, gathered)
-                if self._needs.is_in_part(module)
+                if self._text.is_in_part(module)
                 else to_text(module.file.read_bytes())
                 for module in {need.module for need in gathered}
             }
@@ -92,8 +95,11 @@ class Shipment:
         places = _places(_texts_of(module, gathered), len(module.lines))
         indexes = {piece: index for index, piece in enumerate(places)}
 
+        def within(need: Need) -> list[Piece]:
+            return gathered.get(need, []) if need.module is module else []
+
         def statements_for(needs: list[Need]) -> list[int]:
-            pieces = {(each.line, each.text) for each in _texts_of(module, gather(needs, self._needs.pieces_of))}
+            pieces = {(each.line, each.text) for each in _texts_of(module, gather(needs, within))}
             return sorted(indexes[each] for each in pieces & indexes.keys())
 
         by_name = {name: found for name, needs in sorted(named.items()) if (found := statements_for(needs))}

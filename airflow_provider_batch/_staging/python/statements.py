@@ -7,6 +7,7 @@ import dis
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from types import FunctionType
 
 from airflow_provider_batch._staging.python.airflow_names import codes_in
 
@@ -16,6 +17,7 @@ Definition = Function | ast.ClassDef
 Import = ast.Import | ast.ImportFrom
 Assignment = ast.Assign | ast.AnnAssign | ast.AugAssign
 
+IS_SCRIPT = "__name__ == '__main__'"
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
 
@@ -45,6 +47,29 @@ def statements_in(scope: ast.AST, block: ast.stmt | None = None) -> Iterator[tup
         yield statement, block
         if not isinstance(statement, Definition):
             yield from statements_in(statement, block or (None if isinstance(statement, ast.With) else statement))
+
+
+def first_line(statement: ast.stmt) -> int:
+    return min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+
+
+def is_source_of(statement: ast.stmt, function: FunctionType) -> bool:
+    code = function.__code__
+    return (getattr(statement, "name", None), first_line(statement)) == (code.co_name, code.co_firstlineno)
+
+
+def is_skipped_on_import(block: ast.AST) -> bool:
+    test = ast.unparse(block.test) if isinstance(block, ast.If) else ""
+    return test in ("TYPE_CHECKING", "typing.TYPE_CHECKING", IS_SCRIPT)
+
+
+def imports_in(node: ast.AST, *, eager: bool) -> Iterator[Import]:
+    """If ``eager``, only those that run when the node does."""
+    for each in node.orelse if isinstance(node, ast.If) and is_skipped_on_import(node) else nested(node):
+        if isinstance(each, Import):
+            yield each
+        elif not (eager and isinstance(each, Function)):
+            yield from imports_in(each, eager=eager)
 
 
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:

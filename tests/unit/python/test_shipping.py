@@ -432,3 +432,41 @@ def test_package_that_inputs_brings_for_pythonpath_is_not_sent_again(folder):
     work = folder.load("@task.batch\ndef work():\n    import lab, late").work.override(inputs={"lab": "code/lab"})
     assert "lab/stats.py" in shipped(folder, work)
     assert shipped(folder, work.override(env={"PYTHONPATH": "code"})).keys() == {"batch_dags/pipeline.py", "late.py"}
+
+
+def test_functions_and_local_classes_can_be_arguments(folder):
+    module = folder.load("""
+        from dataclasses import dataclass
+        from functools import lru_cache, partial
+        def add(a, b):
+            return a + b
+        @lru_cache
+        def cached():
+            return 5
+        def times(factor):
+            def scale(x):
+                return factor * x
+            return scale
+        @task.batch
+        def apply(*calls):
+            return [each() for each in calls]
+        @dag
+        def pipeline():
+            @dataclass
+            class Box:
+                size: int
+                def area(self):
+                    return self.size * depth
+            depth = 2
+            apply(partial(add, 1, 2), cached, partial(times(3), 2), Box(4).area)
+    """)
+    assert folder.run(folder.spec(module.pipeline().get_task("apply")).files).result == [3, 5, 6, 8]
+    with pytest.raises(InvalidInput, match="two closures whose factor differs"):
+        folder.call(module.apply, module.times(1), module.times(2))
+
+
+def test_module_that_only_a_type_checker_or_a_script_imports_is_not_sent(folder):
+    guarded = "import typing\nif typing.TYPE_CHECKING:\n    import a\nif __name__ == '__main__':\n    import b"
+    folder.write({"guarded.py": guarded, "a.py": "", "b.py": ""})
+    work = folder.load("@task.batch\ndef work():\n    import guarded").work
+    assert shipped(folder, work).keys() == {"batch_dags/pipeline.py", "guarded.py"}
