@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import Any
 
 from airflow_provider_batch._jobs.attempts import JobRun
-from airflow_provider_batch._jobs.finish import bad_result, fetch_outputs, read_result
+from airflow_provider_batch._jobs.delivery import hand_over, outputs_of
+from airflow_provider_batch._jobs.finish import bad_result
 from airflow_provider_batch._jobs.ledger import MemoryStore
 from airflow_provider_batch._jobs.refusals import waiting_here
 from airflow_provider_batch._jobs.replacements import standing_for
@@ -18,6 +20,7 @@ from airflow_provider_batch._model.errors import BadResult, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, new_key
 from airflow_provider_batch._model.outcome import Outcome
+from airflow_provider_batch._model.products import Delivery
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
@@ -28,6 +31,7 @@ from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.job_files import describe_submission, new_directory, stored_spec
 from airflow_provider_batch._staging.outputs import NotFetched
+from airflow_provider_batch._staging.publishing import NotPublished
 
 
 async def submit(run: JobRun, log: Log) -> JobHandle:
@@ -43,11 +47,18 @@ async def wait(site: Site, handle: JobHandle, log: Log) -> JobStatus:
     spec = await site.retry_outages(lambda: stored_spec(site, handle), log)
     outcome = await watch(site, handle, spec.rules if spec else Rules(watch_only=True), log)
     result = None
+
+    async def deliver() -> Any:
+        outputs = await outputs_of(site, spec, Owner(), handle, outcome, log)
+        await hand_over(
+            site, handle.outputs, spec.publish if spec else None, Owner(run_id=str(handle.key)), outputs, log
+        )
+        return Delivery.of(outputs, is_array=handle.array).value
+
     if outcome.verdict is Verdict.SUCCESS:
         try:
-            result = await site.retry_outages(lambda: read_result(site, handle, outcome, log), log)
-            await site.retry_outages(lambda: fetch_outputs(site, handle.outputs, handle, log, outcome.status), log)
-        except (BadResult, NotFetched) as error:
+            result = await site.retry_outages(deliver, log)
+        except (BadResult, NotFetched, NotPublished) as error:
             outcome = bad_result(outcome, error)
     if outcome.verdict is not Verdict.SUCCESS:
         log.warning("%s", outcome.message)

@@ -60,7 +60,9 @@ class AttemptStore:
         return None if stored is None else Attempt.from_json(stored)
 
     async def save(self, attempt: Attempt) -> None:
-        await save_entry(self._context, STORE_KEY, attempt.to_json(), may_expire=attempt.outcome is not None)
+        # With reuse, a clear must find that the task had succeeded, however late it comes.
+        may_expire = attempt.outcome is not None and attempt.work is None
+        await save_entry(self._context, STORE_KEY, attempt.to_json(), may_expire=may_expire)
 
 
 def job_summary(status: JobStatus) -> dict[str, Any]:
@@ -69,8 +71,8 @@ def job_summary(status: JobStatus) -> dict[str, Any]:
     return {name: fields[name] for name in _JOB_FIELDS}
 
 
-async def push_job(context: Context, status: JobStatus) -> None:
-    await asyncio.to_thread(context["ti"].xcom_push, "job", job_summary(status))
+async def push_job(context: Context, status: JobStatus, **more: Any) -> None:
+    await asyncio.to_thread(context["ti"].xcom_push, "job", job_summary(status) | more)
 
 
 def secrets_in(*given: object) -> tuple[str, ...]:

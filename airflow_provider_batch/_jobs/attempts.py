@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
-from airflow_provider_batch._jobs import replacements
-from airflow_provider_batch._jobs.finish import bad_result, fetch_outputs, read_result
+from airflow_provider_batch._jobs import replacements, reuse
+from airflow_provider_batch._jobs.delivery import hand_over, outputs_of
+from airflow_provider_batch._jobs.finish import bad_result
 from airflow_provider_batch._jobs.ledger import AttemptLedger, StateStore
-from airflow_provider_batch._jobs.refusals import TryLater
+from airflow_provider_batch._jobs.refusals import TryLater, counting_refusals
 from airflow_provider_batch._jobs.stop import (
     Keys,
     StopReason,
@@ -37,6 +37,7 @@ from airflow_provider_batch._model.errors import (
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import new_key
 from airflow_provider_batch._model.outcome import Outcome, escalated, failed_nodes
+from airflow_provider_batch._model.products import Delivery, Output
 from airflow_provider_batch._model.resources import format_amount
 from airflow_provider_batch._model.result import check_fits_xcom
 from airflow_provider_batch._model.rules import Verdict
@@ -48,6 +49,10 @@ from airflow_provider_batch._site import control
 from airflow_provider_batch._site.log import Log, WarnOnce, unless_damaged
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.job_files import secrets_file, stored_spec, with_image_resolved
+from airflow_provider_batch._staging.publishing import check_publishable
+from airflow_provider_batch._staging.python.environments import with_environment
+from airflow_provider_batch._staging.references import pinned
+from airflow_provider_batch._staging.reuse_entries import Entry, Source
 
 _MAX_EARLIER = 50
 
@@ -178,6 +183,7 @@ class JobRun:
         self._submit_log = WarnOnce(log)
         self._ledger: AttemptLedger | None = None
         self._previous: Attempt | None = None
+        self._pinned: JobSpec | None = None
 
     @property
     def attempt(self) -> Attempt | None:
@@ -197,12 +203,37 @@ class JobRun:
         """Whether ``start`` would return a recorded job, and not submit one."""
         return (await self._take_up()).attempt.handle is not None
 
+    async def reuse(self) -> tuple[Entry, Delivery] | None:
+        """What an earlier run has made of the same work, if this try has no job yet. Raises ``TryLater`` too."""
+        site, this, ledger = self._site, self._this, await self._take_up()
+        if ledger.attempt.handle:
+            return None
+        is_anew = bool((previous := self._previous) and previous.has_succeeded and this.follows_a_clear_of(previous))
+        async with counting_refusals(site, ledger):
+            work = await reuse.work_of(site, await self._checked_spec())
+            [entry] = await reuse.decide(site, work, this.owner, self._secrets, self._log, is_anew=is_anew)
+        ledger.attempt = replace(ledger.attempt, work=work.keys[0])
+        if entry is None:
+            return None
+        await cancel_copies(site, ledger.attempt.key, ledger)
+        delivery = await self._hand_over(entry.value)
+        await ledger.save(is_reused=True)
+        return entry, delivery
+
+    async def _checked_spec(self) -> JobSpec:
+        if self._pinned is None:
+            await check_publishable(self._site, self._spec.publish)
+            self._pinned, _ = await pinned(self._site, self._spec, None, self._settings_of)
+        return self._pinned
+
     async def start(self) -> JobHandle:
         """Return this try's released job, adopted or new. Raises ``TryLater`` when there is none yet."""
         try:
             ledger = await self._take_up()
             is_fresh = ledger.attempt.handle is None
-            handle = ledger.attempt.handle or await submit(self._site, self._order(ledger), ledger, self._submit_log)
+            handle = ledger.attempt.handle or await submit(
+                self._site, await self._order(ledger), ledger, self._submit_log
+            )
             assert handle is not None  # nobody else writes a task's entry
             if not ledger.attempt.released:
                 await self._release(handle, ledger, is_fresh=is_fresh)
@@ -210,9 +241,11 @@ class JobRun:
             raise TryLater.after(outage) from None
         return handle
 
-    def _order(self, ledger: AttemptLedger) -> Order:
+    async def _order(self, ledger: AttemptLedger) -> Order:
+        async with counting_refusals(self._site, ledger):
+            spec = await with_environment(self._site, await self._checked_spec(), self._log)
         attempt = ledger.attempt
-        order = Order(self._spec.with_resources(attempt.raised), self._this.owner, attempt.key, attempt.directory)
+        order = Order(spec.with_resources(attempt.raised), self._this.owner, attempt.key, attempt.directory)
         files = {job_directory.SECRETS: secrets_file(self._secrets)} if self._secrets else {}
         return replace(order, avoid_nodes=attempt.avoid_nodes, resumption=attempt.resumption, files=files)
 
@@ -223,23 +256,34 @@ class JobRun:
             await ledger.save(is_stopped=True)
             raise
 
-    async def finish(self, outcome: Outcome, *, for_xcom: bool = True) -> tuple[Outcome, Any]:
+    async def finish(self, outcome: Outcome, *, for_xcom: bool = True) -> tuple[Outcome, Delivery]:
         """Record the outcome of the job that ``start`` returned, and fetch its result. Raises ``TryLater`` too."""
         ledger = await self._take_up()
-        handle, result = ledger.attempt.handle, None
+        handle, delivery = ledger.attempt.handle, Delivery()
         await ledger.save(outcome=outcome)
         await cancel_copies(self._site, ledger.attempt.key, ledger, keep=handle)
         if handle and outcome.verdict is Verdict.SUCCESS:
             try:
-                result = await read_result(self._site, handle, outcome, self._log)
-                check_fits_xcom(result if for_xcom else None, handle.directory)
-                await fetch_outputs(self._site, self._spec.destinations, handle, self._log, outcome.status)
+                outputs = await outputs_of(self._site, self._spec, self._this.owner, handle, outcome, self._log)
+                check_fits_xcom([each.result for each in outputs if for_xcom], handle.directory)
+                await self._remember(ledger.attempt.work, outputs, outcome)
+                delivery = await self._hand_over(outputs)
             except Outage as outage:
                 raise TryLater.after(outage) from None
             except BadResult as error:
-                outcome, result = bad_result(outcome, error).without(self._secrets), None
+                outcome = bad_result(outcome, error).without(self._secrets)
                 await ledger.save(outcome=outcome)
-        return outcome, result
+        return outcome, delivery
+
+    async def _remember(self, work: str | None, outputs: Sequence[Output], outcome: Outcome) -> None:
+        if work and outputs:
+            directory = outputs[0].directory.removesuffix(f"/{outputs[0].index}")
+            entry = Entry(work, directory, tuple(outputs), Source(self._this.owner, outcome.status.job_id))
+            await reuse.remember(self._site, self._spec, None, [entry], self._settings_of, self._secrets, self._log)
+
+    async def _hand_over(self, outputs: Sequence[Output]) -> Delivery:
+        await hand_over(self._site, self._spec.destinations, self._spec.publish, self._this.owner, outputs, self._log)
+        return Delivery.of(outputs, is_array=bool(outputs[0].index))
 
     async def stop(self, why: StopReason) -> JobHandle | None:
         """Cancel the task's job, if it has one, and return it. A failure is left to the next try, or to ``reap``."""

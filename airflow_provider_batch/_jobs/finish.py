@@ -1,27 +1,23 @@
-"""Reads what ended jobs have left, has them judged, and fetches their results."""
+"""Reads what ended jobs have left, and has them judged."""
 
 from __future__ import annotations
 
 import asyncio
 import itertools
 import math
-import posixpath
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-from airflow_provider_batch._jobs import replacements
 from airflow_provider_batch._jobs.logs import TAIL_BYTES, last_lines
 from airflow_provider_batch._model import exit_record, job_directory
-from airflow_provider_batch._model.errors import BatchError, NotThere, TooNew
+from airflow_provider_batch._model.errors import BatchError, TooNew
 from airflow_provider_batch._model.exit_record import ExitRecord
-from airflow_provider_batch._model.handle import JobHandle, index_of
+from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.judge import GOOD, FileSizes, Judgement, NotYet, failed_after_all, judge
 from airflow_provider_batch._model.outcome import Outcome, most_telling, sample_failures, total_usage
 from airflow_provider_batch._model.policy import verdict_of
-from airflow_provider_batch._model.result import check_result_size, parse_result
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import Cause, JobStatus
 from airflow_provider_batch._model.units import MIB
@@ -29,7 +25,6 @@ from airflow_provider_batch._model.wording import count_states, describe, descri
 from airflow_provider_batch._site.batcher import let_others_run
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._staging.outputs import fetch_from
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.files import Slice
 
@@ -99,7 +94,7 @@ async def examine(
 
 
 async def _read_records(site: Site, jobs: Sequence[Ended], rules: Rules) -> None:
-    slices = [_record_in(each.status.directory) for each in jobs]
+    slices = [record_in(each.status.directory) for each in jobs]
     for number, (each, content) in enumerate(zip(jobs, await site.read(slices), strict=True), 1):
         try:
             each.record = ExitRecord.parse(content.data) if content else None
@@ -114,7 +109,7 @@ async def _read_records(site: Site, jobs: Sequence[Ended], rules: Rules) -> None
             each.is_disk_full = is_full
 
 
-def _record_in(directory: str | None) -> Slice:
+def record_in(directory: str | None) -> Slice:
     return Slice(f"{directory}/{job_directory.EXIT_RECORD}", 0, exit_record.MAX_BYTES)
 
 
@@ -174,44 +169,6 @@ async def explain(site: Site, failed: Sequence[JobStatus]) -> list[tuple[JobStat
     contents = await site.read([Slice(status.stderr or "", -TAIL_BYTES, TAIL_BYTES) for status in failed])
     tails = [last_lines(content) for content in contents]
     return [(site.scheduler.explain(status, tail), tail) for status, tail in zip(failed, tails, strict=True)]
-
-
-async def read_result(site: Site, handle: JobHandle, outcome: Outcome, log: Log) -> Any:
-    """The job's result, or for an array a list by index. Raises ``BadResult`` if one is unusable, or gone."""
-    # Of an array that was resubmitted in part, the outcome knows only that part.
-    if not outcome.has_results and not (handle.array and not replacements.is_of(handle, outcome.status)):
-        return [None] * len(handle.members) if handle.array else None
-
-    async def read() -> list[Any]:
-        directories = await replacements.result_directories(site, handle, outcome.status)
-        found = await site.read([_record_in(directory) for directory in directories])
-        records = [ExitRecord.parse(content.data) if content else None for content in found]
-        sizes = [record.result_bytes if record else 0 for record in records]
-        check_result_size(sum(sizes), f"The result of job {handle.job_id} in {handle.directory}")
-        slices = [
-            Slice(f"{each}/{job_directory.RESULT}", 0, size) for each, size in zip(directories, sizes, strict=True)
-        ]
-        data = [content.data if content else b"" for content in await site.read(slices)]
-        for piece, record, each in zip(slices, records, data, strict=True):
-            if record is None or len(each) != piece.length:
-                raise NotThere(f"{piece.path} was whole when its job ended, but it or its record is gone or cut short.")
-        return [parse_result(each, piece.path) for piece, each in zip(slices, data, strict=True)]
-
-    results = await site.await_files(read, log)
-    return results if handle.array else results[0]
-
-
-async def fetch_outputs(
-    site: Site, outputs: Mapping[str, str], handle: JobHandle, log: Log, status: JobStatus | None = None
-) -> None:
-    """``outputs`` has absolute destinations. Raises ``BadResult`` if one is missing or refused."""
-    indexes = [str(index_of(member)) for member in handle.members] if handle.array else [""]
-    root, jobs = str(handle.directory), {index: index for index in indexes}
-    if outputs and status and not replacements.is_of(handle, status):  # it was resubmitted
-        directories = [str(each) for each in await replacements.result_directories(site, handle, status)]
-        root = posixpath.commonpath(directories)
-        jobs = {index: each[len(root) + 1 :] for index, each in zip(indexes, directories, strict=False)}
-    await fetch_from(site, outputs, root, jobs, log)
 
 
 def bad_result(outcome: Outcome, error: BatchError) -> Outcome:

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Mapping
+import itertools
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -20,6 +21,7 @@ from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.errors import AccessDenied, BatchError, InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.key import Owner, token_of
+from airflow_provider_batch._model.references import ReferenceWord
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._site import proxy
@@ -29,6 +31,7 @@ from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.inputs import send_inputs, share_inputs
 from airflow_provider_batch._staging.job_files import describe_submission, job_files, new_directory
+from airflow_provider_batch._staging.references import carried_beside, lay_out_for_transfer
 from airflow_provider_batch._transport import files
 
 
@@ -41,6 +44,7 @@ class Order:
     :param files: more files for it
     :param shares: a tree's directory, which has the inputs already. Its jobs are one for each node, and a key is used
         once.
+    :param own_paths: for each job of a tree, the paths of the references that only it is given
     :param what: for the log, after the job's id
     """
 
@@ -54,6 +58,7 @@ class Order:
     resumption: Resumption | None = None
     files: Mapping[str, bytes] = field(default_factory=dict)
     shares: str | None = None
+    own_paths: Sequence[Sequence[str]] = ()
     what: str = ""
 
 
@@ -120,18 +125,22 @@ async def cancel_copies(site: Site, key: str, ledger: Ledger, keep: JobHandle | 
 async def _discard(site: Site, key: str, directory: str | None, ledger: Ledger) -> None:
     await cancel_copies(site, key, ledger)
     if directory and directory.endswith(token_of(key)):
-        await files.remove(site.transport, directory)
+        await files.remove(site.transport, directory, carried_beside(directory))
 
 
 async def _prepare(site: Site, order: Order, directory: str, log: Log) -> Rendered:
     spec = order.spec
     await proxy.check_before_submit(site, spec.resources.walltime, log)
+    shared = [each["path"] for each in spec.references]
+    if isinstance(spec.container, ReferenceWord):  # an image is for the runtime, and not for the job in it
+        shared.remove(spec.container)
     submission = replace(
         await describe_submission(site, spec, order.owner, order.key, directory),
         size=order.size,
         max_running=order.max_running,
         avoid_nodes=order.avoid_nodes,
         resumption=order.resumption,
+        referred=(*shared, *itertools.chain(*order.own_paths)),
         warn=partial(log.warning, "%s"),
     )
     if not spec.kind.is_wrapped:  # rendering reads the files that a submit file names
@@ -143,8 +152,12 @@ async def _prepare(site: Site, order: Order, directory: str, log: Log) -> Render
         log.warning("%s", warning)
     if spec.kind.is_wrapped and not order.shares:
         await send_inputs(site, spec, directory, log, shared=rendered.indexes is not None)
-    contents = await asyncio.to_thread(job_files, rendered, order.owner)
+    contents = await asyncio.to_thread(job_files, rendered, order.owner, is_node=bool(order.shares))
     await files.write(site.transport, directory, {**contents, **order.files})
+    if rendered.carries and order.size:
+        await lay_out_for_transfer(site, directory, shared, dict(enumerate(order.own_paths)))
+    elif rendered.carries:
+        await lay_out_for_transfer(site, directory, submission.referred, {})
     if order.shares:
         await share_inputs(site, spec, order.shares, directory)
     return rendered

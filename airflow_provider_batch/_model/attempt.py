@@ -11,6 +11,7 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.stored import check_version, decode, encode, reading
 
 VERSION = 1
@@ -79,6 +80,8 @@ class Attempt:
     :param full_queue_waits: how often the site has had no room
     :param is_stopped: we have cancelled the job, or meant to, so no retry adopts it
     :param earlier: the directories of the task's earlier jobs, oldest first
+    :param work: with ``reuse``, the key of its work when it was submitted
+    :param is_reused: an earlier run had done the work, so there is no job
     """
 
     conn_id: str
@@ -101,6 +104,12 @@ class Attempt:
     resumption: Resumption | None = None
     retries: int | None = None
     clear_number: int | None = None
+    work: str | None = None
+    is_reused: bool = False
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.is_reused or (self.outcome is not None and self.outcome.verdict is Verdict.SUCCESS)
 
     def to_json(self) -> dict[str, Any]:
         handle = {"handle": self.handle.to_json()} if self.handle else {}

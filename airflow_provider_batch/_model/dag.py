@@ -11,7 +11,7 @@ from airflow_provider_batch._model.resources import Resources
 
 # In ``JobHandle.native``: the path of the copy of the DAG file that this job runs.
 COPY = "dag"
-_NOT_FOR_DAGS = ("env", "setup", "nodes", "escalate", "container", "inputs", "outputs")
+_NOT_FOR_DAGS = ("env", "setup", "nodes", "escalate", "container", "inputs", "outputs", "produces", "publish", "reuse")
 
 
 @dataclass(frozen=True)

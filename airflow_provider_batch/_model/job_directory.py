@@ -26,9 +26,15 @@ PYTHON_ITEM = ".batch/item.json"  # the first argument of one call of an array
 PYTHON_LIBRARY = ".batch/lib"
 SHARED_INPUTS = ".batch/inputs"  # of an array or a tree; each job gets links to them
 
+RAN_IN = ".batch/cwd"  # with ``produces``: where a single job runs, if that is not its own directory
+INCOMPLETE = ".batch/incomplete"  # the node itself did not find all that ``produces`` names
 ONCE = ".batch/once"  # if present, a job that has succeeded does nothing when it is started again
 
 STARTED = ".batch/started"
 RESULT = ".batch/result"
 SPAWN = ".batch/spawn"
 EXIT_RECORD = ".batch/exit"
+
+# With file transfer, the files of references arrive in a directory of this name, under their absolute paths. Links to
+# them wait beside the job's directory, in DIRECTORY.carried: what is inside comes back, and would overwrite the files.
+CARRIED = "carried"

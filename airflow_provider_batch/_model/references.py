@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from airflow_provider_batch._model.errors import InvalidInput, TooNew
+from airflow_provider_batch._model.errors import BadResult, InvalidInput, TooNew
 
 VERSION = 1
 MARKER = "batch_reference"
@@ -56,6 +57,8 @@ def parse_reference(given: Mapping[str, Any], *, may_be_relative: bool = False) 
         fault = "it has no path"
     elif not _can_be_a_path(path):
         fault = f"no file can have its path, which has a NUL, is not text, or is longer than {LONGEST_PATH} bytes"
+    elif ".." in path.split("/"):
+        fault = f"its path {path!r} must be written without '..'"
     elif not (may_be_relative or path.startswith(("/", "~/"))):
         fault = f"its path {path!r} must start with / or ~/"
     else:
@@ -95,6 +98,28 @@ def with_references(value: Any, change: Callable[[Reference], Any]) -> Any:
     return change(value | held)
 
 
+def anchored(value: Any, directory: str, conn_id: str, given: object = None) -> Any:
+    """
+    What a job has written, with each reference checked, absolute, and on the job's own connection.
+
+    :param given: the job's arguments, whose references it may pass on
+    """
+
+    def anchor(written: Reference) -> Reference:
+        try:
+            reference = parse_reference(written, may_be_relative=True)
+        except InvalidInput as error:
+            raise BadResult(str(error)) from None
+        if (other := reference["conn_id"]) not in (None, conn_id) and (
+            "pickle" in reference or not any(each.get("conn_id") == other for each in references_in(given))
+        ):
+            raise BadResult(f"It refers to {reference['path']!r} on the connection {other!r}, and runs on {conn_id!r}.")
+        path = posixpath.normpath(posixpath.join(directory, reference["path"]))
+        return cluster_file(path, conn_id) | ({"pickle": reference["pickle"]} if "pickle" in reference else {})
+
+    return with_references(value, anchor) if any(references_in(value)) else value
+
+
 def maker_of(reference: Reference) -> str | None:
     """In words, the task that made it."""
     made_by = reference.get("made_by") or {}
@@ -131,3 +156,12 @@ def is_list_of_references(value: object) -> bool:
     if isinstance(value, str | bytes) or not isinstance(value, Sequence):
         return False
     return all(isinstance(each, ReferenceWord) or is_reference(each) or is_list_of_references(each) for each in value)
+
+
+def stored_words(value: Any) -> Any:
+    """Words, or a list or dict of them, with each reference as its JSON object again."""
+    if isinstance(value, tuple):
+        return [stored_words(each) for each in value]
+    if isinstance(value, dict):
+        return {name: stored_words(each) for name, each in value.items()}
+    return value.reference if isinstance(value, ReferenceWord) else value

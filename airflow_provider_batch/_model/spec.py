@@ -6,14 +6,27 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.call import parts_of_call
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.products import parse_produces, parse_publish
+from airflow_provider_batch._model.references import (
+    MARKER,
+    Reference,
+    ReferenceWord,
+    is_list_of_references,
+    is_reference,
+    references_in,
+    spliced,
+    stored_words,
+    with_references,
+)
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
 from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
 from airflow_provider_batch._model.staged_paths import parse_staged
@@ -21,6 +34,8 @@ from airflow_provider_batch._model.status import Word
 from airflow_provider_batch._model.text import to_bytes
 
 _RULE_NAMES = ("exit_codes", "held_timeout", "queue_timeout", "on_lost")
+LONGEST_ARGV = 2_000_000  # of the 2 MiB that it usually allows for all arguments and variables together
+_WITH_REFERENCES = ("command", "args", "env", "macros", "container")
 _NOT_THE_JOB = (*_RULE_NAMES, "escalate", "publish", "task_env")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Linux refuses to start a program with one argument or variable that is longer.
@@ -123,6 +138,8 @@ class JobSpec:
                 "inputs and outputs are in the job's directory, and a submit file runs there only as "
                 "local_submit_file, with no cwd."
             )
+        if not self.kind.is_wrapped and any(isinstance(value, tuple) for value in self.env.values()):
+            raise InvalidInput(f"A list of references in env cannot be used with {given[0]}. Give each its own name.")
         _ = self.rules
 
     def _normalised(self) -> dict[str, Any]:
@@ -133,9 +150,9 @@ class JobSpec:
         return {
             **vars(self.resources),
             **{name: parse_line(getattr(self, name), name) for name in paths},
-            "command": _words(self.command, "command") if is_argv else _shell_text(self.command, "command"),
+            "command": _argv(self.command, "command") if is_argv else _shell_text(self.command, "command"),
             "setup": _shell_text(setup, "setup"),
-            "args": _words(self.args or (), "args"),
+            "args": _argv(self.args or (), "args"),
             "env": _variables(_mapping(self.env, "env")),
             "task_env": _variables(_mapping(self.task_env, "task_env")),
             "requirements": _words(self.requirements or (), "requirements"),
@@ -146,6 +163,9 @@ class JobSpec:
             "options": _mapping(self.options, "options"),
             "files": _files(_mapping(self.files, "files")),
             "container": _image(self.container),
+            "produces": parse_produces(self.produces),
+            "publish": parse_publish(self.publish),
+            "reuse": _switch(self.reuse, "reuse"),
             "inputs": parse_staged(_mapping(self.inputs, "inputs"), "inputs"),
             "outputs": parse_staged(_mapping(self.outputs, "outputs"), "outputs"),
             "worker_dir": os.path.abspath(self.worker_dir or ".") if self.inputs or self.outputs else None,
@@ -186,8 +206,31 @@ class JobSpec:
     def with_resources(self, resources: Resources) -> JobSpec:
         return replace(self, **resources.given())
 
+    @cached_property
+    def references(self) -> list[Reference]:
+        """All that its arguments have."""
+        return list(references_in(self._referring()))
+
+    def with_references(self, change: Callable[[Reference], Reference]) -> JobSpec:
+        if not self.references:
+            return self
+        changed = with_references(self._referring(), change)
+        if call := changed.pop("call", None):
+            changed["files"] = {**self.files, job_directory.PYTHON_CALL: json.dumps(call)}
+        return replace(self, **changed)
+
+    def _referring(self) -> dict[str, Any]:
+        call = self.files[job_directory.PYTHON_CALL] if self.is_function else ""
+        words = {name: stored_words(getattr(self, name)) for name in _WITH_REFERENCES}
+        return words | ({"call": json.loads(call)} if MARKER in call else {})
+
     def fingerprint(self) -> str:
         """Changes when the job would do or ask for something else; not when only its rules change."""
+        work = {name: value for name, value in self.wherever_it_is_from().items() if name not in _NOT_THE_JOB}
+        return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:16]
+
+    def wherever_it_is_from(self) -> dict[str, Any]:
+        """``to_json``, less what depends on where the DAG lies, and on how a function's source is laid out."""
         stored = self.to_json()
         # An upload's place on the worker changes with the DAG bundle's version, which makes no other job.
         stored |= {name: os.path.basename(path) for name, path in stored.items() if name.startswith("local_")}
@@ -196,12 +239,12 @@ class JobSpec:
             stored[staged] = {path.removeprefix(f"{base}/"): name for path, name in stored[staged].items()}
         if self.is_function:
             stored["files"] = parts_of_call(self.files)
-        work = {name: value for name, value in stored.items() if name not in _NOT_THE_JOB}
-        return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:16]
+        return stored
 
     def to_json(self) -> dict[str, Any]:
         """Keyword arguments that make this spec again."""
         given = {each.name: getattr(self, each.name) for each in fields(self)}
+        given |= {name: stored_words(given[name]) for name in _WITH_REFERENCES if given[name]}
         kept = {name: value for name, value in given.items() if value not in (None, (), {}) or name == "held_timeout"}
         if not self.reuse:
             del kept["reuse"]
@@ -237,6 +280,10 @@ def checked_size(text: str, name: str) -> int:
 
 
 def _word(value: object, name: str) -> str:
+    if isinstance(value, ReferenceWord):
+        return value
+    if isinstance(value, Mapping) and MARKER in value:
+        return ReferenceWord.of(value)
     # The value may be a secret, so no message quotes it.
     if not isinstance(value, str | int | float | os.PathLike):
         raise InvalidInput(f"{name} must be text or a number, not {type(value).__name__}.")
@@ -251,14 +298,34 @@ def _word(value: object, name: str) -> str:
 def _words(values: object, name: str) -> tuple[str, ...]:
     if isinstance(values, str | bytes) or not isinstance(values, Sequence):
         raise InvalidInput(f"{name} must be a list, not {type(values).__name__}.")
-    return tuple(_word(value, f"{name}[{index}]") for index, value in enumerate(values))
+    return tuple(_word(value, f"{name}[{index}]") for index, value in enumerate(spliced(values)))
 
 
-def _variables(env: Mapping[str, object]) -> dict[str, str]:
+def _argv(values: object, name: str) -> tuple[str, ...]:
+    words = _words(values, name)
+    # Each also takes a pointer and a NUL.
+    if sum(len(to_bytes(word)) + 9 for word in words) > LONGEST_ARGV:
+        raise InvalidInput(
+            f"{name} is longer than the {LONGEST_ARGV:,} bytes that a program can be given. "
+            "Put a long list of references in env, where it arrives as a file."
+        )
+    return words
+
+
+def _switch(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidInput(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
+def _variables(env: Mapping[str, object]) -> dict[str, str | tuple[str, ...]]:
     for name in env:
         if not _VARIABLE_NAME.fullmatch(name):
             raise InvalidInput(f"The env name {name!r} must be letters, digits and underscores, with no digit first.")
-    return {name: _word(value, f"env[{name!r}]") for name, value in env.items()}
+    return {
+        name: (_words if is_list_of_references(value) else _word)(value, f"env[{name!r}]")
+        for name, value in env.items()
+    }
 
 
 def _files(files: Mapping[str, object]) -> Mapping[str, object]:
@@ -271,6 +338,8 @@ def _files(files: Mapping[str, object]) -> Mapping[str, object]:
 def _image(value: object) -> str | None:
     if value is None:
         return None
+    if isinstance(value, ReferenceWord) or is_reference(value):
+        return _word(value, "container")
     image = parse_line(str(value) if isinstance(value, os.PathLike) else value, "container")
     if not re.match(r"~?/|[a-z][a-z0-9+-]*://", image):
         raise InvalidInput(

@@ -28,6 +28,7 @@ class Submission:
     :param avoid_nodes: nodes that failed under earlier attempts; added to whatever else is excluded
     :param container_command: with this the wrapper enters ``spec.container``; without it, the scheduler must
     :param umask: that of the account's login, in octal, which wrapped jobs get on every scheduler
+    :param referred: the paths of the references that its jobs are given
     :param warn: takes each warning that the scheduler gives while it queues the jobs, for the task's log
     """
 
@@ -45,6 +46,7 @@ class Submission:
     resumption: Resumption | None = None
     container_command: str | None = None
     umask: str | None = None
+    referred: tuple[str, ...] = ()
     warn: Callable[[str], None] = field(default=lambda _: None, compare=False, repr=False)
 
 
@@ -58,6 +60,7 @@ class Rendered:
     :param indexes: the array indexes, when wrapped jobs are queued as an array; a directory is made for each
     :param cwd: where wrapped jobs run, when the user's file or options overrule ``Submission.cwd``
     :param user_hold: as in ``JobHandle``
+    :param carries: the scheduler takes the files of references to the nodes, as ``job_directory.CARRIED`` says
     """
 
     submission: Submission
@@ -67,3 +70,4 @@ class Rendered:
     cwd: str | None = None
     warnings: tuple[str, ...] = ()
     user_hold: bool = False
+    carries: bool = False

@@ -127,6 +127,7 @@ if [[ $_status -gt 128 && $_status -le 192 && $_table != *" Exit $_status "* ]];
     _exit_code=null _signal=$((_status - 128))
 fi
 
+: products
 if $_transferred; then shopt -s dotglob nullglob && _unlink_inputs; fi
 _size() { if [ -s "$1" ]; then wc -c <"$1"; else echo 0; fi; }
 printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended":%d,"node":"%s","cpu":"%s","result_bytes":%d,"spawn_bytes":%d}\n' \

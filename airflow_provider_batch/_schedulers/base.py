@@ -12,6 +12,7 @@ from typing import ClassVar, TypeVar
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import ActionResult, JobStatus
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._transport.base import Transport
@@ -45,6 +46,10 @@ class Scheduler(ABC):
     def __init__(self, settings: Settings, transport: Transport) -> None:
         self.settings = settings
         self.transport = transport
+
+    def may_transfer(self, spec: JobSpec) -> bool:
+        """Whether such a job's directory may be a copy on the node, which comes back only when the job has ended."""
+        return False
 
     @abstractmethod
     async def version(self) -> str:

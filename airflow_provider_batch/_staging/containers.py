@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import posixpath
 import shlex
+from collections.abc import Collection
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.staged_paths import outermost
 
 INSIDE = ".batch/inside.sh"
+_MOST_MOUNTS = 50
 _DEFAULT_COMMAND = "apptainer exec"
 
 # --mount reads CSV, and so takes the commas and colons that --bind would split a path at. Singularity has it from 3.9.
 # Slurm sets the variables of both makers of GPUs, so the devices must tell which it is.
 _OPTIONS = r"""
 batch_options=(--pwd "$PWD") batch_mounted=()
-for batch_path in "$_CONDOR_SCRATCH_DIR" "$batch_root" "${BATCH_TEMP_DIR%/*}" "$PWD"; do
+for batch_path in "$_CONDOR_SCRATCH_DIR" "$batch_root" "${BATCH_TEMP_DIR%/*}" "$PWD" "${batch_referred[@]}"; do
     for batch_above in "${batch_mounted[@]}"; do [[ $batch_path/ != "$batch_above"/* ]] || continue 2; done
-    [ -d "$batch_path" ] && [ "$batch_path" != / ] || continue
+    [ -e "$batch_path" ] && [ "$batch_path" != / ] || continue
     batch_mounted+=("$batch_path")
     [[ $batch_path == *[,:\"\\]* ]] || { batch_options+=(--bind "$batch_path"); continue; }
     batch_path=${batch_path//\"/\"\"}
@@ -50,14 +54,23 @@ def container_command(spec: JobSpec, settings: Settings) -> str | None:
     return command if len(command.split()) > 1 else f"{command} exec"
 
 
-def entering(spec: JobSpec, command: str) -> str:
+def entering(spec: JobSpec, command: str, referred: Collection[str]) -> str:
     """Shell lines that replace the shell with ``INSIDE``, in the image."""
     gpus = spec.resources.gpus or ""
     return (
-        f"set +eu; PATH=$PATH:$batch_host_path batch_root=${{0%/*/*}} batch_gpus={gpus}{_OPTIONS}"
+        f"set +eu; PATH=$PATH:$batch_host_path batch_root=${{0%/*/*}} batch_gpus={gpus} "
+        f"batch_referred=({shlex.join(_mounts_for(referred))}){_OPTIONS}"
         f'exec {command} "${{batch_options[@]}}" {shlex.quote(str(spec.container))} '
         f'bash "$batch_root/{INSIDE}" "$BATCH_DIR"'
     )
+
+
+def _mounts_for(paths: Collection[str]) -> list[str]:
+    """The files themselves, so that nothing of the image is hidden. For many, directories further and further up."""
+    mounts = outermost(path[: path.rindex("/", 0, path.index("\n"))] if "\n" in path else path for path in paths)
+    while len(mounts) > _MOST_MOUNTS and (deepest := max(path.count("/") for path in mounts)) > 1:
+        mounts = outermost(posixpath.dirname(path) if path.count("/") == deepest else path for path in mounts)
+    return mounts
 
 
 def inside(payload: str) -> str:

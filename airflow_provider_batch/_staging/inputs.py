@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import glob
+import hashlib
 import os
 import posixpath
 import stat
@@ -78,6 +79,25 @@ def find_inputs(spec: JobSpec) -> dict[str, str]:
         if name in spec.files:
             raise InvalidInput(f"The input {path} and an entry of files would both be {name!r}.")
     return sources
+
+
+def contents_of_inputs(spec: JobSpec) -> dict[str, str]:
+    """A digest of each file, with whether it can be run, by a name for the log."""
+    digests = {}
+    for name, path in find_inputs(spec).items():
+        digest = hashlib.sha256()
+        try:
+            for chunk in () if os.path.isdir(path) else _chunks(path):
+                digest.update(chunk)
+            digests[f"the input {name}"] = f"{os.stat(path).st_mode & 0o170100:o} {digest.hexdigest()}"
+        except OSError as error:
+            raise _unreadable(path, error) from None
+    return digests
+
+
+def _chunks(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
 def _matches(given: str, target: str, base: str) -> Iterator[tuple[str, str]]:

@@ -16,6 +16,7 @@ from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput, TooNew, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, attempt_of, token_of
+from airflow_provider_batch._model.products import patterns_in
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec, Kind
 from airflow_provider_batch._model.stored import check_version, decode, encode, reading
@@ -25,10 +26,11 @@ from airflow_provider_batch._site import proxy_file
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging import containers, user_file
 from airflow_provider_batch._staging.containers import container_command
+from airflow_provider_batch._staging.words import exports, shell_words
 from airflow_provider_batch._transport import files
 
 
-def job_files(rendered: Rendered, owner: Owner) -> dict[str, bytes | None]:
+def job_files(rendered: Rendered, owner: Owner, *, is_node: bool = False) -> dict[str, bytes | None]:
     """By path relative to the job's directory; None is a directory."""
     submission = rendered.submission
     spec = submission.spec
@@ -39,30 +41,63 @@ def job_files(rendered: Rendered, owner: Owner) -> dict[str, bytes | None]:
         job_directory.SUBMITTED: to_bytes(rendered.text),
         **dict.fromkeys(map(str, rendered.indexes or ())),
     }
+    # The jobs of an array would overwrite each other's products in a directory that they share.
+    stands_alone = rendered.indexes is None and not is_node
+    ran_in = rendered.cwd or submission.cwd if spec.produces and stands_alone else None
+    ran_in = None if ran_in == submission.directory else ran_in
     if spec.kind.is_wrapped:
         is_in_own_directory = submission.cwd == submission.directory and spec.kind is Kind.COMMAND
         cwd = rendered.cwd or (None if is_in_own_directory else submission.cwd)
-        files |= _payload_files(submission, cwd)
+        files |= _payload_files(rendered, cwd)
         umask = f"umask {submission.umask}\n" if submission.umask else ""
-        files[job_directory.WRAPPER] = runtime_file("run.sh").replace(b": umask\n", umask.encode())
+        wrapper = runtime_file("run.sh").replace(b": umask\n", umask.encode())
+        files[job_directory.WRAPPER] = wrapper.replace(b": products\n", to_bytes(_product_check(spec, ran_in)))
+    if ran_in:
+        files[job_directory.RAN_IN] = to_bytes(ran_in)
     if spec.kind is Kind.SCRIPT or spec.local_submit_file:
         files[job_directory.SCRIPT] = to_bytes(submission.source or "")
     return {**files, **rendered.files}
 
 
-def _payload_files(submission: Submission, cwd: str | None) -> Mapping[str, bytes]:
+def _product_check(spec: JobSpec, ran_in: str | None) -> str:
+    """What the node itself does not find is not worth waiting for on the submit host."""
+    if not spec.produces:
+        return ""
+    place = shlex.quote(ran_in) if ran_in else '"$BATCH_DIR"'
+    return (
+        f"(cd -- {place} && shopt -s globstar && for _each in {shlex.join(patterns_in(spec.produces))}; do "
+        f'[ -e "./$_each" ] || compgen -G "./$_each" || exit; done) >/dev/null || '
+        f': >"$BATCH_DIR/{job_directory.INCOMPLETE}"\n'
+    )
+
+
+def _variable_files(rendered: Rendered) -> dict[str, bytes]:
+    spec, lines, files = rendered.submission.spec, [], {}
+    variables = {**spec.task_env, **spec.env}
+    if rendered.carries:
+        scratch = "${0%/*/*/*}" if rendered.indexes is None else "${0%/*/*}"
+        lines.append(f'export BATCH_CARRIED="{scratch}/{job_directory.CARRIED}"')
+    else:  # all jobs of an array can read the same list
+        for name in [name for name, value in variables.items() if isinstance(value, tuple)]:
+            files[f".batch/list.{name}"] = to_bytes("".join(f"{path}\0" for path in variables.pop(name)))
+            lines.append(f'export {name}="${{0%/*}}/list.{name}"')
+    lines += exports(variables)
+    return files | ({job_directory.VARIABLES: to_bytes("\n".join(lines) + "\n")} if lines else {})
+
+
+def _payload_files(rendered: Rendered, cwd: str | None) -> Mapping[str, bytes]:
     """What the wrapper runs. Variables have a file of their own, so that the command can be shown without them."""
+    submission = rendered.submission
     spec, container_command = submission.spec, submission.container_command
     # The user's shell text gets the profile's functions and BASH_ENV. Where there is none, they would count twice.
     is_all_ours = not (spec.setup or container_command or isinstance(spec.command, str))
     lines = ["#!/bin/bash -p"] if is_all_ours else []
     lines += [f"builtin cd -- {shlex.quote(cwd)} || exit 125"] if cwd else []
     lines += [containers.BEFORE_VARIABLES] if container_command else []
-    files = {}
-    if variables := {**spec.task_env, **spec.env}:
-        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
-        files[job_directory.VARIABLES] = to_bytes("".join(exports))
+    if files := _variable_files(rendered):
         lines.append('. "${0%/*}/env.sh" || exit 125')
+    if rendered.carries and rendered.indexes is not None:
+        lines.append('/bin/cp -Rlf -- "$BATCH_CARRIED.${BATCH_DIR##*/}/." "$BATCH_CARRIED" || exit 125')
     if spec.setup:
         # eval keeps a stray quote or here-document in the set-up from swallowing the command.
         lines.append(f"eval {shlex.quote(str(spec.setup))}")
@@ -70,10 +105,10 @@ def _payload_files(submission: Submission, cwd: str | None) -> Mapping[str, byte
     if spec.kind is Kind.SCRIPT:
         lines.append(_starting_script(submission.source or "", spec.args))
     else:
-        lines.append(spec.command if isinstance(spec.command, str) else f"exec -- {shlex.join(spec.command or ())}")
+        lines.append(spec.command if isinstance(spec.command, str) else f"exec -- {shell_words(spec.command or ())}")
     if container_command:
         files[containers.INSIDE] = to_bytes(containers.inside(lines.pop()))
-        lines.append(containers.entering(spec, container_command))
+        lines.append(containers.entering(spec, container_command, () if rendered.carries else submission.referred))
     return {**files, job_directory.COMMAND: to_bytes("\n".join(lines) + "\n")}
 
 
@@ -81,7 +116,7 @@ def _starting_script(source: str, args: Sequence[str]) -> str:
     """On a file system that is mounted noexec, we do with the first line what the kernel would."""
     interpreter = source.partition("\n")[0].removeprefix("#!").strip().split(maxsplit=1)
     script = '"${0%/*}/script"'
-    call = f"{script} {shlex.join(args)}"
+    call = f"{script} {shell_words(args)}"
     return f"[ -x {script} ] || exec {shlex.join(interpreter)} {call}; exec {call}"
 
 
@@ -112,13 +147,9 @@ async def describe_submission(site: Site, spec: JobSpec, owner: Owner, key: str,
         raise InvalidInput(
             f"cwd {cwd} is not a directory on {site.transport.host}. For one that only the nodes have, cd in setup."
         )
-    source = source_name = None
-    if spec.remote_file:
-        source_name = paths.resolve(spec.remote_file, cwd)
-        source = await user_file.read_remote(site, source_name, spec.kind)
+    source_name, source = await user_file.read(site, spec) or (None, None)
+    if spec.remote_file and source_name:
         cwd = cwd or posixpath.dirname(source_name)
-    elif source_name := spec.local_file:
-        source = await user_file.read_local(source_name, spec.kind)
     name = spec.name or safe_name(".".join(filter(None, (owner.dag_id, owner.task_id))) or "airflow-batch")
     spec = await with_image_resolved(site, spec)
     runtime = container_command(spec, site.settings)

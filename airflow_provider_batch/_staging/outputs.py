@@ -28,16 +28,17 @@ _OLD_BASH = 3
 # Reads directories from stdin, and prints for each the matches of the pattern and then an empty name.
 _LIST = r"""
 export LC_ALL=C; IFS=; shopt -s nullglob
-shopt -s globstar 2>/dev/null || [[ $2 != *'**'* ]] || { echo "$BASH_VERSION"; exit 3; }
-while read -r -d '' directory; do
-    if ! cd -- "$1/$directory"; then :
-    elif [ -e "$2" ]; then printf '%s\0' "$2"
-    else for match in $2; do [ ! -e "$match" ] || printf '%s\0' "$match"; done; fi
+shopt -s globstar 2>/dev/null || [[ $1 != *'**'* ]] || { echo "$BASH_VERSION"; exit 3; }
+eval "directories=($(cat))"
+for directory in "${directories[@]}"; do
+    if ! cd -- "/${directory#/}"; then :
+    elif [ -e "$1" ]; then printf '%s\0' "$1"
+    else for match in $1; do [ ! -e "$match" ] || printf '%s\0' "$match"; done; fi
     printf '\0'
 done
 """
 # Links are followed on the cluster, where they mean something.
-_PACK = 'cd -- "$1" && COPYFILE_DISABLE=1 exec tar -c -h -f - --null -T -'
+_PACK = "cd / && COPYFILE_DISABLE=1 exec tar -c -h -f - --null -T -"
 
 
 class NotFetched(BatchError):
@@ -58,50 +59,65 @@ class MissingOutput(NotThere):
         self.indexes = list(places)
 
 
-async def fetch_from(site: Site, outputs: Mapping[str, str], root: str, jobs: Mapping[str, str], log: Log) -> None:
+async def fetch_reference(site: Site, path: str, destination: str, log: Log, *, is_directory: bool) -> Path:
+    """Return where it is on the worker."""
+    directory, name = posixpath.split(path)
+    checked_name(name)
+    goes_inside = destination.endswith("/") or (
+        not is_directory and await asyncio.to_thread(os.path.isdir, destination)
+    )
+    await fetch_from(site, {destination.rstrip("/") + "/" * goes_inside: name}, {"": directory}, log)
+    return Path(destination, local_path(name)) if goes_inside else Path(destination)
+
+
+async def fetch_from(site: Site, outputs: Mapping[str, str], directories: Mapping[str, str], log: Log) -> None:
     """
     Nothing appears on the worker until all has arrived.
 
-    :param jobs: each job's directory relative to ``root``, by its array index; that is empty for a single job
+    :param directories: each job's, by its array index; that is empty for a single job
     """
-    if not outputs or not jobs:
+    if not outputs or not directories:
         return
-    names = {
-        to: await site.await_files(partial(_find, site, root, jobs, each, to), log) for to, each in outputs.items()
-    }
+    where = posixpath.commonpath(list(directories.values()))
+    jobs = {index: each.strip("/") for index, each in directories.items()}
+    names = {to: await site.await_files(partial(_find, site, jobs, each, to), log) for to, each in outputs.items()}
     scratch: list[Path] = []
     try:
         arrived = []
         for to, wanted in names.items():
             destination, directory = await asyncio.to_thread(_make_room, local_path(to))
             scratch.append(directory)
-            await _download(site, root, wanted, directory)
+            await _download(site, where, wanted, directory)
             arrived += [
                 (directory / local_path(str(path)), destination, local_path(name)) for path, name in wanted.items()
             ]
         await asyncio.to_thread(_publish_all, arrived)
     except (OSError, tarfile.TarError) as error:
-        raise NotFetched(f"The outputs in {root} could not be saved on the worker: {error}") from None
+        raise NotFetched(f"The outputs in {where} could not be saved on the worker: {error}") from None
     finally:
         for directory in scratch:
             await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
     log.info("Fetched the outputs to %s", ", ".join(outputs))
 
 
-async def _find(site: Site, root: str, jobs: Mapping[str, str], pattern: str, to: str) -> dict[PurePosixPath, str]:
-    """For each match's path below ``root``, its name below the destination; empty if it is to be the destination."""
-    directories = to_bytes("".join(f"{directory}\0" for directory in jobs.values()))
-    answer = await files.shell(site.transport, _LIST, root, pattern, stdin=directories, timeout=60 + len(jobs) / 50)
+async def matches_of(site: Site, directories: Collection[str], pattern: str) -> list[list[str]]:
+    """For each directory, the sorted matches in it. A name that exists is taken as it is."""
+    listing, limit = files.as_words(directories), 60 + len(directories) / 50
+    answer = await files.shell(site.transport, _LIST, pattern, stdin=listing, timeout=limit)
     if answer.returncode == _OLD_BASH:
-        raise BadResult(f"The output {pattern!r} needs bash 4, and {site.transport.host} has {answer.out.strip()}.")
+        raise BadResult(f"The pattern {pattern!r} needs bash 4, and {site.transport.host} has {answer.out.strip()}.")
     if answer.returncode:
-        raise Outage(f"Could not look for the output {pattern!r} in {root}: {answer.err}")
+        raise Outage(f"Could not look for {pattern!r} on {site.transport.host}: {answer.err}")
     listed = iter(to_text(answer.stdout).split("\0"))
+    return [outermost(iter(lambda: next(listed, ""), "")) for _ in directories]
+
+
+async def _find(site: Site, jobs: Mapping[str, str], pattern: str, to: str) -> dict[PurePosixPath, str]:
+    """By each match's path from the root, its name below the destination; empty if it is to be the destination."""
     names, missing = {}, {}
-    for index, directory in jobs.items():
-        matches = outermost(iter(lambda: next(listed, ""), ""))
+    for (index, directory), matches in zip(jobs.items(), await matches_of(site, jobs.values(), pattern), strict=True):
         if not matches:
-            missing[index] = posixpath.join(root, directory).rstrip("/")
+            missing[index] = f"/{directory}"
         for match in matches:
             is_renamed = match == pattern and not index and not to.endswith("/")
             name = "" if is_renamed else posixpath.join(index, name_of_match(pattern, str(checked_name(match))))
@@ -124,7 +140,7 @@ def _make_room(to: str) -> tuple[Path, Path]:
     return destination, Path(tempfile.mkdtemp(prefix=".batch-partial-", dir=parent))
 
 
-async def _download(site: Site, root: str, wanted: Collection[PurePosixPath], directory: Path) -> None:
+async def _download(site: Site, where: str, wanted: Collection[PurePosixPath], directory: Path) -> None:
     listing = iter([to_bytes("".join(f"./{path}\0" for path in wanted))])
     read_end, write_end = os.pipe()
 
@@ -141,9 +157,9 @@ async def _download(site: Site, root: str, wanted: Collection[PurePosixPath], di
     try:
         # A broken pipe means that the unpacking has failed, and it says why.
         with contextlib.suppress(BrokenPipeError), os.fdopen(write_end, "wb") as pipe:
-            answer = await site.transport.stream(files.script_argv(_PACK, root), source=listing, sink=pipe.write)
+            answer = await site.transport.stream(files.script_argv(_PACK), source=listing, sink=pipe.write)
             if answer.returncode:
-                raise NotRead(f"The outputs in {root} could not be read: {answer.err[-500:]}")
+                raise NotRead(f"The outputs in {where} could not be read: {answer.err[-500:]}")
     finally:
         await asyncio.gather(unpacking, return_exceptions=True)
     await unpacking

@@ -4,14 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import re
+from typing import NamedTuple
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.text import local_path
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Slice
 
 MAX_FILE_BYTES = 32 * MIB
+
+
+class UserFile(NamedTuple):
+    path: str
+    text: str
+
+
+async def read(site: Site, spec: JobSpec) -> UserFile | None:
+    """None for a command."""
+    if spec.remote_file:
+        paths = await site.paths()
+        path = paths.resolve(spec.remote_file, paths.resolve(spec.cwd) if spec.cwd else None)
+        return UserFile(path, await read_remote(site, path, spec.kind))
+    return UserFile(spec.local_file, await read_local(spec.local_file, spec.kind)) if spec.local_file else None
 
 
 async def read_remote(site: Site, path: str, argument: str) -> str:

@@ -7,9 +7,10 @@ import contextlib
 import io
 import re
 import secrets
+import shlex
 import tarfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from airflow_provider_batch._model.errors import NoSpace, Outage
@@ -84,11 +85,21 @@ class Content:
     size: int
 
 
+@dataclass(frozen=True)
+class Link:
+    target: str
+
+
 async def shell(
     transport: Transport, script: str, *args: str, stdin: bytes = b"", timeout: float = DEFAULT_TIMEOUT
 ) -> Completed:
     """Run one of our own scripts. Whatever came from a user goes in ``args`` or ``stdin``, where it stays text."""
     return await transport.run(script_argv(script, *args), stdin=stdin, timeout=timeout, setup=False)
+
+
+def as_words(words: Iterable[str]) -> bytes:
+    """For ``eval "array=($(cat))"``. That is many times as fast as ``read``, which takes a pipe byte by byte."""
+    return to_bytes(shlex.join(words))
 
 
 def script_argv(script: str, *args: str) -> list[str]:
@@ -116,7 +127,7 @@ async def read(transport: Transport, slices: Sequence[Slice]) -> list[Content | 
     return found
 
 
-async def write(transport: Transport, directory: str, files: Mapping[str, bytes | None]) -> None:
+async def write(transport: Transport, directory: str, files: Mapping[str, bytes | Link | None]) -> None:
     """
     Make ``directory`` and put these files in it, by relative path; None makes a directory.
 
@@ -129,16 +140,16 @@ async def write(transport: Transport, directory: str, files: Mapping[str, bytes 
     entries = list(files.items())
     for start in range(0, len(entries) or 1, _FILES_PER_ARCHIVE):
         part = entries[start : start + _FILES_PER_ARCHIVE]
-        archive = await asyncio.to_thread(_pack, part)
+        archive = await asyncio.to_thread(pack, part)
         answer = await shell(transport, script, directory, stdin=archive, timeout=DEFAULT_TIMEOUT + len(part) / 50)
         if answer.returncode:
             raise failure(f"Could not write to {directory} on {transport.host}", answer)
 
 
-async def remove(transport: Transport, directory: str) -> None:
+async def remove(transport: Transport, *directories: str) -> None:
     """Best effort."""
     with contextlib.suppress(Outage):
-        await shell(transport, 'rm -rf -- "$1"', directory)
+        await shell(transport, 'rm -rf -- "$@"', *directories)
 
 
 async def is_full(transport: Transport, directory: str) -> bool:
@@ -154,7 +165,7 @@ def failure(what: str, answer: Completed) -> Outage:
     return Outage(f"{what}: {first_line[:500]}")
 
 
-def _pack(entries: Sequence[tuple[str, bytes | None]]) -> bytes:
+def pack(entries: Sequence[tuple[str, bytes | Link | None]]) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
         for path, data in entries:
@@ -162,6 +173,8 @@ def _pack(entries: Sequence[tuple[str, bytes | None]]) -> bytes:
             entry.mtime = int(time.time())
             if data is None:
                 entry.type, entry.mode = tarfile.DIRTYPE, 0o777
+            elif isinstance(data, Link):
+                entry.type, entry.linkname, data = tarfile.SYMTYPE, data.target, None
             else:
                 entry.size, entry.mode = len(data), 0o700 if data.startswith(b"#!") else 0o600
             archive.addfile(entry, io.BytesIO(data or b""))

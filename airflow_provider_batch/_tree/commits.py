@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from airflow_provider_batch._jobs.finish import Examined, explain
@@ -14,6 +15,7 @@ from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.judge import GOOD, FileSizes, overturns
 from airflow_provider_batch._model.outcome import escalated, failed_nodes
 from airflow_provider_batch._model.policy import verdict_of
+from airflow_provider_batch._model.references import anchored
 from airflow_provider_batch._model.result import check_fits_xcom, check_result_size, parse_result
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.status import JobStatus, Usage
@@ -54,7 +56,7 @@ class NodeJob:
 async def node_ends(site: Site, definition: Definition, jobs: Sequence[tuple[NodeJob, Examined]]) -> list[NodeEnd]:
     good = [(job, each) for job, each in jobs if each.judgement.verdict in GOOD]
     failed = [(job, each.judgement.status) for job, each in jobs if each.judgement.verdict not in GOOD]
-    ends = await asyncio.to_thread(lambda: [_commit(site.scheduler.title, definition, job, each) for job, each in good])
+    ends = await asyncio.to_thread(lambda: [_commit(site, definition, job, each) for job, each in good])
     return ends + await _failed_attempts(site, definition, failed)
 
 
@@ -73,16 +75,16 @@ def revocation(node: Node, verdict: Verdict, message: str) -> Event:
     return _event("setback", NodeJob(node, node.attempts), Usage(), verdict=verdict, message=message, revokes=True)
 
 
-def _commit(title: str, definition: Definition, job: NodeJob, examined: Examined) -> NodeEnd:
+def _commit(site: Site, definition: Definition, job: NodeJob, examined: Examined) -> NodeEnd:
     record, status, early = examined.ended.record, examined.judgement.status, examined.judgement.is_early or None
     assert record is not None
     if examined.judgement.verdict is Verdict.SKIP:
         return NodeEnd(job.node, status.job_id, _event("commit", job, status.usage, skipped=True, early=early))
     try:
-        value, spawn = _parse(definition, job.node, record, examined, str(status.directory))
+        value, spawn = _parse(site.settings.conn_id, definition, job.node, record, examined)
     except BadResult as error:
         thing = "item" if definition.is_array else "node of the tree"
-        message = storable(f"{title} job {status.job_id} ended normally, but its {thing} fails. {error}")
+        message = storable(f"{site.scheduler.title} job {status.job_id} ended normally, but its {thing} fails. {error}")
         return NodeEnd(job.node, status.job_id, _event("setback", job, status.usage, verdict="fail", message=message))
     details = {
         "result": value,
@@ -96,12 +98,14 @@ def _commit(title: str, definition: Definition, job: NodeJob, examined: Examined
 
 
 def _parse(
-    definition: Definition, node: Node, record: ExitRecord, examined: Examined, directory: str
+    conn_id: str, definition: Definition, node: Node, record: ExitRecord, examined: Examined
 ) -> tuple[Any, Spawn]:
+    directory = str(examined.judgement.status.directory)
+    anchor = partial(anchored, directory=directory, conn_id=conn_id, given=[definition.spec.references, node.work])
     check_result_size(record.result_bytes, f"The result in {directory}", LARGEST_FILES.result)
     check_result_size(record.spawn_bytes, f"$BATCH_SPAWN in {directory}", LARGEST_FILES.spawn)
-    value = parse_result(examined.result, f"{directory}/{job_directory.RESULT}")
-    spawn = parse_spawn(examined.spawn, f"{directory}/{job_directory.SPAWN}")
+    value = anchor(parse_result(examined.result, f"{directory}/{job_directory.RESULT}"))
+    spawn = parse_spawn(examined.spawn, f"{directory}/{job_directory.SPAWN}", anchor)
     if definition.is_array and (spawn.children or spawn.follow_on):
         raise BadResult("An item of an array cannot add jobs. Use JobTree for that.")
     if definition.for_xcom and node.is_returned and not spawn.follow_on:

@@ -58,7 +58,8 @@ class Driver:
         site, state, log = journal.site, journal.state, masked(log, journal.state.secrets)
         self._journal, self._site, self._state = journal, site, state
         self._this, self._node, self._log = this, node, log
-        early = node is None and not state.definition.is_array
+        # A transferred job's exit record may arrive before the files that its result refers to.
+        early = node is None and not (state.definition.is_array or site.scheduler.may_transfer(state.definition.spec))
         self._follower = Follower(site, state.definition.spec.rules, log, early=early, copies_output=node is not None)
         self._ledger = JournalLedger(journal, this, log, is_bounded=node is None)
         self._tree_log = TreeLog(site, state, log, in_detail=node is not None)

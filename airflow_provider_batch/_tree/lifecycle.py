@@ -1,108 +1,31 @@
-"""What tasks do to a tree besides driving it: begin it, plan a wave, start over, stop."""
+"""What tasks do to a tree besides driving it: plan a wave, start over, stop."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import heapq
-import json
-import secrets
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Collection
 
 from airflow_provider_batch._jobs.stop import Keys, StopReason, cancel_and_wait, check_stopped, stop, stop_by_key
 from airflow_provider_batch._model.attempt import Try
-from airflow_provider_batch._model.errors import BadResult, BatchError, InvalidInput, Outage, Unreadable
+from airflow_provider_batch._model.errors import Outage, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import (
-    Owner,
     attempt_of,
     is_key_of_tree,
     owner_prefix,
     run_prefix,
 )
-from airflow_provider_batch._model.rules import Verdict
-from airflow_provider_batch._model.spec import LONGEST_WORD, JobSpec, checked_size
-from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
-from airflow_provider_batch._model.text import storable
-from airflow_provider_batch._model.units import MIB, format_size
-from airflow_provider_batch._runtime.python_job import NotJson, as_json
 from airflow_provider_batch._site.log import Log, unless_damaged
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._staging.inputs import send_inputs
-from airflow_provider_batch._staging.outputs import MissingOutput, NotRead, fetch_from
-from airflow_provider_batch._transport import files
-from airflow_provider_batch._tree.commits import revocation
 from airflow_provider_batch._tree.definition import Definition
-from airflow_provider_batch._tree.journal import Journal, fence, ship_code
+from airflow_provider_batch._tree.journal import Journal, fence
 from airflow_provider_batch._tree.ledger import void
 from airflow_provider_batch._tree.nodes import Node, Stage
-from airflow_provider_batch._tree.state import Event, TreeState
+from airflow_provider_batch._tree.state import TreeState
 
-MAX_ITEMS_BYTES = 64 * MIB
 _RECORD_SECONDS = 2  # Airflow gives a stopped worker five
-
-
-@dataclass(frozen=True)
-class TreeStart:
-    """All that a tree begins from. ``first`` is its first event, and ``modules`` its Python code."""
-
-    definition: Definition
-    first: Event
-    modules: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of_items(cls, definition: Definition, items: Iterable[object]) -> TreeStart:
-        texts = [_item_text(item, f"items[{index}]") for index, item in enumerate(items)]
-        if len(texts) > definition.max_nodes or sum(map(len, texts)) > MAX_ITEMS_BYTES:
-            raise InvalidInput(f"items is past the limit of {definition.max_nodes} or {format_size(MAX_ITEMS_BYTES)}.")
-        return cls(definition, {"event": "items", "items": texts})
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return self.definition.fingerprint(self.first)
-
-
-def _item_text(item: object, name: str) -> str:
-    try:
-        text = item if isinstance(item, str) else json.dumps(as_json(item, name), ensure_ascii=False)
-    except NotJson as error:
-        raise InvalidInput(str(error)) from None
-    if "\0" in text or checked_size(text, name) > LONGEST_WORD - len("BATCH_ITEM="):
-        raise InvalidInput(f"{name} cannot be a variable: it has a NUL character, or is longer than 128 KiB.")
-    return text
-
-
-async def begin(site: Site, owner: Owner, start: TreeStart) -> Journal:
-    default_cpus = site.settings.defaults.resources.cpus or 1
-    definition = replace(start.definition, default_cpus=default_cpus, begun_from=start.fingerprint)
-    if definition.spec.outputs and not definition.is_array:
-        raise InvalidInput(NO_TREE_OUTPUTS)
-    directory = f"{(await site.paths()).work_dir}/trees/{secrets.token_hex(8)}"
-    try:
-        journal = await Journal.create(site, directory, owner, definition, start.first)
-        await send_inputs(site, definition.spec, directory, None, shared=True)
-        await ship_code(journal, start.modules)
-    except BatchError:
-        await files.remove(site.transport, directory)
-        raise
-    return journal
-
-
-async def fetch_item_outputs(journal: Journal, spec: JobSpec, log: Log) -> None:
-    """For an array that has succeeded. An item whose output is missing or odd fails, so that it can run again."""
-    items = {str(node.index): node for node in journal.state.nodes if node.directory and not node.is_skipped}
-    jobs = {index: str(node.directory).removeprefix(f"{journal.directory}/") for index, node in items.items()}
-    try:
-        await fetch_from(journal.site, spec.destinations, journal.directory, jobs, log)
-    except MissingOutput as missing:
-        await journal.append(*(revocation(items[index], Verdict.FAIL, str(missing)) for index in missing.indexes))
-    except (BadResult, NotRead) as error:  # tar and the unpacker name the files
-        if not (blamed := [items[index] for index, place in jobs.items() if f"{place}/" in str(error)]):
-            raise
-        verdict = Verdict.FAIL if isinstance(error, BadResult) else Verdict.RETRY
-        await journal.append(*(revocation(node, verdict, storable(str(error))) for node in blamed))
 
 
 async def plan(journal: Journal, wave: int, most: int) -> list[Node]:

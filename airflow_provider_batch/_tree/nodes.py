@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.references import is_reference, with_references
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import Cause, Word
 from airflow_provider_batch._model.text import storable
@@ -150,6 +152,10 @@ class Node:
         return "item" in self.work or (self.head or self).parent is None
 
     @property
+    def is_reused(self) -> bool:
+        return "reused" in self.work and self.stage is Stage.COMMITTED and not self.attempts
+
+    @property
     def directory(self) -> str | None:
         return self.submission.handle.directory_of(self.member) if self.submission else None
 
@@ -164,11 +170,23 @@ class Totals:
     wall_time: float = 0
 
 
+def item_work(item: str | Mapping[str, Any]) -> Work:
+    """
+    From the journal's form of an item: its text, or an object with its ``value``.
+
+    With ``reuse`` that also has its ``key``, and perhaps the entry that is ``reused``.
+    """
+    if isinstance(item, str):
+        return {"item": item}
+    shown = with_references(item["value"], lambda reference: _last_name(reference["path"]))
+    return {"item": shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False), **item}
+
+
 def without_secrets(work: Work, hide: Callable[[str], str]) -> Work:
     """A label shortens what a node runs, and no mask would find what is left of a secret. So this comes first."""
 
     def argument(value: object) -> object:
-        if isinstance(value, list | dict):  # a label does not show what is in these
+        if isinstance(value := _as_path(value), list | dict):  # a label does not show what is in these
             return value
         hidden = hide(str(value))
         return value if hidden == str(value) else hidden
@@ -190,8 +208,7 @@ def kind_of(work: Work) -> str:
         return "item"
     if "function" in work:
         return str(work["function"]).rpartition(":")[2]
-    words = work["command"].split() if isinstance(work["command"], str) else work["command"]
-    return storable(str(work.get("name") or os.path.basename(words[0]))[:_LABEL_LENGTH])
+    return storable(str(work.get("name") or os.path.basename(_words_of(work)[0]))[:_LABEL_LENGTH])
 
 
 def label_of(work: Work) -> str:
@@ -205,13 +222,22 @@ def label_of(work: Work) -> str:
     elif "item" in work:
         text = work["item"]
     else:
-        words = work["command"].split() if isinstance(work["command"], str) else work["command"]
-        text = " ".join(map(_last_name, words[:20]))
+        text = " ".join(map(_last_name, _words_of(work)[:20]))
     text = re.sub(r"[\s\x00-\x1f\ud800-\udfff]+", " ", text[:500]).strip()
     return str(text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "…")
 
 
+def _words_of(work: Work) -> list[str]:
+    command = work["command"]
+    return command.split() if isinstance(command, str) else [_as_path(each) for each in command]
+
+
+def _as_path(value: Any) -> Any:
+    return value["path"] if is_reference(value) else value
+
+
 def _brief(value: object) -> str:
+    value = _as_path(value)
     return repr(_last_name(value)) if isinstance(value, str) else "…" if isinstance(value, list | dict) else repr(value)
 
 

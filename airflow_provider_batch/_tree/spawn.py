@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_provider_batch._model.errors import BadResult, InvalidInput
+from airflow_provider_batch._model.references import stored_words
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, check_names, parse_line
 from airflow_provider_batch._model.result import parse_json
 from airflow_provider_batch._model.spec import JobSpec
@@ -34,13 +35,13 @@ class Spawn:
     peak_memory: int | None = None
 
 
-def parse_spawn(data: bytes, path: str) -> Spawn:
-    """Raises ``BadResult``, naming the first line that is wrong."""
+def parse_spawn(data: bytes, path: str, anchor: Callable[[Any], Any] = lambda line: line) -> Spawn:
+    """Raises ``BadResult``, naming the first line that is wrong. ``anchor`` completes a line's references."""
     spawn = Spawn()
     for number, line in enumerate(data.splitlines(), 1):
         try:
             if line.strip():
-                _add(spawn, parse_json(line))
+                _add(spawn, anchor(parse_json(line)))
         except (ValueError, TypeError, ArithmeticError) as error:
             fault = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else str(error)
             raise BadResult(f"$BATCH_SPAWN ({path}), line {number}: {fault}") from None
@@ -91,7 +92,7 @@ def parse_work(given: object) -> Work:
     work = {name: given[name] for name in ("function", "args", "kwargs") if given.get(name)}
     if "command" in given or given.get("env"):
         spec = JobSpec(command=given.get("command", "true"), env=given.get("env") or {})
-        work |= {name: getattr(spec, name) for name in ("command", "env") if name in given}
+        work |= {name: stored_words(getattr(spec, name)) for name in ("command", "env") if name in given}
     amounts = {name: given[name] for name in RESOURCE_NAMES if name in given} | (given.get("resources") or {})
     if amounts:
         work["resources"] = encode(Resources.parse(amounts))

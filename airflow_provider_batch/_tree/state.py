@@ -31,6 +31,7 @@ from airflow_provider_batch._tree.nodes import (
     Request,
     Stage,
     Totals,
+    item_work,
     without_secrets,
 )
 from airflow_provider_batch._tree.spawn import Work
@@ -122,8 +123,10 @@ class TreeState:
     def _on_items(self, event: Event) -> None:
         if not self.nodes:
             root = self._add({"name": "items", "command": "true"}, None)
-            self._succeed(root, [{"item": item} for item in event["items"]], None)
+            self._succeed(root, [item_work(item) for item in event["items"]], None)
             self.counts[Stage.COMMITTED] = 0  # the root of an array is not a job
+            for node in (node for node in root.children if "reused" in node.work):
+                self._succeed(node, [], None)
 
     def _on_code(self, event: Event) -> None:
         self.code = event["file"]
@@ -301,7 +304,7 @@ class TreeState:
         if node.stage is not Stage.COMMITTED or node.attempts != event["attempt"]:
             return None
         self._confirm(node)
-        self.totals[node.kind].nodes -= 1
+        self.totals[node.kind].nodes -= not node.is_reused
         if self.definition.is_array:
             node.is_done = self.nodes[0].is_done = False
             self.nodes[0].unfinished += 1

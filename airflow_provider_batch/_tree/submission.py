@@ -14,9 +14,12 @@ from airflow_provider_batch._jobs.submit import Order
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import new_tree_key, token_of
+from airflow_provider_batch._model.references import ReferenceWord, is_reference, references_in, with_references
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.text import to_bytes
+from airflow_provider_batch._model.work import needs_index
 from airflow_provider_batch._staging.python.code import python_command, runtime_files
+from airflow_provider_batch._staging.words import exports, json_word, shell_word, shell_words
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.journal import Journal, shipped_code
 from airflow_provider_batch._tree.nodes import Node, Stage
@@ -82,8 +85,14 @@ async def order_for(journal: Journal, this: Try, nodes: Sequence[Node], throttle
         avoid_nodes=nodes[0].request.avoid_nodes,
         files=await asyncio.to_thread(_node_files, definition, tree, nodes, modules, results),
         shares=tree,
+        own_paths=[_paths_for(node, results.get(node.id)) for node in nodes],
         what=f" for {nodes[0].label}" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""),
     )
+
+
+def _paths_for(node: Node, child_results: object) -> list[str]:
+    given = node.work.get("value") if "item" in node.work else [node.work, child_results]
+    return [reference["path"] for reference in references_in(given)]
 
 
 def _shared_spec(definition: Definition, nodes: Sequence[Node]) -> JobSpec:
@@ -96,11 +105,15 @@ def _node_files(
     definition: Definition, tree: str, nodes: Sequence[Node], modules: Mapping[str, str], results: Mapping[int, object]
 ) -> dict[str, bytes]:
     """By path relative to the submission's directory. A single node is no array, and has that directory to itself."""
-    texts = {job_directory.ONCE: ""}
+    texts, has_index = {job_directory.ONCE: ""}, needs_index(definition.spec)
     if any("function" in node.work for node in nodes):
         texts |= runtime_files() | {f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in modules.items()}
     for index, node in enumerate(nodes):
-        own = _item_files(node) if definition.is_array else _tree_node_files(definition, tree, node, results)
+        own = (
+            _item_files(definition.spec, node, has_index)
+            if definition.is_array
+            else _tree_node_files(definition, tree, node, results)
+        )
         texts |= {f"{index}/{path}" if len(nodes) > 1 else path: text for path, text in own.items()}
     return {path: to_bytes(text) for path, text in texts.items()}
 
@@ -109,14 +122,21 @@ def temp_directory(tree: str, head_id: int) -> str:
     return f"{tree}/tmp/{head_id}"
 
 
-def _item_files(node: Node) -> dict[str, str]:
-    return {job_directory.NODE: f"export BATCH_INDEX={node.index} BATCH_ITEM={shlex.quote(node.work['item'])}\n"}
+def _item_files(spec: JobSpec, node: Node, has_index: bool) -> dict[str, str]:
+    value = node.work.get("value", node.work["item"])
+    index = f"export BATCH_INDEX={node.index}\n" if has_index else "unset BATCH_INDEX\n"
+    if spec.is_function:
+        return {job_directory.NODE: index, job_directory.PYTHON_ITEM: json.dumps(value)}
+    value = ReferenceWord.of(value) if is_reference(value) else value
+    return {
+        job_directory.NODE: f"{index}export BATCH_ITEM={(shell_word if isinstance(value, str) else json_word)(value)}\n"
+    }
 
 
 def _tree_node_files(definition: Definition, tree: str, node: Node, results: Mapping[int, object]) -> dict[str, str]:
     work, texts = node.work, {}
-    variables = {**work.get("env", {}), "BATCH_TEMP_DIR": temp_directory(tree, (node.head or node).id)}
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    own = with_references({name: work[name] for name in ("command", "env") if name in work}, ReferenceWord.of)
+    lines = exports({**own.get("env", {}), "BATCH_TEMP_DIR": temp_directory(tree, (node.head or node).id)})
     # A purge takes the directory above, which is often empty.
     lines.append('[ -d "${BATCH_TEMP_DIR%/*}" ] || command mkdir "${BATCH_TEMP_DIR%/*}" 2>/dev/null')
     if node.id in results:
@@ -128,7 +148,7 @@ def _tree_node_files(definition: Definition, tree: str, node: Node, results: Map
         )
         command = python_command(definition.python, bool(definition.spec.requirements))
     else:
-        command = work["command"] if isinstance(work["command"], str) else f"exec -- {shlex.join(work['command'])}"
+        command = own["command"] if isinstance(own["command"], str) else f"exec -- {shell_words(own['command'])}"
         lines.append('command mkdir "$BATCH_TEMP_DIR" 2>/dev/null')
     lines.append(f"batch_command={shlex.quote(command)}")
     return {**texts, job_directory.NODE: "\n".join(lines) + "\n"}

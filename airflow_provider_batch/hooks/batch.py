@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 from airflow.sdk import BaseHook, get_current_context
@@ -23,6 +25,7 @@ from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.outcome import most_telling
+from airflow_provider_batch._model.references import is_reference, parse_reference
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.spec import JobSpec
@@ -31,6 +34,8 @@ from airflow_provider_batch._model.units import parse_duration
 from airflow_provider_batch._site import control, proxy
 from airflow_provider_batch._site.batcher import all_or_none
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging.outputs import fetch_reference
+from airflow_provider_batch._staging.references import check_references
 from airflow_provider_batch._transport.time_limit import within
 
 Answer = TypeVar("Answer")
@@ -55,9 +60,12 @@ class BatchHook(BaseHook):
     def __init__(self, conn_id: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.conn_id = self.default_conn_name if conn_id is None else conn_id
+        self._is_conn_id_given = conn_id is not None
 
     def submit(self, spec: JobSpec) -> dict[str, Any]:
         """Queue a job, once, and return its handle as a JSON-able dict. The job is then the caller's to cancel."""
+        if spec.reuse:
+            raise InvalidInput("reuse is for tasks. The hook's submit always makes a job.")
         owner = Owner()
         with contextlib.suppress(RuntimeError):  # not inside a task
             owner = owner_of(get_current_context()["ti"])
@@ -103,6 +111,31 @@ class BatchHook(BaseHook):
                 raise TimeoutError(f"The jobs had not all ended after {limit:g} s. They are left alone.") from None
 
         return self._for_each(jobs, wait, _unknown)
+
+    def fetch(self, reference: Mapping[str, Any], destination: str | os.PathLike[str]) -> Path:
+        """
+        Copy a file or a directory from the cluster to this machine, whole or not at all, and return where it is.
+
+        A hook that was given no ``conn_id`` uses the reference's.
+
+        :param destination: its new name; or a directory to put it in, if that ends in a slash or, for a file, exists
+        """
+        if not is_reference(reference):
+            raise InvalidInput(
+                f"fetch takes one reference, not a {type(reference).__name__}. Make one with cluster_file."
+            )
+        given = parse_reference(reference)
+        if not (path := os.path.expanduser(destination)):
+            raise InvalidInput("destination is empty.")
+        if given["conn_id"] not in (None, self.conn_id) and not self._is_conn_id_given:
+            return type(self)(given["conn_id"]).fetch(given, path)
+
+        async def fetch(site: Site) -> Path:
+            found = (await check_references(site, [given], settings_of, deep=False))(given)
+            is_directory = found["identity"].startswith("directory")
+            return await fetch_reference(site, found["path"], path, self.log, is_directory=is_directory)
+
+        return self._run(fetch)
 
     def cancel(self, jobs: Iterable[Job], *, reason: str = "cancelled through Airflow") -> list[ActionResult]:
         """Cancelling a finished or unknown job succeeds. A handle also stands for the job that has replaced its own."""

@@ -6,8 +6,11 @@ import os
 import socket
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.products import Delivery, parse_produces, parse_publish
+from airflow_provider_batch._model.references import MARKER
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
 from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
 from airflow_provider_batch.operators._base import BaseBatchOperator
@@ -23,9 +26,21 @@ if TYPE_CHECKING:
     from airflow_provider_batch._model.spec import JobSpec
     from airflow_provider_batch._site.site import Site
 
-_TEMPLATED = ("env", "setup", "cwd", "options", "container", "inputs", "outputs", *RESOURCE_NAMES)
+_TEMPLATED = (
+    "env",
+    "setup",
+    "cwd",
+    "options",
+    "container",
+    "inputs",
+    "outputs",
+    "produces",
+    "publish",
+    *RESOURCE_NAMES,
+)
+_AS_TEXT = f"{MARKER!r}: "
 _FOR_CLUSTERS = ("partition", "account", "sites", "exclude_sites", "nodes", "gpus", "options")
-_UNTEMPLATED = ("exit_codes", "held_timeout", "queue_timeout", "on_lost", "escalate")
+_UNTEMPLATED = ("exit_codes", "held_timeout", "queue_timeout", "on_lost", "escalate", "reuse")
 
 
 class BaseJobOperator(BaseBatchOperator):
@@ -39,6 +54,10 @@ class BaseJobOperator(BaseBatchOperator):
     :param inputs: ``{path on the worker: path in the job's directory}``, copied in before the job is submitted.
         Files, directories and globs; both sides are templated, and relative paths on the worker are beside the DAG.
     :param outputs: written like ``inputs``, and copied out when the job has succeeded
+    :param produces: what the job makes, relative to where it runs: a path or a glob, or a list or a dict of them.
+        The task returns references to these, which later jobs take in place of paths.
+    :param publish: a directory on the cluster, to which the products are copied when the job has succeeded
+    :param reuse: submit nothing if an earlier run has done the same work, and its products are unchanged
     :param cpus: CPUs for each task of the job
     :param memory: such as ``"16G"``; a bare number is MiB
     :param disk: scratch space, written like ``memory``
@@ -73,6 +92,9 @@ class BaseJobOperator(BaseBatchOperator):
         container: str | None = None,
         inputs: Mapping[Any, Any] | None = None,
         outputs: Mapping[Any, Any] | None = None,
+        produces: str | Sequence[str] | Mapping[str, Any] | None = None,
+        publish: str | None = None,
+        reuse: bool = False,
         cpus: int | str | None = None,
         memory: int | float | str | None = None,
         disk: int | float | str | None = None,
@@ -99,6 +121,9 @@ class BaseJobOperator(BaseBatchOperator):
         self.container = container
         self.inputs = inputs
         self.outputs = outputs
+        self.produces = produces
+        self.publish = publish
+        self.reuse = reuse
         self.cpus = cpus
         self.memory = memory
         self.disk = disk
@@ -120,6 +145,12 @@ class BaseJobOperator(BaseBatchOperator):
         Rules.parse(exit_codes=exit_codes, held_timeout=held_timeout, queue_timeout=queue_timeout, on_lost=on_lost)
         amounts = {name: getattr(self, name) for name in RESOURCE_NAMES}
         Resources.parse({name: value for name, value in amounts.items() if _is_literal(value)})
+        if "{{" not in str(produces) and "{%" not in str(produces):  # another task's output reads as a template too
+            parse_produces(produces)
+        if _is_literal(publish):
+            parse_publish(publish)
+        self._task_env: dict[str, str] = {}
+        self._own_subdirectory = ""
 
     def render_template(
         self,
@@ -135,7 +166,13 @@ class BaseJobOperator(BaseBatchOperator):
             if len(paths) < len(pairs):
                 raise InvalidInput(f"Two of {', '.join(map(str, content))} are the same path once rendered.")
             return paths
-        return super().render_template(content, context, jinja_env, seen_oids)
+        rendered = super().render_template(content, context, jinja_env, seen_oids)
+        if isinstance(content, str) and isinstance(rendered, str) and _AS_TEXT in rendered and _AS_TEXT not in content:
+            raise InvalidInput(
+                "A template or an f-string has turned a reference into text. Give the task's output itself, "
+                'in env or in a list: env={"IN": step.output}, or command=["sort", step.output].'
+            )
+        return rendered[:] if not isinstance(rendered, str) and compat.is_lazy_list(rendered) else rendered
 
     def _advance(self, context: Context, event: dict[str, Any], *, is_first: bool) -> Any:
         for_clusters = [name for name in _FOR_CLUSTERS if getattr(self, name)]
@@ -144,7 +181,37 @@ class BaseJobOperator(BaseBatchOperator):
                 "No conn_id was given, so the job runs on this Airflow worker (%s), although %s is for a cluster.",
                 *(socket.gethostname(), " and ".join(for_clusters)),
             )
-        return super()._advance(context, event, is_first=is_first)
+        from airflow_provider_batch._airflow import references
+
+        self._take_from(context, is_first=is_first)
+        answer = super()._advance(context, event, is_first=is_first)
+        if not isinstance(answer, Delivery):
+            return answer
+        if self.produces and self.do_xcom_push:
+            produces, result = parse_produces(self.produces), self._returned(answer.result)
+            references.push_products(context, produces, answer.value, result)
+        references.attach_to_outlets(self, context, answer.value, answer.result)
+        return self._returned(answer.value)
+
+    def _take_from(self, context: Context, *, is_first: bool) -> None:
+        from airflow_provider_batch._airflow.references import refuse_parts_of_a_reference
+        from airflow_provider_batch._airflow.task import owner_of
+        from airflow_provider_batch._airflow.verdicts import without_futile_retries
+
+        if not self.reuse:  # they name the run, which reused work must not depend on
+            variables = compat.context_to_airflow_vars(context, in_env_var_format=True)
+            self._task_env = {name: value for name, value in variables.items() if name.isidentifier()}
+        if (row := owner_of(context["ti"]).map_index) < 0:
+            return
+        if is_first:
+            with without_futile_retries():
+                refuse_parts_of_a_reference(self, context)
+        if self.publish and not compat.differs_by_row(self.dag.get_task(self.task_id), "publish"):
+            self._own_subdirectory = f"/{row}"
+
+    def _returned(self, value: Any) -> Any:
+        """From the JSON that jobs wrote to what the task returns."""
+        return value
 
     def _spec(self, **payload: Any) -> JobSpec:
         from airflow_provider_batch._model.spec import JobSpec
@@ -154,7 +221,11 @@ class BaseJobOperator(BaseBatchOperator):
             if name.startswith("local_") and path is not None:
                 arguments[name] = os.path.join(self.dag.folder, os.path.expanduser(path))
         worker_dir = self.dag.folder if self.inputs or self.outputs else None
-        return JobSpec(**arguments | payload, worker_dir=worker_dir)
+        if self.publish and not (self.produces or payload):
+            raise InvalidInput("publish copies the job's products. Name them in produces.")
+        if self._own_subdirectory:
+            arguments["publish"] = f"{parse_publish(self.publish)}{self._own_subdirectory}"
+        return JobSpec(**arguments | payload, worker_dir=worker_dir, task_env=self._task_env)
 
     def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
         from airflow_provider_batch._airflow.steps.job import JobStep

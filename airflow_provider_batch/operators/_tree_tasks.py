@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from airflow_provider_batch._airflow.steps.base import Step
     from airflow_provider_batch._site.site import Site
-    from airflow_provider_batch._tree.lifecycle import TreeStart
+    from airflow_provider_batch._tree.start import TreeStart
 
 Root = Callable[..., Any]
 
@@ -57,8 +57,8 @@ class _TreeStartOperator(BaseJobOperator):
     def _tree_start(self) -> TreeStart:
         from airflow_provider_batch._staging.python.environments import spec_fields
         from airflow_provider_batch._tree.definition import Definition
-        from airflow_provider_batch._tree.lifecycle import TreeStart
         from airflow_provider_batch._tree.spawn import parse_work
+        from airflow_provider_batch._tree.start import TreeStart
 
         modules: dict[str, str]
         if self.root is None:

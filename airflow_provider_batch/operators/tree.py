@@ -79,7 +79,7 @@ class JobTree(TaskGroup):
         super().__init__(group_id, **{name: arguments.pop(name) for name in _GROUP_ARGUMENTS if name in arguments})
 
         job_names = inspect.signature(BaseJobOperator.__init__).parameters
-        whole = {name: arguments.pop(name) for name in list(arguments) if name in job_names}
+        whole = {name: arguments.pop(name) for name in list(arguments) if name in job_names or name == "requirements"}
         whole |= {"root": root, "command": command, "root_args": args, "root_kwargs": kwargs, "limits": limits}
         # These concern the group as a whole, so they belong to its first or its last task.
         first = {name: arguments.pop(name) for name in ("trigger_rule", "inlets") if name in arguments}
@@ -88,6 +88,10 @@ class JobTree(TaskGroup):
         linked = {**each, "do_xcom_push": True}
 
         start = JobTreeStartOperator(task_id="start", **whole, **first, **linked)
+        if start.reuse:
+            raise InvalidInput(
+                "reuse cannot be used with a job tree, whose work is known only as it runs. Give reuse=False."
+            )
         chain = [f"{self.group_id}.{kind}_{wave}" for wave in range(1, waves + 1) for kind in ("plan", "wave")]
         previous: Any = start
         for wave in range(1, waves + 1):

@@ -20,13 +20,18 @@ class Mask:
     """Hides the values of a job's ``env``, and whatever Airflow's masker knows."""
 
     def __init__(self, *envs: Mapping[str, str]) -> None:
-        self._values = Secrets(value for env in envs for value in env.values())
+        self._values = Secrets(value for env in envs for value in env.values() if _is_text(value))
 
     def __call__(self, text: str) -> str:
         return self._values.hide(str(redact(text))).encode(errors="replace").decode()  # JSON takes no lone surrogate
 
     def label(self, node: Node) -> str:
         return self(replace(node, shown=without_secrets(node.shown, self)).label)
+
+
+def _is_text(value: object) -> bool:
+    """The path of a reference is no secret."""
+    return type(value) is str
 
 
 def teach_masker() -> None:

@@ -21,6 +21,7 @@ from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Stage
+from airflow_provider_batch._tree.start import begin
 from tests.testbed.trees import THIS, Transcript, array, tree
 
 POLLS = 5
@@ -71,7 +72,7 @@ class Meter:
 
 async def drive(site, seed, until):
     """Return the journal and its running driver, once all are released and the condition holds."""
-    journal = await lifecycle.begin(site, THIS.owner, seed)
+    journal = await begin(site, THIS.owner, seed)
     driver, state = asyncio.create_task(Driver(journal, THIS, None, Transcript()).run()), journal.state
     while not (until(state.counts) and all(each.released for each in state.submissions.values())):
         if (await asyncio.wait([driver], timeout=0.1))[0]:

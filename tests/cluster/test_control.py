@@ -53,8 +53,8 @@ class Task:
         async def finish(site, run):
             return await run.finish(await watch(site, await run.start(), self._spec.rules, LOG))
 
-        outcome, result = self._in_try(number, finish)
-        return replace(outcome.status, result=result)
+        outcome, delivery = self._in_try(number, finish)
+        return replace(outcome.status, result=delivery.value)
 
     def stop(self, number):
         self._in_try(number, lambda site, run: run.stop("the task was stopped"))

@@ -15,7 +15,7 @@ from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.outputs import NotFetched
-from airflow_provider_batch._tree import lifecycle
+from airflow_provider_batch._tree import delivery
 from tests.cluster import staged_jobs
 from tests.testbed.backend import on
 from tests.testbed.functions import as_job
@@ -41,7 +41,11 @@ def worker(tmp_path):
 
 
 def fetch_items(array, seed):
-    array.with_journal(lambda journal: lifecycle.fetch_item_outputs(journal, seed.definition.spec, Transcript()))
+    async def deliver(journal):
+        given = (journal, seed.definition.spec, THIS.owner)
+        await delivery.deliver_items(*given, await delivery.item_outputs(*given, Transcript()), Transcript())
+
+    array.with_journal(deliver)
 
 
 @on("local", "slurm-ssh")

@@ -13,8 +13,8 @@ from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
-from airflow_provider_batch._tree.lifecycle import TreeStart
 from airflow_provider_batch._tree.spawn import parse_work
+from airflow_provider_batch._tree.start import TreeStart, begin
 
 THIS = Try(Owner("dag", "run", "tree.finish"), 1)
 
@@ -52,7 +52,7 @@ class Tree:
     def __init__(self, conn_id, start):
         self.settings = load_settings(conn_id)
         self.log = Transcript()
-        self.directory = self._on_site(lambda site: lifecycle.begin(site, THIS.owner, start)).directory
+        self.directory = self._on_site(lambda site: begin(site, THIS.owner, start)).directory
 
     def with_journal(self, work):
         async def run(site):

@@ -203,7 +203,7 @@ asyncio.run(main({f"{tmp_path}/größe"!a}))
 def test_output_with_two_stars_fails_by_name_where_bash_is_too_old(tmp_path, monkeypatch):
     async def fetch(pattern):
         async with Site(Settings.parse({}, conn_id="here", conn_type="batch_local")) as site:
-            await outputs.fetch_from(site, {f"{tmp_path}/to/": pattern}, str(tmp_path), {"": ""}, logging)
+            await outputs.fetch_from(site, {f"{tmp_path}/to/": pattern}, {"": str(tmp_path)}, logging)
 
     (tmp_path / "a").mkdir()
     (tmp_path / "a/x").touch()

@@ -14,6 +14,7 @@ from airflow_provider_batch._airflow.task import AttemptStore, push_job, try_of
 from airflow_provider_batch._airflow.verdicts import enact
 from airflow_provider_batch._jobs.attempts import JobRun
 from airflow_provider_batch._jobs.replacements import standing_for
+from airflow_provider_batch._jobs.reuse import reused_from
 from airflow_provider_batch._jobs.stop import StopReason
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model import job_directory
@@ -53,6 +54,11 @@ class JobStep(Step):
                 f"The entry {STORE_KEY!r} was deleted from the task's state store while its job ran, so the job's "
                 f"result cannot be fetched. {decode(Outcome, self.event['outcomes'][0]).message}"
             )
+        if self.spec.reuse and (reused := await self._run.reuse()):
+            entry, delivery = reused
+            status = JobStatus(entry.source.job_id, State.SUCCEEDED, directory=entry.directory)
+            await push_job(self.context, status, reused_from=reused_from(entry.source))
+            return delivery
         handle = await self._run.start()
         if "outcomes" in self.event:
             outcome = decode(Outcome, self.event["outcomes"][0])
@@ -63,10 +69,10 @@ class JobStep(Step):
             if self.deferrable and (wait := await self._wait_for(handle)):
                 return wait
             outcome = await watch(self.site, handle, self.spec.rules, self.log, self._secrets, for_task=True)
-        outcome, result = await self._run.finish(outcome, for_xcom=self.for_xcom)
+        outcome, delivery = await self._run.finish(outcome, for_xcom=self.for_xcom)
         await self._push(handle, outcome.status)
         enact(outcome, self.log)
-        return result
+        return delivery
 
     async def _wait_for(self, handle: JobHandle) -> Wait | None:
         """None if the triggerer cannot be told what to hide of the job's output."""
@@ -87,4 +93,4 @@ class JobStep(Step):
                 await self._push(handle, JobStatus(handle.job_id, State.CANCELLED, Cause.REMOVED, reason=str(why)))
 
     async def _push(self, handle: JobHandle, status: JobStatus) -> None:
-        await push_job(self.context, standing_for(handle, status))
+        await push_job(self.context, standing_for(handle, status), **({"reused_from": None} if self.spec.reuse else {}))

@@ -27,8 +27,8 @@ from airflow_provider_batch._staging.inputs import send_inputs
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver, is_settled
 from airflow_provider_batch._tree.journal import Journal, ship_code
-from airflow_provider_batch._tree.lifecycle import TreeStart
 from airflow_provider_batch._tree.nodes import Node
+from airflow_provider_batch._tree.start import TreeStart, begin, made_ready, ready_again
 
 
 def with_secrets(start: TreeStart) -> TreeStart:
@@ -55,8 +55,8 @@ class JournalStep(Step):
                 self._known_entry = None if stored is None else TreeEntry.from_json(stored)
         return self._known_entry
 
-    async def _save(self, entry: TreeEntry) -> None:
-        await save_entry(self.context, TREE_STORE_KEY, entry.to_json(), may_expire=entry.is_done)
+    async def _save(self, entry: TreeEntry, *, may_expire: bool = False) -> None:
+        await save_entry(self.context, TREE_STORE_KEY, entry.to_json(), may_expire=may_expire)
         self._known_entry = entry
 
     def _entry(self, journal: Journal, **details: Any) -> TreeEntry:
@@ -74,8 +74,10 @@ class JournalStep(Step):
 
     async def _begin_afresh(self, start: TreeStart, previous: TreeEntry | None, **details: Any) -> Journal:
         await self._see_gone(previous)
+        owner, is_anew = try_of(self.context).owner, bool(previous and previous.is_done and self._was_cleared(previous))
         try:
-            journal = await lifecycle.begin(self.site, try_of(self.context).owner, with_secrets(start))
+            ready = await made_ready(self.site, with_secrets(start), owner, settings_of, self.log, is_anew=is_anew)
+            journal = await begin(self.site, owner, ready)
         except (SubmitRefused, Outage) as refusal:
             count = await count_in_this_try(self.context, "refusals")
             raise wait_or_give_up(self.site, refusal, [str(refusal)] * count) from None
@@ -124,6 +126,7 @@ class DrivingStep(JournalStep):
     async def _reset(self, journal: Journal, start: TreeStart, entry: TreeEntry) -> None:
         this, cleared, definition = try_of(self.context), self._was_cleared(entry), with_secrets(start).definition
         if not journal.state.is_done:
+            definition = await ready_again(journal, definition, settings_of, self.log)
             await ship_code(journal, start.modules)
             await send_inputs(self.site, definition.spec, journal.directory, None, shared=True, again=cleared)
         await lifecycle.reset(journal, this, definition, cleared=cleared, since=entry.position)

@@ -8,16 +8,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_provider_batch._airflow import verdicts
+from airflow_provider_batch._airflow.connections import settings_of
 from airflow_provider_batch._airflow.steps.journal import DrivingStep, JournalStep, job_status
 from airflow_provider_batch._airflow.task import push_job, try_of
+from airflow_provider_batch._jobs import reuse
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.attempt import TreeEntry
 from airflow_provider_batch._model.errors import Unreadable
+from airflow_provider_batch._model.products import Delivery
 from airflow_provider_batch._model.status import State
-from airflow_provider_batch._tree import lifecycle, report
+from airflow_provider_batch._tree import delivery, lifecycle, report
 from airflow_provider_batch._tree.journal import Journal, ship_code
-from airflow_provider_batch._tree.lifecycle import TreeStart
 from airflow_provider_batch._tree.nodes import Stage
+from airflow_provider_batch._tree.start import TreeStart
 
 
 @dataclass
@@ -28,21 +31,29 @@ class ArrayStep(DrivingStep):
         journal = await self._take_up(await self._load())
         if wait := await self._drive(journal, None):
             return wait
-        state, spec = journal.state, self.start.definition.spec
-        if state.is_done:
-            await lifecycle.fetch_item_outputs(journal, spec, self.log)
+        state, spec, answer = journal.state, self.start.definition.spec, await self._deliver(journal)
         first = next((node.submission.handle.job_id for node in state.nodes if node.submission), "")
         worst = next(iter(state.failed.values()), None)
         status = job_status(first, State.SUCCEEDED if state.is_done else State.FAILED, journal.directory, worst)
-        await push_job(self.context, status := replace(status, usage=report.usage_of(state), requested=spec.resources))
+        status = replace(status, usage=report.usage_of(state), requested=spec.resources)
+        await push_job(self.context, status, **({"reused_from": delivery.sources_of(state)} if spec.reuse else {}))
         if not state.is_done:
             error_type = verdicts.JobFailed if report.is_hopeless(state) else errors.JobFailed
             raise error_type(report.describe_failures(journal), status)
-        results = await journal.result()
-        if self._known_entry:
-            await self._save(replace(self._known_entry, is_done=True))
+        if self._known_entry:  # with reuse, a clear must find that the task had succeeded, however late it comes
+            await self._save(replace(self._known_entry, is_done=True), may_expire=not spec.reuse)
         self.log.info("All %d items succeeded, with %d retries", len(state.nodes) - 1, state.totals["item"].retries)
-        return results
+        return answer
+
+    async def _deliver(self, journal: Journal) -> Delivery | None:
+        """Items that have succeeded are kept for reuse, even if others have failed."""
+        state, spec, owner = journal.state, self.start.definition.spec, try_of(self.context).owner
+        if not (state.is_done or spec.reuse):
+            return None
+        outputs = await delivery.item_outputs(journal, spec, owner, self.log)
+        if entries := delivery.entries_for(outputs, owner):
+            await reuse.remember(self.site, spec, self.start.items, entries, settings_of, state.secrets, self.log)
+        return await delivery.deliver_items(journal, spec, owner, outputs, self.log) if state.is_done else None
 
     async def _take_up(self, entry: TreeEntry | None) -> Journal:
         if entry and self._is_of_this_try(entry):
@@ -140,7 +151,7 @@ class FinishStep(DrivingStep):
             await report.log_all_output(journal, self.log)
         if not journal.state.is_done:
             raise verdicts.JobFailed(report.describe_failures(journal))
-        return await journal.result()
+        return await delivery.deliver_tree(journal, self.start.definition.spec, try_of(self.context).owner, self.log)
 
     async def _take_up(self, entry: TreeEntry | None) -> Journal:
         if entry and entry.offered != self.offered:

@@ -70,7 +70,7 @@ class Renderer:
         self._options = self._commands(spec.options, "The option")
         self._macros = from_macros(spec.macros)
         self._cwd: str | None = None
-        self._is_user_hold = False
+        self._is_user_hold = self._carries = False
         self._files: dict[str, bytes] = {}
         self.unread_includes: set[str] = set()
 
@@ -105,7 +105,8 @@ class Renderer:
                         defined.define(name, value)
         indexes = None if submission.size is None else tuple(range(submission.size))
         warnings = tuple(dict.fromkeys(self._warnings))
-        return Rendered(submission, "".join(text), self._files, indexes, self._cwd, warnings, self._is_user_hold)
+        flags = (self._is_user_hold, self._carries)
+        return Rendered(submission, "".join(text), self._files, indexes, self._cwd, warnings, *flags)
 
     def _with_clean_items(self, statement: Statement, defined: Definitions) -> str:
         """The statement's text, reading from our copy of its file of items if that has blank lines."""
@@ -246,6 +247,7 @@ class Renderer:
         is_needed = self._settings.file_transfer or self._container(defined)
         if self._settings.spool or asked == "YES" or (is_needed and asked != "NO"):
             commands = with_file_transfer(submission, defined, stream=not self._settings.spool)
+            self._carries = bool(submission.referred)
         else:
             commands = on_shared_files(submission, defined)
         return commands | merged_environment(defined, ENVIRONMENT, {})
@@ -317,10 +319,14 @@ def with_file_transfer(submission: Submission, defined: Definitions, *, stream: 
             raise InvalidInput(f"HTCondor cannot transfer a directory named {name!r}.")
         sent = returned = quoting.text(name, "The job's directory")
         words = _quoted(_DROP_STALE + _START, name, f"./{name}/{job_directory.WRAPPER}")
+        carried = f"{sent}.{job_directory.CARRIED}/{job_directory.CARRIED}"
     else:
         initial, returned = submission.directory, "$(Process)"
         sent = f"{posixpath.dirname(job_directory.WRAPPER)}, {returned}"
         words = f"{_quoted(_DROP_STALE + _START)} {returned} {_quoted(f'./{job_directory.WRAPPER}')}"
+        shared = f"../{posixpath.basename(initial)}.{job_directory.CARRIED}/{job_directory.CARRIED}"
+        carried = f"{shared}, {shared}.$(Process)"
+    sent += f", {carried}" if submission.referred else ""
     lists = {"transfer_input_files": sent, "transfer_output_files": returned}
     streams = {name: "true" for name in ("stream_output", "stream_error") if stream and not defined.spelling(name)}
     return {

@@ -15,7 +15,7 @@ from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRef
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._model.spec import Kind
+from airflow_provider_batch._model.spec import JobSpec, Kind
 from airflow_provider_batch._model.status import ActionResult, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_text
@@ -35,6 +35,7 @@ from airflow_provider_batch._schedulers.htcondor.bindings import Spool
 from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client
 from airflow_provider_batch._schedulers.htcondor.control import Control, with_proxy
 from airflow_provider_batch._schedulers.htcondor.render import LONGEST_INCLUDE, Renderer
+from airflow_provider_batch._schedulers.htcondor.submit_file import canonical
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
 
@@ -56,6 +57,11 @@ class HTCondorScheduler(Scheduler):
         self._spool = spool
         self._sizes: set[Resources] = set()
         self._sizes_until = -math.inf
+
+    def may_transfer(self, spec: JobSpec) -> bool:
+        options = map(canonical, (*self.settings.defaults.options, *spec.options))
+        is_needed = self.settings.file_transfer or self.settings.spool or spec.container
+        return bool(is_needed) or "should_transfer_files" in options
 
     async def version(self) -> str:
         version = await self.client.version()

@@ -36,7 +36,7 @@ def test_malformed_spawn_line_is_named(line, message):
 def test_spawn_file_from_windows_reads_like_a_clean_one():
     clean = '{"child": {"command": ["a", 1], "memory": "1G"}}\n{"message": "é"}\n'
     spawn = parse_spawn(clean.encode(), "spawn")
-    assert (spawn.children, spawn.messages) == ([{"command": ("a", "1"), "resources": {"memory": 1024}}], ["é"])
+    assert (spawn.children, spawn.messages) == ([{"command": ["a", "1"], "resources": {"memory": 1024}}], ["é"])
     assert parse_spawn(clean.replace("\n", "\r\n").rstrip().encode("utf-8-sig"), "spawn") == spawn
 
 

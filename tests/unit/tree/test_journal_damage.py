@@ -9,9 +9,9 @@ from random import Random
 import pytest
 
 from airflow_provider_batch._model.errors import Unreadable
-from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Stage
+from airflow_provider_batch._tree.start import begin
 from airflow_provider_batch._tree.state import TreeState
 from tests.fake.disk import DAMAGES
 from tests.testbed.trees import THIS, array, tree
@@ -40,7 +40,7 @@ def write_journal(tmp_path, random):
     """Its directory, and the picture of its state after each entry."""
 
     async def work(site):
-        journal = await lifecycle.begin(site, THIS.owner, tree("true", retries=1))
+        journal = await begin(site, THIS.owner, tree("true", retries=1))
         pictures = [picture(journal.state)]
         for _ in range(12):
             await journal.append(*random_events(journal.state, random))
@@ -87,7 +87,7 @@ def test_gap_is_noticed_without_the_note_of_the_length(tmp_path, seed):
 
 def test_writer_that_is_behind_does_not_fill_a_gap(tmp_path):
     async def work(site):
-        ahead = await lifecycle.begin(site, THIS.owner, tree("true"))
+        ahead = await begin(site, THIS.owner, tree("true"))
         behind = await Journal.open(site, ahead.directory)
         for wave in (1, 2):
             await ahead.append({"event": "plan", "wave": wave, "nodes": [0]})
@@ -101,7 +101,7 @@ def test_writer_that_is_behind_does_not_fill_a_gap(tmp_path):
 
 def test_large_results_stay_on_disk_until_they_are_asked_for(tmp_path):
     start, size = array("true", range(60)), 1_000_000
-    directory = Path(on_journal(tmp_path, lambda site: lifecycle.begin(site, THIS.owner, start)).directory)
+    directory = Path(on_journal(tmp_path, lambda site: begin(site, THIS.owner, start)).directory)
     state = TreeState(start.definition)
     state.apply([start.first])
     entries = [claim_events(state, *range(1, 61))]

@@ -16,6 +16,7 @@ from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Stage
+from airflow_provider_batch._tree.start import begin
 from airflow_provider_batch._tree.state import TreeState
 from airflow_provider_batch._tree.submission import choose
 from tests.testbed.trees import THIS, array, tree
@@ -173,7 +174,7 @@ def on_journal(tmp_path, work):
 
 def test_planning_again_keeps_places_and_appends_what_fits(tmp_path):
     async def work(site):
-        journal = await lifecycle.begin(site, THIS.owner, tree("true", max_cpus=3))
+        journal = await begin(site, THIS.owner, tree("true", max_cpus=3))
         state = journal.state
 
         async def commit(node, **more):
@@ -192,7 +193,7 @@ def test_planning_again_keeps_places_and_appends_what_fits(tmp_path):
 
 def test_writers_that_race_agree_on_one_history(tmp_path):
     async def work(site):
-        directory = (await lifecycle.begin(site, THIS.owner, tree("true"))).directory
+        directory = (await begin(site, THIS.owner, tree("true"))).directory
         journals = [await Journal.open(Site(site.settings), directory) for _ in range(4)]
 
         async def write(number, journal):

@@ -17,7 +17,7 @@ from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.attempt import TreeEntry, Try
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._tree import lifecycle
+from airflow_provider_batch._tree import start
 from airflow_provider_batch.ui import _app, _subject
 
 LOG = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class View:
         owner = Owner(dag_id, "run", task_id)
 
         async def begin(site):
-            journal = await lifecycle.begin(site, owner, seed)
+            journal = await start.begin(site, owner, seed)
             await journal.append(*events)
             return journal
 

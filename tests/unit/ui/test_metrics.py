@@ -7,8 +7,8 @@ from airflow_provider_batch._jobs.attempts import JobRun
 from airflow_provider_batch._jobs.ledger import MemoryStore
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model.errors import Outage
-from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver
+from airflow_provider_batch._tree.start import begin
 from tests.testbed.trees import THIS, array
 
 LOG = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def test_each_item_of_an_array_is_counted_once(view):
 
     async def run(site):
         site.metrics.sink = sink
-        journal = await lifecycle.begin(site, THIS.owner, array("exit $BATCH_ITEM", [0, 0, 3]))
+        journal = await begin(site, THIS.owner, array("exit $BATCH_ITEM", [0, 0, 3]))
         await Driver(journal, THIS, None, LOG).run()
 
     view.on_site(run)
