@@ -1,6 +1,7 @@
 """Estimate pi with Python functions that run as cluster jobs."""
 
 import math
+import random
 
 from airflow.sdk import DAG, task
 
@@ -14,8 +15,6 @@ with DAG(
 
     @task.batch(memory="100M", walltime="5m")
     def hits(seed, throws):
-        import random  # only the function is sent, so it does its own imports
-
         draw = random.Random(seed).random
         return sum(draw() ** 2 + draw() ** 2 < 1 for _ in range(throws))
 

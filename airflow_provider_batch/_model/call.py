@@ -36,6 +36,15 @@ def parts_of_call(files: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
+def is_first_form_of(earlier: Mapping[str, str], files: Mapping[str, str]) -> bool:
+    """Whether the first release made ``earlier`` of this call. It sent no modules, and left ``**context`` empty."""
+    if "version" in json.loads(earlier[job_directory.PYTHON_CALL]):
+        return False
+    added = {f"the argument {name}" for name in json.loads(files[job_directory.PYTHON_CALL])["context"]}
+    added |= {f"the module {path}" for path in _modules(files)}
+    return parts_of_call(earlier) == {name: part for name, part in parts_of_call(files).items() if name not in added}
+
+
 def mentions(files: Mapping[str, str], word: str) -> bool:
     """Whether the user's code that is shipped has this word."""
     return any(word in text for text in _modules(files).values())

@@ -32,4 +32,7 @@ def as_json(value: Any, name: str) -> Any:
 if __name__ == "__main__":
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [path for path in sys.path if os.path.realpath(path) != os.path.realpath(here)] + [here]
-    sys.exit(importlib.import_module("batch_runtime.calling").main(here))
+    as_set, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # sites count files
+    calling = importlib.import_module("batch_runtime.calling")
+    sys.dont_write_bytecode = as_set
+    sys.exit(calling.main(here))

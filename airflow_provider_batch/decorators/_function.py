@@ -83,9 +83,9 @@ class BaseFunctionOperator(DecoratedOperator, BaseJobOperator):
                 kwargs = {**kwargs, "job": JOB}
         names = names[: len(args)] + [str(number + 1) for number in range(len(names), len(args))]
         wanted = {each.name for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD}
-        if "context" in signature.parameters.keys() - wanted:
-            wanted |= set(_PLAIN_CONTEXT)
-        from_context = {name: value for name, value in context.items() if name in wanted and name not in names}
+        has_context = "context" in signature.parameters.keys() - wanted
+        extra = [name for name in _PLAIN_CONTEXT if has_context and name not in wanted and name not in kwargs]
+        from_context = {name: value for name, value in context.items() if name in {*wanted, *extra} - {*names}}
         files = function_files(
             shipment,
             [shipment.encode(value, f"The argument {name}") for name, value in zip(names, args, strict=True)],
@@ -94,6 +94,7 @@ class BaseFunctionOperator(DecoratedOperator, BaseJobOperator):
                 for name, value in {**from_context, **kwargs}.items()
             },
             limit,
+            extra,
         )
         environment = spec_fields(self.requirements, self.python, self.dag.folder)
         return self._spec(command=python_command(self.python, bool(environment)), files=files, **environment)

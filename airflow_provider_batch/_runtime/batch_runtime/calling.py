@@ -2,7 +2,7 @@
 One call of a function.
 
 ``call.json`` has ``function`` as ``module:name``, ``args`` and ``kwargs``. That of a tree's node has no more. Any other
-has a ``version``, and the ``limit`` of its result in bytes.
+has a ``version``, the ``limit`` of its result in bytes, and in ``context`` the keywords that ``**context`` has added.
 """
 
 from __future__ import annotations

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from . import results
+
+_ADDING = threading.Lock()
 
 
 def function_name(function: Callable[..., Any]) -> str:
@@ -67,13 +70,14 @@ class Job:
         def encoded(value: Any, what: str) -> Any:
             return results.encoded(value, f"{what} of {name}", results.NODE_LIMIT, must_exist=False, for_xcom=False)
 
-        work = {
-            **encoded(work, "the description"),
-            "function": name,
-            "args": [encoded(each, f"argument {number}") for number, each in enumerate(args, 1)],
-            "kwargs": {key: encoded(each, f"argument {key}") for key, each in kwargs.items()},
-        }
-        spawn({kind: work})
+        with _ADDING:  # pickles share a file
+            work = {
+                **encoded(work, "the description"),
+                "function": name,
+                "args": [encoded(each, f"argument {number}") for number, each in enumerate(args, 1)],
+                "kwargs": {key: encoded(each, f"argument {key}") for key, each in kwargs.items()},
+            }
+            spawn({kind: work})
 
 
 def spawn(line: dict[str, Any]) -> None:

@@ -44,8 +44,8 @@ def take_in(libraries: list[dict[str, str]]) -> None:
     _carried.extend(each for each in libraries if each not in _carried and each != _own())
     if _carried and _Finder not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _Finder)
-    for name in {module_name(path) for each in _carried for path, text in each.items() if _needs(text)}:
-        if name in sys.modules:
+    for name in {module_name(path) for each in _carried for path in each}:
+        if str(getattr(sys.modules.get(name), "__file__", "")).startswith(str(library)):
             _complete_on_demand(sys.modules[name])
 
 
@@ -100,8 +100,11 @@ def _complete_on_demand(module: ModuleType) -> None:
 
     def supply(name: str) -> Any:
         for path, text in _versions(module.__name__, _carried):
-            needed, known = (_needs(text) or {}).get(name, ()), set(vars(module))
-            for index, statement in enumerate(_parsed(path, text) if needed else ()):
+            statements, known = _parsed(path, text), set(vars(module))
+            if (needs := _needs(text)) is None:
+                needs = {one: list(range(len(statements))) for each in statements for one in _binds(each)}
+            needed = needs.get(name, ())
+            for index, statement in enumerate(statements):
                 if index in needed and ast.dump(statement) not in done and not _binds(statement) & known:
                     done.add(ast.dump(statement))
                     _run([statement], path, module)

@@ -42,7 +42,7 @@ class Encoder:
         return tagged("path", str(path))
 
     def other(self, value: Any, name: str) -> Any:
-        raise NotImplementedError
+        raise CannotCross(name)
 
     def fits(self, value: int | str) -> bool:
         return True
@@ -61,6 +61,8 @@ class Encoder:
             raise RecursionError
         if isinstance(value, PurePath):
             return self.path(value, name)
+        if _is_more_than_a_container(value, depth):
+            return self.other(value, name)
         if isinstance(value, Mapping):
             return self._mapping(value, name, depth)
         if isinstance(value, Sequence) and not isinstance(value, (bytes, bytearray, memoryview)):
@@ -87,6 +89,18 @@ class Encoder:
             for key, each in value.items()
         ]
         return tagged("dict", pairs)
+
+
+def _is_more_than_a_container(value: Any, depth: int) -> bool:
+    """Such as scipy's ``OptimizeResult``: a class of its own, with something in it that must be pickled."""
+    is_ordinary = type(value).__module__.partition(".")[0] in ("builtins", "collections", "airflow")
+    if is_ordinary or isinstance(value, tuple) or not isinstance(value, (Mapping, Sequence)):
+        return False
+    try:
+        Encoder().encode(dict(value) if isinstance(value, Mapping) else list(value), "", depth)
+    except CannotCross:
+        return True
+    return False
 
 
 def tagged_scalar(value: Any) -> dict[str, Any] | None:

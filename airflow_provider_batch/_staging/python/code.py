@@ -25,12 +25,19 @@ def runtime_files() -> dict[str, str]:
 
 
 def function_files(
-    shipment: Shipment, args: Sequence[Any], kwargs: Mapping[str, Any], limit: int = MAX_RESULT_BYTES
+    shipment: Shipment,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    limit: int = MAX_RESULT_BYTES,
+    context: Sequence[str] = (),
 ) -> dict[str, str]:
-    """The arguments are encoded already. A result of more than ``limit`` bytes stays on the cluster."""
-    call = json.dumps(
-        {"version": VERSION, "function": shipment.function, "args": args, "kwargs": kwargs, "limit": limit}
-    )
+    """
+    The arguments are encoded already. A result of more than ``limit`` bytes stays on the cluster.
+
+    :param context: those of ``kwargs`` that only ``**context`` has asked for
+    """
+    given = {"args": args, "kwargs": kwargs, "context": context}
+    call = json.dumps({"version": VERSION, "function": shipment.function, **given, "limit": limit})
     if len(call) > MAX_RESULT_BYTES:
         raise InvalidInput(f"The arguments are past the limit of {format_size(MAX_RESULT_BYTES)}. Pass a path.")
     library = {f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in shipment.modules().items()}

@@ -7,7 +7,7 @@ import pytest
 
 from airflow_provider_batch import cluster_file
 from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.call import mentions, parts_of_call
+from airflow_provider_batch._model.call import is_first_form_of, mentions, parts_of_call
 from airflow_provider_batch._model.references import references_in
 from airflow_provider_batch._staging.python.code import runtime_files
 from tests.testbed.pythons import NEWER, OLDEST, python_of
@@ -168,3 +168,23 @@ def test_only_code_that_is_sent_mentions_a_word(folder):
     module = folder.load("import place\n@task.batch\ndef uses(): return place\n@task.batch\ndef lacks(): pass")
     found = [mentions(folder.spec(folder.operator(each)).files, "BATCH_INDEX") for each in (module.uses, module.lacks)]
     assert found == [True, False]
+
+
+FIRST_FORM = """\n\nif True:
+    def work(x: list[int], ds, **context) -> Unknown:
+        import stats  # by way of inputs
+        return x
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "is_same"),
+    [({}, True), ({"args": [[2]]}, False), ({"kwargs": {}}, False), ({"source": "def work(): pass"}, False)],
+)
+def test_call_that_the_first_release_stored_is_known_again(folder, change, is_same):
+    folder.write({"stats.py": ""})
+    function = FIRST_FORM.partition("if True:")[2].replace("    def", "    @task.batch\n    def")
+    work = folder.load(f"Unknown = DAG\nwith DAG('d'):{function}").work
+    files = folder.spec(folder.operator(work, (1,)), CONTEXT).files
+    stored = {"source": FIRST_FORM, "filename": "a.py", "name": "work", "args": [[1]], "kwargs": {"ds": CONTEXT["ds"]}}
+    assert is_first_form_of({job_directory.PYTHON_CALL: json.dumps(stored | change)}, files) is is_same

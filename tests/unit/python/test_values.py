@@ -273,3 +273,25 @@ print(Arguments(lambda _: None).whole(value, ""))
         for each in "123"
     }
     assert len(printed) == 1
+
+
+def test_container_with_a_class_of_its_own_keeps_it_if_it_is_not_json(folder):
+    module = folder.load("""
+        class Found(dict):
+            pass
+        @task.batch
+        def make():
+            return [Found(x=1), Found(x=b"")]
+        @task.batch
+        def kinds(values):
+            return [type(each).__name__ for each in values]
+    """)
+    assert folder.call(module.kinds, folder.call(module.make).result).result == ["dict", "Found"]
+
+
+def test_class_from_a_whole_module_reaches_a_function_of_that_module(folder):
+    folder.write({"shapes.py": "class Box:\n    size = 2\ndef size_of(box):\n    return box.size\n"})
+    module = folder.load(
+        "import shapes\nuse = task.batch(shapes.size_of)\n@task.batch\ndef make(): return shapes.Box()"
+    )
+    assert folder.call(module.use, folder.call(module.make).result).result == 2
