@@ -28,5 +28,8 @@ def get_provider_info() -> dict[str, Any]:
         "config": {"batch": {"description": "Options of airflow-provider-batch", "options": options}},
         "cli": ["airflow_provider_batch.cli.definition.get_cli_commands"],
         "extra-links": [f"airflow_provider_batch.links.batch.{name}" for name in ("BatchJobLink", "SiteJobLink")],
-        "task-decorators": [{"name": "batch", "class-name": "airflow_provider_batch.decorators.batch.batch_task"}],
+        "task-decorators": [
+            {"name": name, "class-name": f"airflow_provider_batch.decorators.{name}.{name}_task"}
+            for name in ("batch", "batch_array")
+        ],
     }

@@ -24,6 +24,7 @@ from airflow_provider_batch._jobs.submit import Order, cancel_copies, release, s
 from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.attempt import Attempt, Try
+from airflow_provider_batch._model.call import is_first_form_of
 from airflow_provider_batch._model.dag import Resumption, is_dag
 from airflow_provider_batch._model.errors import (
     BadResult,
@@ -75,6 +76,8 @@ async def is_retry_of(site: Site, previous: Attempt, this: Try, spec: JobSpec) -
     if submitted is None:
         return False
     wanted = await with_image_resolved(site, spec.with_resources(previous.raised))
+    if submitted.is_function and is_first_form_of(submitted.files, wanted.files):
+        wanted = replace(wanted, files=submitted.files)
     return submitted.fingerprint() == wanted.fingerprint()
 
 

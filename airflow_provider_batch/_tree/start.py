@@ -12,13 +12,13 @@ from typing import Any
 from airflow_provider_batch._jobs import reuse
 from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.plain_json import NotJson, as_json
 from airflow_provider_batch._model.references import parse_reference, references_in, with_references
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import LONGEST_WORD, JobSpec, checked_size
 from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
 from airflow_provider_batch._model.stored import encode
 from airflow_provider_batch._model.units import MIB, format_size
-from airflow_provider_batch._runtime.python_job import NotJson, as_json
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.inputs import send_inputs

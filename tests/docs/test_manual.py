@@ -33,6 +33,7 @@ def test_code_in_the_manual_runs_and_gives_the_right_results(tmp_path):
     assert report.pop("import_errors") == {}
     assert {dag["state"] for dag in report.values()} == {"success"}, ended.stdout[-5000:]
     assert (report["first"]["square"], report["operators"]["total"], report["tree"]["add.finish"]) == ([4, 9, 16], 4, 6)
+    assert (report["functions"]["distance"], report["like_bash"]["count"]) == ([4, 0, 6], "3")
 
 
 def test_every_example_dag_imports(monkeypatch):

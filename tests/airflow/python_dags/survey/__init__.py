@@ -1,0 +1,3 @@
+from .counting import count
+
+__all__ = ["count"]

@@ -1,0 +1,5 @@
+from . import weights
+
+
+def count(text):
+    return len(text) * weights.WEIGHT
