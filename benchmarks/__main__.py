@@ -15,7 +15,7 @@ from benchmarks import report
 from benchmarks.bench import PROJECT, Bench
 
 # In this order, since `waiting` and `printing` leave a cold triggerer behind.
-WORKLOADS = ("importing", "local", "closed", "array", "tree", "mapped", "waiting", "printing")
+WORKLOADS = ("importing", "local", "products", "closed", "array", "tree", "mapped", "rerun", "waiting", "printing")
 RESULTS = PROJECT / ".bench"
 
 

@@ -6,7 +6,12 @@ from pathlib import Path
 
 from tests.testbed import machine
 
-REQUIREMENTS = {"submitit": "submitit==1.5.4", "toil": "toil==9.6.0", "ssh": "apache-airflow-providers-ssh==7.0.1"}
+REQUIREMENTS = {
+    "submitit": "submitit==1.5.4",
+    "toil": "toil==9.6.0",
+    "snakemake": "snakemake==9.27.2",
+    "ssh": "apache-airflow-providers-ssh==7.0.1",
+}
 _PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 
 
@@ -21,6 +26,13 @@ def on_site(site, peer):
     pip = next(wheels.glob("pip-*.whl")) / "pip"
     site.user(python, pip, "--isolated", "install", "--no-index", "--find-links", wheels, REQUIREMENTS[peer])
     return python
+
+
+def on_this_machine(site, peer):
+    """The directory of its programs."""
+    machine.run(sys.executable, "-m", "venv", environment := site.directory())
+    machine.run(environment / "bin/python", *_PIP[1:], "install", REQUIREMENTS[peer], timeout=900)
+    return environment / "bin"
 
 
 def beside_airflow(site, peer):

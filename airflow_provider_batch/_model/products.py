@@ -67,7 +67,7 @@ def parse_produces(given: object) -> Any:
 
 def _pattern(given: object) -> str:
     if not isinstance(given, str | os.PathLike):
-        raise InvalidInput(f"produces must be a path, or a list or a dict of paths, and has a {type(given).__name__}.")
+        raise InvalidInput(f"produces must be a path, or a list or a dict of paths, not {type(given).__name__}.")
     text = str(given)
     if text.startswith(("/", "~/")) or ".." in text.split("/") or posixpath.normpath(text) == "." or "\0" in text:
         raise InvalidInput(f"produces has {text!r}, but takes only relative paths below where the job runs.")

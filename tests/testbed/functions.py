@@ -8,3 +8,7 @@ def as_job(function, *args):
     """The arguments of a spec that runs a function as ``@task.batch`` does."""
     shipment = Shipment(function)
     return {"command": python_command("python3"), "files": function_files(shipment, shipment.encode(args, "args"), {})}
+
+
+def echo(value):
+    return value
