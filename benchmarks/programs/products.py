@@ -1,4 +1,4 @@
-"""An array with a product for each item, and a merge of them all; and then the same again, reused. Argument: the size."""
+"""An array with a product for each item, a merge of them all, and the array again, reused. Argument: the size."""
 
 import json
 import sys
