@@ -22,7 +22,7 @@ MAPPED = """
         command=glob.output.map(lambda each: ["cp", each, "out"]))
     BatchJobOperator.partial(task_id="own", command="touch out", produces="out", **common).expand(publish=["{to}/own"])
     BatchJobOperator(task_id="by_key", command=["cat", made.output["one"]], **common)
-    BatchJobOperator(task_id="as_text", command=f"cat {{made.output['one']}}", **common)
+    made >> BatchJobOperator(task_id="as_text", command=f"cat {{made.output['one']}}", **common)
     task.batch(task_id="parts", **common)(tests.testbed.functions.echo).expand(value=cluster_file("/etc/passwd"))
 """
 
