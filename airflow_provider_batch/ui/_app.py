@@ -100,6 +100,7 @@ async def state(
     page["job"] = await subjects.job_page(subject, chosen, attempt)
     if subject.attempt and subject.attempt.handle is None:
         page["refusals"] = [Mask()(refusal) for refusal in subject.attempt.refusals]
+        page["is_reused"] = subject.attempt.is_reused
         page["is_queue_full"] = subject.attempt.full_queue_waits > 0
     if subject.node:
         start = task_instance_path(owner.dag_id, owner.run_id, f"{group_of(owner)}.start")

@@ -10,9 +10,11 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
+from operator import itemgetter
 from typing import Any
 
 from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.references import with_references
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, format_amount
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.units import MIB, format_duration, format_size
@@ -146,8 +148,13 @@ def _work(work: Mapping[str, Any], job: Job) -> str:
         arguments += [f"{name}={json.dumps(each)}" for name, each in work.get("kwargs", {}).items()]
         return f"{work['function']}({', '.join(['job', *arguments])})"
     command = work.get("command") or (job.spec or {})["command"]
-    item = f"BATCH_ITEM={shlex.quote(work['item'])}\n" if "item" in work else ""
-    return item + (command if isinstance(command, str) else shlex.join(command))
+    item = f"BATCH_ITEM={shlex.quote(_item_text(work))}\n" if "item" in work else ""
+    return item + (command if isinstance(command, str) else shlex.join(with_references(command, itemgetter("path"))))
+
+
+def _item_text(work: Mapping[str, Any]) -> str:
+    value = with_references(work.get("value", work["item"]), itemgetter("path"))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True)

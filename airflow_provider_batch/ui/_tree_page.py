@@ -131,7 +131,7 @@ class TreePicture:
 def _seen(node: Node, glimpse: Glimpse) -> tuple[str, str]:
     """A node's state and why. Only the journal can call it succeeded or failed."""
     if node.stage is not Stage.CLAIMED or node.submission is None:
-        return _BY_STAGE[node.stage], node.failure.message if node.failure else ""
+        return _BY_STAGE[node.stage], node.failure.message if node.failure else "reused" * node.is_reused
     shown = glimpse.jobs.get(node.submission.handle.key)
     if shown is None:
         return "submitted", ""

@@ -83,9 +83,10 @@ function draw() {
     document.querySelector("#page"),
     page.whole_tree && h("p.up", null, airflowLink(page.whole_tree, "← The whole tree")),
     page.is_queue_full && h("p.callout", { "data-state": "held" }, "The site's queue was full, so the task waited for room."),
+    page.is_reused && h("p.callout", { "data-state": "succeeded" }, "An earlier run had done this work. The log says which."),
     (page.refusals ?? []).map((text) => h("p.callout", { "data-state": "failed" }, `A submit failed: ${text}`)),
     page.tree && treeView(page.tree, view),
-    page.tree ? view.node !== null && chosenNode() : page.job ? jobView(page.job, view) : nothing(),
+    page.tree ? view.node !== null && chosenNode() : page.job ? jobView(page.job, view) : !page.is_reused && nothing(),
   );
 }
 

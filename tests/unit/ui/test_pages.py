@@ -11,7 +11,9 @@ from datetime import timedelta
 import pytest
 from airflow.sdk.log import mask_secret
 
+from airflow_provider_batch import cluster_file
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
@@ -184,3 +186,26 @@ def test_a_job_url_must_be_a_web_address_with_the_job_id(url):
 def test_loading_the_plugin_leaves_the_web_app_out():
     code = "import sys, airflow_provider_batch.ui.plugin; sys.exit('fastapi' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_references_show_as_their_paths_and_reused_items_as_such(view):
+    given = cluster_file("/etc/passwd")
+    view.submit("job", ["ls", given], env={"ONE": given, "MANY": [given]}, wait=True)
+    assert texts(view.state("job").json())["stdout"] == "/etc/passwd\n"
+
+    seed = array(["ls", given], [given])
+    items = [{"value": given}, {"value": "old", "key": "k", "reused": {}}]
+    entry = view.begin("array", replace(seed, first={"event": "items", "items": items}))
+
+    async def drive(site):
+        await Driver(
+            await Journal.open(site, entry.directory),
+            replace(THIS, owner=Owner("ours", "run", "array")),
+            None,
+            Transcript(),
+        ).run()
+
+    view.on_site(drive)
+    assert texts(view.state("array", node=1).json())["Script"] == "BATCH_ITEM=/etc/passwd\nls /etc/passwd"
+    rows = view.state("array").json()["tree"]["rows"]
+    assert [(row["label"], row["note"]) for row in rows] == [("#0 passwd", ""), ("#1 old", "reused")]
