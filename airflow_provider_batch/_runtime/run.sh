@@ -6,10 +6,12 @@
 # The variables and functions that a profile exports are for the job. With -p they change nothing here, and our own
 # names start with _ so that we change none of them. The braces have bash read the file now, while it is still there.
 {
+compgen -e SHELLOPTS >/dev/null || compgen -e BASHOPTS >/dev/null
+_has_options=$?
 export -n SHELLOPTS BASHOPTS
 _options=(${POSIXLY_CORRECT+"POSIXLY_CORRECT=$POSIXLY_CORRECT"}) _path=$PATH
 set +o posix
-if [ -r /proc/$$/environ ]; then # bash has replaced these two with its own
+if [[ $_has_options != 1 && -r /proc/$$/environ ]]; then # bash has replaced these two with its own
     while IFS= read -r -d '' _line; do
         case $_line in SHELLOPTS=* | BASHOPTS=*) _options+=("$_line") ;; esac
     done </proc/$$/environ
@@ -17,7 +19,8 @@ fi
 PATH=/usr/bin:/bin:$PATH
 : umask
 
-_root=$(cd "${BASH_SOURCE%/*}/.." && pwd) || exit 125
+_root=${BASH_SOURCE%/.batch/*}
+[[ $_root == /* && $_root != *./* ]] || _root=$(cd "${BASH_SOURCE%/*}/.." && pwd) || exit 125
 export BATCH_DIR=$_root${1:+/$1}
 _own=$BATCH_DIR/.batch
 export BATCH_RESULT=$_own/result BATCH_SPAWN=$_own/spawn
@@ -26,7 +29,7 @@ _started=${EPOCHSECONDS:-$(date +%s)}
 [ -z "$USER" ] || export USER LOGNAME=${LOGNAME:-$USER}
 
 # A node of a tree commits on its exit record, so a requeue after that must not run it again.
-if [ -e "$_root/.batch/once" ] && [[ $(cat "$_own/exit" 2>/dev/null) == *'"exit_code":0,"signal":null,"stopped":false'* ]]; then
+if [[ -e $_own/exit && -e $_root/.batch/once && $(cat "$_own/exit" 2>/dev/null) == *'"exit_code":0,"signal":null,"stopped":false'* ]]; then
     exit 0
 fi
 
@@ -59,7 +62,10 @@ _unlink_inputs() {
 
 _trap_all() {
     local number
-    for ((number = 1; number <= 64; number++)); do trap "${1:+$1 $number}" $number; done 2>/dev/null
+    case $1 in
+    '' | :) trap "$1" {1..64} ;;
+    *) for number in {1..64}; do trap "$1 $number" $number; done ;;
+    esac 2>/dev/null
     trap - CHLD
 }
 
@@ -129,10 +135,12 @@ fi
 
 : products
 if $_transferred; then shopt -s dotglob nullglob && _unlink_inputs; fi
-_size() { if [ -s "$1" ]; then wc -c <"$1"; else echo 0; fi; }
+_result_bytes=0 _spawn_bytes=0
+[ ! -s "$BATCH_RESULT" ] || _result_bytes=$(exec wc -c <"$BATCH_RESULT")
+[ ! -s "$BATCH_SPAWN" ] || _spawn_bytes=$(exec wc -c <"$BATCH_SPAWN")
 printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended":%d,"node":"%s","cpu":"%s","result_bytes":%d,"spawn_bytes":%d}\n' \
     "$_exit_code" "$_signal" "$_stopped" "$_started" "${EPOCHSECONDS:-$(date +%s)}" "${HOSTNAME//[^[:alnum:]._-]/}" "$_cpu" \
-    "$(_size "$BATCH_RESULT")" "$(_size "$BATCH_SPAWN")" >"$_own/exit.new" && mv -f "$_own/exit.new" "$_own/exit"
+    "$_result_bytes" "$_spawn_bytes" >"$_own/exit.new" && mv -f "$_own/exit.new" "$_own/exit"
 
 # Slurm kills what a job leaves running, and by the time of our exit that must be so here too.
 [ -z "$SLURM_TASK_PID" ] || kill -s KILL -- "-$_job" 2>/dev/null
