@@ -19,9 +19,11 @@ _COMMANDS = ("scheduler", "triggerer")
 _MODULES = (
     "_jobs.attempts",
     "_admin.foreground",
+    "_tree.delivery",
     "_tree.driver",
     "_tree.lifecycle",
     "_tree.report",
+    "_tree.start",
 )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from airflow_provider_batch import BatchHook, JobSpec
+from airflow_provider_batch import BatchHook, JobSpec, cluster_file
 from airflow_provider_batch._staging import containers
 from tests.cluster import staged_jobs
 from tests.testbed import apptainer, machine
@@ -108,3 +108,16 @@ def test_gpu_flag_is_that_of_the_nodes_devices(devices, flag):
     script = f"mount -t tmpfs tmpfs /dev && (cd /dev && touch {devices}) || exit; {entering}"
     options = machine.run("unshare", "--mount", "bash", "-c", script).stdout.split()
     assert {"--nv", "--rocm"} & set(options) == {flag}
+
+
+@on("local", "htcondor")
+def test_files_of_references_can_be_read_in_the_image(backend, hook):
+    paths = [backend.directory / name for name in ("a, b:c.txt", "new\nline", *(f"many/{each}" for each in range(60)))]
+    (backend.directory / "many").mkdir()
+    for path in paths:
+        path.write_text("1")
+    few, many = (list(map(cluster_file, each)) for each in (paths[:2], paths[2:]))
+    count = ["bash", "-c", '[ -e /in-image ] && for each; do printf %s "$(<"$each")"; done > out', "-"]
+    jobs = [{"command": [*count, each], "container": cluster_file(IMAGE), "produces": "out"} for each in (few, many)]
+    statuses = hook.wait([backend.submit(hook=hook, **job) for job in jobs], timeout=180)
+    assert [Path(each.result["path"]).read_text() for each in statuses] == ["11", "1" * 60]

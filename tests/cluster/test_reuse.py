@@ -5,12 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from airflow.sdk import task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_batch import BatchError, InvalidInput, JobFailed, SlurmJobOperator, cluster_file
 from airflow_provider_batch._airflow import compat
 from tests.testbed.backend import on
 from tests.testbed.in_worker import Run
+from tests.unit.python.folder import DagFolder
 
 
 class Lab:
@@ -227,3 +229,39 @@ def test_trees_and_the_hook_refuse_it(lab, backend):
         lab.run().tree("tree", command="true")
     with pytest.raises(InvalidInput, match="reuse is for tasks"):
         backend.submit("true", reuse=True)
+
+
+PIPELINE = """
+    from pathlib import Path
+    import scales
+
+    def scaled(number):
+        return scales.FACTOR * number
+
+    def fit(sample):  # {comment}
+        return {{"raw": sample.read_bytes()}}
+
+    def write(number, fitted):
+        Path("out").write_text(str(scaled(number)) + fitted["raw"].decode())
+        return Path("out")
+"""
+
+
+@on("local")
+def test_edit_to_a_module_reruns_the_functions_that_use_it_and_no_others(lab, monkeypatch):
+    folder = DagFolder(lab.directory / "dags")
+    monkeypatch.syspath_prepend(folder.path)
+
+    def run(scales, comment=""):
+        folder.write({"scales.py": scales})
+        module, run = folder.load(PIPELINE.format(comment=comment)), lab.run()
+        run.dag.fileloc = module.__file__
+        fitted = run.call(task.batch, module.fit, cluster_file(lab.directory / "a"))
+        written = run.call(task.batch_array, module.write, [1, 2], fitted=fitted.value)
+        texts = [Path(each["path"]).read_text() for each in written.value]
+        return texts, fitted.was_reused, written.was_reused, written.log[0]
+
+    assert run("FACTOR = 2")[:3] == (["2a", "4a"], False, False)
+    assert run("# Twice.\n\nFACTOR = 2", comment="a note")[:3] == (["2a", "4a"], True, True)
+    assert run("FACTOR = 30") == (["30a", "60a"], True, False, "Not reused, #0, #1: the module scales.py has changed")
+    folder.forget_modules()
