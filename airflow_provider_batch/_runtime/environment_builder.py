@@ -82,7 +82,12 @@ class Needs:
         if line.startswith(FIND_LINKS) and os.path.isabs(place):
             self.wheel_directories.append(Path(place))
             return FIND_LINKS + Path(place).as_uri()  # pip and uv differ on quotes
-        return LOGIN_IN_ADDRESS.sub(self._take_login, line)
+        try:
+            line = LOGIN_IN_ADDRESS.sub(self._take_login, line)
+            _ = [urlsplit(address).port for address in re.findall(r"https?://[^\s\"';]+", line)]
+        except ValueError:  # the installer would quote it, password and all
+            raise Refusal("an address is malformed. In a password, write / as %2F") from None
+        return line
 
     def _take_login(self, found: re.Match[str]) -> str:
         scheme, place = found[1], found[3]

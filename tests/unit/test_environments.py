@@ -291,6 +291,7 @@ def test_build_that_the_first_format_describes_is_found(account, installer):
         ({}, {"python": "true"}, "names no interpreter"),
         ({}, {"python": ["sh", "-c", f"echo batch-python:{sys.executable}; echo 3.99"]}, "is another Python"),
         ({}, {"requirements": ["-i https://a:b@host.invalid", "-f https://c:d@host.invalid"]}, "two logins"),
+        ({}, {"requirements": ["-i https://me:hunter/22@host.invalid"]}, "write / as %2F"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(tmp_path, installer, extra, arguments, words):
