@@ -36,7 +36,7 @@ CONSUMER = """\
 from airflow.sdk import DAG, Asset, task
 
 with DAG({name!r}, schedule=[Asset("{name}_came"), Asset("{name}_never")]):
-    task(print)()
+    task(lambda: None, task_id="nothing")()
 """
 
 
@@ -48,12 +48,12 @@ def tasks(airflow, site):
         slurm, htcondor = (scenario.connect(route, **extra) for route in ("slurm_ssh", "htcondor_ssh"))
         scenario.conn_id, scenario.consumer, file = slurm, f"after_{scenario.dag_id}", f"{scenario.dag_id}.txt"
         (airflow.dags_folder / file).write_text("tiny  # the same as the list\r\n", encoding="utf-8-sig")
-        (airflow.dags_folder / f"{scenario.consumer}.py").write_text(CONSUMER.format(name=scenario.consumer))
         scenario.add_line(TASKS.format(slurm=slurm, htcondor=htcondor, file=file, mapped=MAPPED))
         for name in ("array", "tree.start", "tree.finish", "in_worker", "cleared", "marked", "timed_out", "broken"):
             scenario.watch(name, "slurm_ssh" if name.startswith("tree") else "htcondor_ssh")
         try:
             scenario.start()
+            airflow.add_dag_source(scenario.consumer, CONSUMER.format(name=scenario.consumer))
             for name in ("array", "tree.start", "cleared", "marked", "broken"):
                 scenario[name].wait("deferred")
             for index in range(MAPPED):
@@ -93,9 +93,7 @@ def test_failure_shows_the_installers_words_and_no_password(tasks):
 
 def test_clean_spares_what_a_queued_asset_event_refers_to_and_removes_the_rest(tasks, airflow):
     directory = tasks["cleared"].xcom("job")["directory"]
-    [(asset_id,)] = tasks["cleared"].wait_until(
-        lambda: airflow.sql("SELECT id FROM asset WHERE name = %s", f"{tasks.consumer}_came"), "the consumer's asset"
-    )
+    [(asset_id,)] = airflow.sql("SELECT id FROM asset WHERE name = %s", f"{tasks.consumer}_came")
     airflow.api("POST", "/assets/events", json={"asset_id": asset_id, "extra": {"a": cluster_file(f"{directory}/a")}})
     said = airflow.cli("batch", "clean", "--conn-id", tasks.conn_id, "--older-than", "0s", "-o", "json")
     assert f"an asset event that is queued for DAG {tasks.consumer!r}\n  {directory}" in said.stderr

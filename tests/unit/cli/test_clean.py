@@ -5,10 +5,17 @@ from pathlib import Path
 
 import pytest
 
+from airflow_provider_batch import JobSpec
+from airflow_provider_batch._airflow.connections import run_on_site, settings_of
+from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.ledger import MemoryStore
+from airflow_provider_batch._jobs.watch import watch
+from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.references import cluster_file
+from airflow_provider_batch._model.secrets import NO_SECRETS
 from airflow_provider_batch.cli import _leftovers
-from tests.testbed.trees import THIS, Tree, array
+from tests.testbed.trees import THIS, Transcript, Tree, array
 from tests.unit.cli.tasks import OWNER, Records, submit_for
 
 
@@ -251,3 +258,29 @@ def test_links_for_file_transfer_go_with_their_job_and_what_they_name_stays(back
     (carried / "data").symlink_to(data)
     assert cleaned(batch, age="30d") == [place]
     assert (place.parent.exists(), (data / "reads").exists()) == (False, True)
+
+
+def test_a_real_reuse_counts_as_a_use(backend, batch, records):
+    spec = JobSpec(command='echo 7 >"$BATCH_RESULT"', reuse=True)
+
+    async def is_reused(site):
+        run = JobRun(site, spec, Try(OWNER, 1), MemoryStore(), Transcript(), settings_of)
+        if await run.reuse():
+            return True
+        await run.finish(await watch(site, await run.start(), spec.rules, Transcript(), NO_SECRETS))
+        return False
+
+    work_dir = backend.directory / "work"
+    assert not run_on_site(backend.conn_id, is_reused)
+    age(work_dir)
+    assert run_on_site(backend.conn_id, is_reused)
+    assert "Kept 1: it was lately reused" in batch("clean", "--older-than", "30d").err
+    age(work_dir)
+    assert len(cleaned(batch, age="30d")) == 1
+    assert [path for path in work_dir.glob("reuse/**/*") if path.is_file()] == []
+
+
+def test_a_real_job_spares_the_one_whose_file_it_was_given(backend, batch, records):
+    [maker] = old_jobs(backend, 1)
+    taker = backend.run(["cat", cluster_file(maker / "stdout")]).directory
+    assert f"it was given to {taker}, which stays\n  {maker}" in batch("clean", "--older-than", "30d").err
