@@ -1,5 +1,6 @@
 """Environments that are built over SSH, by a Python with no installer of its own, and used on the nodes."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -52,3 +53,11 @@ def test_build_outlives_the_login_that_started_it(backend, site):
     conn_id = backend.connect(login_setup=installer.login_setup)
     spec = with_built(conn_id, JobSpec(command=COMMAND, requirements=["tiny"]), end_the_login)
     assert (output_of(backend, spec), installer.gate.starts) == ("1.0\n", 1)
+
+
+@on("local")
+def test_local_job_runs_in_its_environment(backend):
+    installer = GatedInstaller(backend.directory)
+    spec = JobSpec(command=COMMAND, requirements=["tiny"], python=[sys.executable])
+    spec = with_built(backend.connect(login_setup=installer.login_setup), spec, installer.gate.open)
+    assert output_of(backend, spec) == "1.0\n"
