@@ -49,11 +49,12 @@ from airflow_provider_batch._model.status import State
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.log import Log, WarnOnce, unless_damaged
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._staging.job_files import secrets_file, stored_spec, with_image_resolved
+from airflow_provider_batch._staging.job_files import new_directory, secrets_file, stored_spec, with_image_resolved
 from airflow_provider_batch._staging.publishing import check_publishable
 from airflow_provider_batch._staging.python.environments import with_environment
 from airflow_provider_batch._staging.references import pinned
 from airflow_provider_batch._staging.reuse_entries import Entry, Source
+from airflow_provider_batch._transport import files
 
 _MAX_EARLIER = 50
 
@@ -211,16 +212,18 @@ class JobRun:
         site, this, ledger = self._site, self._this, await self._take_up()
         if ledger.attempt.handle:
             return None
-        is_anew = bool((previous := self._previous) and previous.has_succeeded and this.follows_a_clear_of(previous))
+        attempt = ledger.attempt
         async with counting_refusals(site, ledger):
             work = await reuse.work_of(site, await self._checked_spec())
-            [entry] = await reuse.decide(site, work, this.owner, self._secrets, self._log, is_anew=is_anew)
-        ledger.attempt = replace(ledger.attempt, work=work.keys[0])
+            [entry] = await reuse.decide(site, work, this.owner, self._secrets, self._log, is_anew=attempt.is_anew)
+            if attempt.work not in (None, *work.keys):  # it may hold the inputs as they were before a wait
+                await files.remove(site.transport, await new_directory(site, this.owner, attempt.key))
+        ledger.attempt = replace(ledger.attempt, work=work.keys[0], is_anew=False)
         if entry is None:
             return None
         await cancel_copies(site, ledger.attempt.key, ledger)
         delivery = await self._hand_over(entry.value)
-        await ledger.save(is_reused=True)
+        await ledger.save(is_reused=True, is_delivered=True)
         return entry, delivery
 
     async def _checked_spec(self) -> JobSpec:
@@ -271,6 +274,8 @@ class JobRun:
                 check_fits_xcom([each.result for each in outputs if for_xcom], handle.directory)
                 await self._remember(ledger.attempt.work, outputs, outcome)
                 delivery = await self._hand_over(outputs)
+                if self._spec.reuse:
+                    await ledger.save(is_delivered=True)
             except Outage as outage:
                 raise TryLater.after(outage) from None
             except BadResult as error:
@@ -282,7 +287,7 @@ class JobRun:
         if work and outputs:
             directory = outputs[0].directory.removesuffix(f"/{outputs[0].index}")
             entry = Entry(work, directory, tuple(outputs), Source(self._this.owner, outcome.status.job_id))
-            await reuse.remember(self._site, self._spec, None, [entry], self._settings_of, self._secrets, self._log)
+            await reuse.remember(self._site, self._spec, None, [entry], self._secrets, self._log)
 
     async def _hand_over(self, outputs: Sequence[Output]) -> Delivery:
         await hand_over(self._site, self._spec.destinations, self._spec.publish, self._this.owner, outputs, self._log)
@@ -337,5 +342,8 @@ class JobRun:
                 raise
             except InvalidInput as error:  # or no clear could ever run this task again
                 self._log.warning("The job of an earlier try is out of reach, and may still be running. %s", error)
-        fresh = replace(fresh, resumption=await resumption_after(self._site, previous))
+        is_anew = self._spec.reuse and (
+            previous.is_anew or (previous.is_delivered and self._this.follows_a_clear_of(previous))
+        )
+        fresh = replace(fresh, resumption=await resumption_after(self._site, previous), is_anew=is_anew)
         return attempt_after(previous, fresh, self._spec, self._site.settings, self._log, is_retry=is_retry)

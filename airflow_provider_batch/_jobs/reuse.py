@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_provider_batch._model import work
+from airflow_provider_batch._model import job_directory, work
 from airflow_provider_batch._model.errors import InvalidInput, MissingCommand, Outage
 from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.products import Output
 from airflow_provider_batch._model.references import references_in
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec
@@ -21,7 +22,7 @@ from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging import reuse_entries, user_file
 from airflow_provider_batch._staging.identity import identify
 from airflow_provider_batch._staging.inputs import contents_of_inputs
-from airflow_provider_batch._staging.references import SettingsOf, pinned
+from airflow_provider_batch._staging.references import as_they_are
 from airflow_provider_batch._staging.reuse_entries import Entry, LastRun, Source
 
 _MAX_REASONS_TOLD = 10
@@ -48,7 +49,17 @@ async def work_of(site: Site, spec: JobSpec, items: Sequence[Any] | None = None)
         return Work(parts, [shared], [])
     has_index = work.needs_index(spec)
     pairs = [work.item_keys(shared, item, index if has_index else None) for index, item in enumerate(items)]
-    return Work(parts, [key for key, _ in pairs], [own for _, own in pairs])
+    return Work(parts, _numbered([key for key, _ in pairs]), _numbered([own for _, own in pairs]))
+
+
+def _numbered(digests: Sequence[str]) -> list[str]:
+    """Equal items each have a job of their own, and so an entry."""
+    seen: Counter[str] = Counter()
+    numbered = []
+    for each in digests:
+        numbered.append(f"{each}-{seen[each]}" if seen[each] else each)
+        seen[each] += 1
+    return numbered
 
 
 async def decide(
@@ -139,13 +150,7 @@ def reused_from(source: Source) -> dict[str, Any]:
 
 
 async def remember(
-    site: Site,
-    spec: JobSpec,
-    items: Sequence[Any] | None,
-    made: Sequence[Entry],
-    settings_of: SettingsOf,
-    secrets: Secrets,
-    log: Log,
+    site: Site, spec: JobSpec, items: Sequence[Any] | None, made: Sequence[Entry], secrets: Secrets, log: Log
 ) -> None:
     """
     Write the entries of jobs that have succeeded. Each has the key that its work had when it was submitted.
@@ -155,7 +160,8 @@ async def remember(
     if not made:
         return
     try:
-        keys = set((await work_of(site, *await pinned(site, spec, items, settings_of))).keys)
+        pin = await as_they_are(site, [*spec.references, *references_in(items)])
+        keys = set((await work_of(site, spec.with_references(pin), with_references(items, pin))).keys)
     except MissingCommand:
         raise
     except InvalidInput as error:
@@ -163,7 +169,7 @@ async def remember(
         return
     if changed := sum(entry.key not in keys for entry in made):
         log.warning("The work of %d of %d jobs is not kept for reuse: an input changed meanwhile", changed, len(made))
-    made = [entry for entry in made if entry.key in keys]
+    made = [entry for entry in made if entry.key in keys and not await _is_overwritten(site, entry.value[0], log)]
     if secrets and len(made) > len(clean := [each for each in made if not _has_secret(each, secrets)]):
         log.warning("The work of %d jobs is not kept for reuse: their results hold a secret", len(made) - len(clean))
         made = clean
@@ -171,6 +177,18 @@ async def remember(
     known = await reuse_entries.read_entries(site, [entry.key for entry in made], reuse_entries.LEAVE)
     if new := [each for each in made if each.key not in known or known[each.key].directory != each.directory]:
         await _write(site, new, log)
+
+
+async def _is_overwritten(site: Site, output: Output, log: Log) -> bool:
+    """In a directory that jobs share, another may have written a product since this one ended."""
+    if output.ran_in is None:
+        return False
+    record = f"{output.directory}/{job_directory.EXIT_RECORD}"
+    found = await identify(site, [record, *(each["path"] for each in references_in(output.products))])
+    late = [path for path, each in found.items() if record in found and each.changed_at > found[record].changed_at]
+    if late:
+        log.warning("The work is not kept for reuse: %s was changed after the job had ended", late[0])
+    return bool(late)
 
 
 def _has_secret(entry: Entry, secrets: Secrets) -> bool:

@@ -11,7 +11,6 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.stored import check_version, decode, encode, reading
 
 VERSION = 1
@@ -82,6 +81,8 @@ class Attempt:
     :param earlier: the directories of the task's earlier jobs, oldest first
     :param work: with ``reuse``, the key of its work when it was submitted
     :param is_reused: an earlier run had done the work, so there is no job
+    :param is_delivered: with ``reuse``, the task has succeeded
+    :param is_anew: it was cleared after that, and its entry has not been given up yet
     """
 
     conn_id: str
@@ -106,10 +107,8 @@ class Attempt:
     clear_number: int | None = None
     work: str | None = None
     is_reused: bool = False
-
-    @property
-    def has_succeeded(self) -> bool:
-        return self.is_reused or (self.outcome is not None and self.outcome.verdict is Verdict.SUCCESS)
+    is_delivered: bool = False
+    is_anew: bool = False
 
     def to_json(self) -> dict[str, Any]:
         handle = {"handle": self.handle.to_json()} if self.handle else {}

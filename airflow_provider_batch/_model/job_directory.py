@@ -8,6 +8,7 @@ MAX_BYTES = 32 * 1024**2  # of each of our own files
 STDOUT = "stdout"
 STDERR = "stderr"
 
+OURS = ".batch"
 DESCRIPTION = ".batch/job.json"  # version, key, owner and spec
 SUBMITTED = ".batch/submitted"  # what the scheduler was given
 WATCH = ".batch/watch.json"  # the handle, each change of state, and the last status with its usage

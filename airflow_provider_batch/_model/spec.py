@@ -36,6 +36,17 @@ from airflow_provider_batch._model.text import to_bytes
 _RULE_NAMES = ("exit_codes", "held_timeout", "queue_timeout", "on_lost")
 LONGEST_ARGV = 2_000_000  # of the 2 MiB that it usually allows for all arguments and variables together
 _WITH_REFERENCES = ("command", "args", "env", "macros", "container")
+_WITHOUT_REFERENCES = (
+    "setup",
+    "cwd",
+    "script",
+    "submit_file",
+    "dag_file",
+    "options",
+    "requirements",
+    "python",
+    "publish",
+)
 _NOT_THE_JOB = (*_RULE_NAMES, "escalate", "publish", "task_env")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Linux refuses to start a program with one argument or variable that is longer.
@@ -123,6 +134,7 @@ class JobSpec:
         given = [name for name in _PAYLOADS if getattr(self, name) is not None]
         if len(given) != 1:
             raise InvalidInput(f"Give exactly one of {', '.join(_PAYLOADS)}; got {' and '.join(given) or 'none'}.")
+        refuse_references({name: getattr(self, name) for name in _WITHOUT_REFERENCES})
         for name, value in self._normalised().items():
             object.__setattr__(self, name, value)
         if isinstance(self.command, str | tuple) and not "".join(self.command).strip():
@@ -250,6 +262,13 @@ class JobSpec:
             del kept["reuse"]
         stored: dict[str, Any] = json.loads(json.dumps(kept, default=_plain))
         return stored
+
+
+def refuse_references(arguments: Mapping[str, object]) -> None:
+    if name := next((name for name, value in arguments.items() if any(references_in(value))), None):
+        raise InvalidInput(
+            f"{name} cannot hold a reference. Give the path as text, and to have it checked, put it in env."
+        )
 
 
 def _plain(value: object) -> str:

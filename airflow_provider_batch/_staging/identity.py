@@ -19,16 +19,19 @@ MAX_FILES = 1_000_000
 _SECONDS = 900
 _TOO_MANY = 3
 
-# Arguments: how many files to look at, and whether to look into directories. Links are followed.
+# Arguments: how many files to look at, and whether to look into directories. Links are followed, unless they
+# lead nowhere or in a circle.
 _STAT = r"""
 export LC_ALL=C; shopt -s dotglob nullglob; left=$1 deep=$2 paths=()
 stat --printf '' / || exit
 flush() { ((${#paths[@]} == 0)) || stat -L --printf '%f %s:%.9Y %n\0' -- "${paths[@]}" 2>/dev/null; paths=(); }
 visit() {
-    local each
+    local each above=("${above[@]}" "$inside") inside other
     for each; do
         ((left-- > 0)) || exit 3
         [ -r "$each" ] || continue
+        [[ ! -L $each ]] || for other in "${above[@]}"; do [[ ! $each -ef $other ]] || continue 2; done
+        inside=$each
         paths+=("$each"); ((${#paths[@]} < 400)) || flush
         [[ ! $deep || ! -d $each ]] || visit "${each%/}"/*
     done
@@ -39,11 +42,22 @@ eval "visit $(cat)"; flush
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """``inside`` has all paths below a directory, and for each whether it is a directory too."""
+    """
+    :param changed_at: in epoch seconds; for a directory, the latest of its files
+    :param inside: all paths below a directory, and for each whether it is a directory too
+    """
 
     identity: str
+    changed_at: float = 0
     is_directory: bool = False
     inside: tuple[tuple[str, bool], ...] = ()
+
+    def as_links(self, path: str, name: str) -> dict[str, files.Link | None]:
+        """A copy of it under ``name``, made of directories and of links to its files."""
+        return {
+            name + each.removeprefix(path): None if is_directory else files.Link(each)
+            for each, is_directory in ((path, self.is_directory), *self.inside)
+        }
 
 
 async def identify(site: Site, paths: Collection[str], *, deep: bool = True) -> dict[str, Found]:
@@ -58,7 +72,7 @@ async def identify(site: Site, paths: Collection[str], *, deep: bool = True) -> 
     answer = await files.shell(site.transport, _STAT, *arguments, stdin=files.as_words(paths), timeout=_SECONDS)
     if answer.returncode == _TOO_MANY:
         raise InvalidInput(
-            f"{paths[0]!r} and the task's other references have more than the limit of {MAX_FILES:,} files. "
+            f"The references, of which the first is {paths[0]!r}, have more than the limit of {MAX_FILES:,} files. "
             "Pack them in an archive, or give the path as text."
         )
     if answer.returncode:
@@ -71,7 +85,7 @@ def _parse(stdout: bytes, paths: Collection[str], deep: bool) -> dict[str, Found
     marks = {path: None if stat.S_ISDIR(int(mode, 16)) else mark for mode, mark, path in rows}
     names = sorted(marks)
     return {
-        path: Found(mark) if (mark := marks[path]) else _directory(path, marks, names, deep)
+        path: Found(mark, _time_in(mark)) if (mark := marks[path]) else _directory(path, marks, names, deep)
         for path in paths
         if path in marks
     }
@@ -83,4 +97,10 @@ def _directory(path: str, marks: Mapping[str, str | None], names: list[str], dee
     stem = path.rstrip("/")
     inside = names[bisect.bisect_right(names, f"{stem}/") : bisect.bisect_left(names, f"{stem}0")]  # 0 follows /
     digest = hashlib.sha256(json.dumps([(name[len(stem) :], marks[name]) for name in inside]).encode())
-    return Found(f"directory:{digest.hexdigest()[:32]}", True, tuple((name, marks[name] is None) for name in inside))
+    changed_at = max((_time_in(mark) for name in inside if (mark := marks[name])), default=0)
+    listed = tuple((name, marks[name] is None) for name in inside)
+    return Found(f"directory:{digest.hexdigest()[:32]}", changed_at, True, listed)
+
+
+def _time_in(mark: str) -> float:
+    return float(mark.partition(":")[2])

@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import posixpath
 from collections.abc import Sequence
 
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import BadResult, BatchError, InvalidInput
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.products import Output
-from airflow_provider_batch._model.references import Reference, references_in, with_references
+from airflow_provider_batch._model.references import references_in, with_references
 from airflow_provider_batch._model.staged_paths import outermost
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.identity import identify
 from airflow_provider_batch._transport import files
 
-# Arguments: the directory, and how this task's hidden one in it begins. stdin is an archive with a link to each
-# product, under its new name. One cp follows them all, and only then is anything renamed into place.
+# Arguments: the directory, and how this task's hidden one in it begins. stdin has archives: in links/ a
+# link to each file, under its new name, and in whole/ a mark for each product that is a directory. One cp follows all the
+# links, and only then is anything renamed into place.
 _PUBLISH = r"""
 export LC_ALL=C; shopt -s dotglob nullglob
 links=$(mktemp -d) || exit
 trap 'kill $ticker 2>/dev/null; rm -rf -- "$links" "$partial"' EXIT
-(cd -- "$links" && tar -x -m --no-same-owner --no-same-permissions -f -) && mkdir -p -- "$1" && cd -- "$1" || exit
+(cd -- "$links" && tar -x -i -m --no-same-owner --no-same-permissions -f -) && mkdir -p -- "$1" && cd -- "$1" || exit
 # An earlier try may still be copying. Once its directory has another name, it can put nothing in place.
-for old in "$2"*; do mv -T -- "$old" "$2" 2>/dev/null; rm -rf -- "$2"; done
-partial=$PWD/$2${links##*.}
+for left in "$2"*; do mv -T -- "$left" "$2" 2>/dev/null; rm -rf -- "$2"; done
+partial=$PWD/$2${links##*.} old=0
 mkdir -- "$partial" || exit
 # A copy that prints nothing for minutes is given up.
 while sleep 5 >/dev/null && kill -0 $$; do
@@ -39,8 +40,8 @@ place() {
     for each in "$partial/new/$1"*; do
         name=$1${each##*/}
         if [[ ! -e ./$name && ! -L ./$name ]]; then fresh+=("$each")
-        elif [[ ! -L $links/links/$name ]]; then place "$name/"
-        elif [[ -d $each ]]; then mv -T -- "./$name" "$partial/old.$((++replaced))" && mv -T -- "$each" "./$name"
+        elif [[ -f $links/whole/$name ]]; then mv -T -- "./$name" "$partial/old.$((++old))" && mv -T -- "$each" "./$name"
+        elif [[ -d $each ]]; then place "$name/"
         else mv -fT -- "$each" "./$name"
         fi || return
     done
@@ -78,32 +79,42 @@ async def publish(site: Site, directory: str, owner: Owner, outputs: Sequence[Ou
     """What is there already, unchanged, is not copied again."""
     place = await place_to_publish(site, directory)
     wanted = {name: each for output in outputs for name, each in _named(output).items()}
-    there = await identify(site, [f"{place}/{name}" for name in wanted])
-    links = []
-    for name, reference in wanted.items():
-        if reference["path"].startswith(f"{place}/{name}/"):
-            raise BadResult(f"{reference['path']!r} cannot be published as {place}/{name}, which holds it.")
-        if not (found := there.get(f"{place}/{name}")) or found.identity != reference["identity"]:
-            links.append((f"links/{name}", files.Link(reference["path"])))
+    found = await identify(site, [*wanted.values(), *(f"{place}/{name}" for name in wanted)])
+    links: list[tuple[str, bytes | files.Link | None]] = []
+    new = 0
+    for name, path in wanted.items():
+        if path not in found:
+            raise BadResult(f"{path!r} is gone, so it cannot be published. Clear the task to make it again.")
+        if path.startswith(f"{place}/{name}/"):
+            raise BadResult(f"{path!r} cannot be published as {place}/{name}, which holds it.")
+        if not (there := found.get(f"{place}/{name}")) or there.identity != found[path].identity:
+            new += 1
+            links += [(f"whole/{name}", b"")] * found[path].is_directory
+            # A function may return its own directory, where our files hold its secrets.
+            ours = f"links/{name}/{job_directory.OURS}/"
+            links += [
+                each
+                for each in found[path].as_links(path, f"links/{name}").items()
+                if not f"{each[0]}/".startswith(ours)
+            ]
     if links:
         hidden = f".batch-partial-{hashlib.sha256(repr(owner).encode()).hexdigest()[:12]}-"
-        archive = await asyncio.to_thread(files.pack, links)
-        answer = await site.transport.stream(files.script_argv(_PUBLISH, place, hidden), source=[archive])
+        answer = await site.transport.stream(files.script_argv(_PUBLISH, place, hidden), source=files.archives(links))
         if answer.returncode:
             failure = files.failure(f"Could not publish in {place} on {site.transport.host}", answer)
             raise NotPublished(f"{failure} A retry tries again, without running the job.")
     if wanted:
-        log.info("Published in %s (files and directories: %d, of which new: %d)", place, len(wanted), len(links))
+        log.info("Published in %s (files and directories: %d, of which new: %d)", place, len(wanted), new)
     elif outputs:
         log.warning("Nothing was published, since the job has no products. Name them in produces, or return a Path.")
 
 
-def _named(output: Output) -> dict[str, Reference]:
-    """By their paths below where the job ran. One from elsewhere keeps only its last name."""
-    named: dict[str, Reference] = {}
+def _named(output: Output) -> dict[str, str]:
+    """The products' paths, by their names below where the job ran. One from elsewhere keeps only its last name."""
+    named: dict[str, str] = {}
     for reference in references_in(with_references(output.value, lambda each: None if "pickle" in each else each)):
         path, base = reference["path"], f"{(output.ran_in or output.directory).rstrip('/')}/"
         name = path.removeprefix(base) if path.startswith(base) else posixpath.basename(path)
-        if not name or (other := named.setdefault(name, reference)["path"]) != path:
+        if not name or (other := named.setdefault(name, path)) != path:
             raise BadResult(f"{path!r} cannot be published" + (f": {other!r} has the same name." if name else "."))
     return {posixpath.join(output.index, name): named[name] for name in outermost(named)}

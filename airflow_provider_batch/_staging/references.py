@@ -53,6 +53,17 @@ async def check_references(site: Site, given: Iterable[Reference], settings_of: 
     return pin
 
 
+async def as_they_are(site: Site, references: Sequence[Reference]) -> Pin:
+    """Like ``check_references``, for some that have passed it before. One that is gone now has an empty identity."""
+    paths, found = await _look(site, references, deep=True)
+
+    def pin(reference: Reference) -> Reference:
+        path = paths[reference["path"]]
+        return reference | {"path": path, "identity": found[path].identity if path in found else ""}
+
+    return pin
+
+
 async def _look(site: Site, references: Sequence[Reference], *, deep: bool) -> tuple[dict[str, str], dict[str, Found]]:
     """Each path as it is here, by the path as it is written; and what is there."""
     written = [each["path"] for each in references]
@@ -70,7 +81,8 @@ def _check_present(
     where = f"on the connection {site.settings.conn_id!r} ({site.transport.host})"
     more = f" The same goes for {len(gone) - 1} more." if len(gone) > 1 else ""
     if maker := maker_of(first):
-        raise InvalidInput(f"{path!r} is gone {where}. It came from {maker}: clear that task to make it again.{more}")
+        advice = "clear that task to make it again, or if a later run has reused it, the task that did"
+        raise InvalidInput(f"{path!r} is gone {where}. It came from {maker}: {advice}.{more}")
     raise InvalidInput(f"{path!r} does not exist {where}, or cannot be read.{more}")
 
 
@@ -133,6 +145,5 @@ async def lay_out_for_transfer(
     links: dict[str, files.Link | None] = dict.fromkeys(wanted)
     for root, paths in wanted.items():
         for path in filter(found.__contains__, paths):  # a tree's node may name a file for another to write
-            for each, is_directory in ((path, found[path].is_directory), *found[path].inside):
-                links[root + each] = None if is_directory else files.Link(each)
+            links |= found[path].as_links(path, root + path)
     await files.write(site.transport, carried_beside(directory), links)

@@ -10,7 +10,7 @@ import secrets
 import shlex
 import tarfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from airflow_provider_batch._model.errors import NoSpace, Outage
@@ -137,11 +137,9 @@ async def write(transport: Transport, directory: str, files: Mapping[str, bytes 
     script = (
         'export LC_ALL=C; mkdir -p -- "$1" && cd -- "$1" && exec tar -x -m --no-same-owner --no-same-permissions -f -'
     )
-    entries = list(files.items())
-    for start in range(0, len(entries) or 1, _FILES_PER_ARCHIVE):
-        part = entries[start : start + _FILES_PER_ARCHIVE]
-        archive = await asyncio.to_thread(pack, part)
-        answer = await shell(transport, script, directory, stdin=archive, timeout=DEFAULT_TIMEOUT + len(part) / 50)
+    parts, timeout = archives(list(files.items())), DEFAULT_TIMEOUT + min(len(files), _FILES_PER_ARCHIVE) / 50
+    while archive := await asyncio.to_thread(next, parts, b""):
+        answer = await shell(transport, script, directory, stdin=archive, timeout=timeout)
         if answer.returncode:
             raise failure(f"Could not write to {directory} on {transport.host}", answer)
 
@@ -165,7 +163,13 @@ def failure(what: str, answer: Completed) -> Outage:
     return Outage(f"{what}: {first_line[:500]}")
 
 
-def pack(entries: Sequence[tuple[str, bytes | Link | None]]) -> bytes:
+def archives(entries: Sequence[tuple[str, bytes | Link | None]]) -> Iterator[bytes]:
+    """Each is a whole tar archive, and there is at least one."""
+    for start in range(0, len(entries) or 1, _FILES_PER_ARCHIVE):
+        yield _pack(entries[start : start + _FILES_PER_ARCHIVE])
+
+
+def _pack(entries: Sequence[tuple[str, bytes | Link | None]]) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
         for path, data in entries:

@@ -197,7 +197,10 @@ class BaseJobOperator(BaseBatchOperator):
         from airflow_provider_batch._airflow.references import refuse_parts_of_a_reference
         from airflow_provider_batch._airflow.task import owner_of
         from airflow_provider_batch._airflow.verdicts import without_futile_retries
+        from airflow_provider_batch._model.spec import refuse_references
 
+        with without_futile_retries():
+            refuse_references({name: getattr(self, name, None) for name in ("python", "requirements")})
         if not self.reuse:  # they name the run, which reused work must not depend on
             variables = compat.context_to_airflow_vars(context, in_env_var_format=True)
             self._task_env = {name: value for name, value in variables.items() if name.isidentifier()}

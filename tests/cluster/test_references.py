@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from airflow.sdk import task
 
 from airflow_provider_batch import BatchError, BatchHook, InvalidInput, JobFailed, SlurmJobOperator, cluster_file
 from tests.testbed.backend import on
@@ -219,3 +220,20 @@ def test_job_is_told_its_run_and_a_retry_still_adopts_it(backend):
     command = 'echo "[\\"$AIRFLOW_CTX_DAG_RUN_ID\\", $AIRFLOW_CTX_TRY_NUMBER]" > "$BATCH_RESULT"'
     run = Run(backend.conn_id, retries=1)
     assert run.job("job", command).run().value == run.array("array", command, [0]).run().value[0] == [run.run_id, 1]
+
+
+@on("local")
+def test_odd_directory_is_published_without_its_bad_links_or_our_own_files(backend):
+    odd = "mkdir -p d/empty; echo 1 > d/f; ln -s f d/link; ln -s nowhere d/bad; ln -s . d/a; ln -s .. d/empty/b; chmod 555 d"
+    run, to = Run(backend.conn_id), backend.directory / "to"
+    run.array("odd", odd, [0], produces="d", publish=to)
+    assert (contents(to), (to / "0/d/empty").is_dir()) == ({"0/d/f": "1\n", "0/d/link": "1\n"}, True)
+    assert (to / "0/d").stat().st_mode & 0o200
+
+    def own_directory():
+        return Path.cwd()
+
+    run.call(task.batch(publish=to / "own"), own_directory)
+    assert sorted(path.name for path in to.glob("own/*/*")) == ["stderr", "stdout"]
+    with pytest.raises(InvalidInput, match="python cannot hold a reference"):
+        run.call(task.batch(python=[cluster_file("/usr/bin/python3")]), own_directory)

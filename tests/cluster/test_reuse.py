@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 from airflow.sdk import task
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.exceptions import AirflowSkipException, TaskDeferred
 
 from airflow_provider_batch import BatchError, InvalidInput, JobFailed, SlurmJobOperator, cluster_file
-from airflow_provider_batch._airflow import compat
+from airflow_provider_batch._airflow import compat, ownership
+from airflow_provider_batch._model.errors import AccessDenied, QueueFull
+from airflow_provider_batch._schedulers.local.scheduler import LocalScheduler
+from airflow_provider_batch._staging import reuse_entries
 from tests.testbed.backend import on
 from tests.testbed.in_worker import Run
 from tests.unit.python.folder import DagFolder
@@ -265,3 +268,68 @@ def test_edit_to_a_module_reruns_the_functions_that_use_it_and_no_others(lab, mo
     assert run("# Twice.\n\nFACTOR = 2", comment="a note")[:3] == (["2a", "4a"], True, True)
     assert run("FACTOR = 30") == (["30a", "60a"], True, False, "Not reused, #0, #1: the module scales.py has changed")
     folder.forget_modules()
+
+
+@on("local")
+def test_clear_after_a_failure_decides_again_and_keeps_what_still_holds(lab):
+    made, run = lab.array("abd", then := '[ "$(<out)" != C ]'), lab.run()
+    with pytest.raises(JobFailed):
+        lab.array("abcd", then, run)
+    lab.ran()
+    (lab.directory / "a").write_text("x")
+    (lab.directory / "c").write_text("y")
+    os.unlink(made.value[1]["path"])
+    row = run.rows["upper"].clear()
+    assert ([Path(each["path"]).read_text() for each in row.value], lab.ran()) == (list("XBYD"), ["b", "x", "y"])
+    assert (lab.array("abcd", then).value, lab.ran()) == (row.value, [])
+
+
+@on("local")
+def test_inputs_that_are_edited_while_the_queue_is_full_are_sent_again(lab, tmp_path, monkeypatch):
+    (sent := tmp_path / "sent").write_text("1")
+    run, submit_held = lab.run(deferrable=True), LocalScheduler.submit_held
+
+    async def full_once(*_):
+        monkeypatch.setattr(LocalScheduler, "submit_held", submit_held)
+        sent.write_text("2")
+        raise QueueFull("no room")
+
+    monkeypatch.setattr(LocalScheduler, "submit_held", full_once)
+    monkeypatch.setattr(ownership, "claim", lambda _: None)
+    with pytest.raises(TaskDeferred):
+        lab.job('cp in "$BATCH_RESULT"', run, inputs={str(sent): "in"})
+    row = run.rows["job"]
+    row.operator.deferrable, row.try_number = False, 0  # the same try goes on
+    assert row.run().value == lab.job('cp in "$BATCH_RESULT"', inputs={str(sent): "in"}).value == 2
+
+
+@on("local")
+def test_only_a_clear_after_success_runs_anew_and_an_outage_does_not_undo_it(lab, monkeypatch):
+    (obstacle := lab.directory / "to/out").mkdir(parents=True)
+    run = lab.run(retries=1)
+    with pytest.raises(BatchError, match="Could not publish"):
+        lab.job("touch out", run, produces="out", publish=obstacle.parent)
+    obstacle.rmdir()
+    assert run.rows["job"].clear().was_reused
+
+    async def denied(*_):
+        raise AccessDenied("no entry")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(reuse_entries, "read_entries", denied)
+        with pytest.raises(BatchError, match="no entry"):
+            run.rows["job"].clear()
+    assert not run.rows["job"].run().was_reused
+
+
+@on("local")
+def test_item_that_removes_its_input_spoils_no_other_and_equal_items_stay_apart(lab):
+    first = lab.array("aabc", then := '[ "$(<out)" != C ] || rm "$BATCH_ITEM"')
+    lab.ran()
+    assert (lab.array("aab", then).value, lab.ran()) == (first.value[:3], [])
+
+
+@on("local")
+def test_product_that_is_changed_after_its_job_has_ended_is_not_remembered(lab):
+    for then, is_kept in (("touch out", True), ("touch -d tomorrow out", False)):
+        assert [lab.job(then, cwd=str(lab.directory), produces="out").was_reused for _ in "12"] == [False, is_kept]

@@ -160,6 +160,7 @@ def test_samples_of_version_1_are_read_and_still_found():
         ({"produces": {"result": "a"}}, "the key 'result'"),
         ({"produces": 7}, "not int"),
         ({"publish": "results"}, "starts with / or ~/"),
+        ({"setup": [cluster_file("/env.sh")]}, "setup cannot hold a reference"),
         ({"reuse": "false"}, "True or False"),
         ({"command": ["cat", [cluster_file("/a"), None]]}, "not list"),
         ({"command": ["cat", [cluster_file("/" + "a" * 200)] * 10_000]}, "in env, where it arrives as a file"),

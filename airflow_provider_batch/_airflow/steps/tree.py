@@ -8,18 +8,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_provider_batch._airflow import verdicts
-from airflow_provider_batch._airflow.connections import settings_of
 from airflow_provider_batch._airflow.steps.journal import DrivingStep, JournalStep, job_status
 from airflow_provider_batch._airflow.task import push_job, try_of
 from airflow_provider_batch._jobs import reuse
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.attempt import TreeEntry
 from airflow_provider_batch._model.errors import Unreadable
-from airflow_provider_batch._model.products import Delivery
+from airflow_provider_batch._model.products import Delivery, Output
 from airflow_provider_batch._model.status import State
 from airflow_provider_batch._tree import delivery, lifecycle, report
 from airflow_provider_batch._tree.journal import Journal, ship_code
-from airflow_provider_batch._tree.nodes import Stage
+from airflow_provider_batch._tree.nodes import Node, Stage
 from airflow_provider_batch._tree.start import TreeStart
 
 
@@ -48,12 +47,15 @@ class ArrayStep(DrivingStep):
     async def _deliver(self, journal: Journal) -> Delivery | None:
         """Items that have succeeded are kept for reuse, even if others have failed."""
         state, spec, owner = journal.state, self.start.definition.spec, try_of(self.context).owner
-        if not (state.is_done or spec.reuse):
-            return None
+        outputs = await self._collect(journal) if state.is_done or spec.reuse else {}
+        return await delivery.deliver_items(journal, spec, owner, outputs, self.log) if state.is_done else None
+
+    async def _collect(self, journal: Journal) -> dict[Node, Output]:
+        spec, owner = self.start.definition.spec, try_of(self.context).owner
         outputs = await delivery.item_outputs(journal, spec, owner, self.log)
         if entries := delivery.entries_for(outputs, owner):
-            await reuse.remember(self.site, spec, self.start.items, entries, settings_of, state.secrets, self.log)
-        return await delivery.deliver_items(journal, spec, owner, outputs, self.log) if state.is_done else None
+            await reuse.remember(self.site, spec, self.start.items, entries, journal.state.secrets, self.log)
+        return outputs
 
     async def _take_up(self, entry: TreeEntry | None) -> Journal:
         if entry and self._is_of_this_try(entry):
@@ -62,6 +64,10 @@ class ArrayStep(DrivingStep):
             return await self._begin_afresh(self.start, entry)
         journal = await self._open_unless_given_up(entry)
         if journal is None or journal.state.closed:
+            return await self._begin_afresh(self.start, entry)
+        if self.start.definition.spec.reuse and self._was_cleared(entry):
+            # Files may have changed since the last decision. What has succeeded and still holds is found again.
+            await self._collect(journal)
             return await self._begin_afresh(self.start, entry)
         await self._reset(journal, self.start, entry)
         await self._save(self._entry(journal, fingerprint=entry.fingerprint))
