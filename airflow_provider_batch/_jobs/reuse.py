@@ -13,7 +13,7 @@ from airflow_provider_batch._model import job_directory, work
 from airflow_provider_batch._model.errors import InvalidInput, MissingCommand, Outage
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.products import Output
-from airflow_provider_batch._model.references import references_in
+from airflow_provider_batch._model.references import references_in, with_references
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.stored import encode

@@ -109,7 +109,7 @@ class JobSpec:
     publish: str | None = None
     reuse: bool = False
     task_env: Mapping[str, Any] = field(default_factory=dict)
-    requirements: Sequence[str] = ()
+    requirements: Sequence[str] = field(default=(), repr=False)
     python: Sequence[str] = ()
 
     cpus: int | str | None = None

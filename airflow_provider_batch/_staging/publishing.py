@@ -18,8 +18,8 @@ from airflow_provider_batch._staging.identity import identify
 from airflow_provider_batch._transport import files
 
 # Arguments: the directory, and how this task's hidden one in it begins. stdin has archives: in links/ a
-# link to each file, under its new name, and in whole/ a mark for each product that is a directory. One cp follows all the
-# links, and only then is anything renamed into place.
+# link to each file, under its new name, and in whole/ a mark for each product that is a directory. One cp follows all
+# the links, and only then is anything renamed into place.
 _PUBLISH = r"""
 export LC_ALL=C; shopt -s dotglob nullglob
 links=$(mktemp -d) || exit
@@ -40,7 +40,7 @@ place() {
     for each in "$partial/new/$1"*; do
         name=$1${each##*/}
         if [[ ! -e ./$name && ! -L ./$name ]]; then fresh+=("$each")
-        elif [[ -f $links/whole/$name ]]; then mv -T -- "./$name" "$partial/old.$((++old))" && mv -T -- "$each" "./$name"
+        elif [[ -f $links/whole/$name ]]; then mv -T -- "./$name" "$partial/$((++old))" && mv -T -- "$each" "./$name"
         elif [[ -d $each ]]; then place "$name/"
         else mv -fT -- "$each" "./$name"
         fi || return

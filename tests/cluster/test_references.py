@@ -224,7 +224,7 @@ def test_job_is_told_its_run_and_a_retry_still_adopts_it(backend):
 
 @on("local")
 def test_odd_directory_is_published_without_its_bad_links_or_our_own_files(backend):
-    odd = "mkdir -p d/empty; echo 1 > d/f; ln -s f d/link; ln -s nowhere d/bad; ln -s . d/a; ln -s .. d/empty/b; chmod 555 d"
+    odd = "mkdir -p d/empty; echo 1 > d/f; ln -s f d/link; ln -s no d/bad; ln -s . d/a; ln -s .. d/empty/b; chmod 555 d"
     run, to = Run(backend.conn_id), backend.directory / "to"
     run.array("odd", odd, [0], produces="d", publish=to)
     assert (contents(to), (to / "0/d/empty").is_dir()) == ({"0/d/f": "1\n", "0/d/link": "1\n"}, True)
