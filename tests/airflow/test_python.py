@@ -12,7 +12,7 @@ def directory(site):
 
 @pytest.fixture(scope="module")
 def run(airflow, site, directory):
-    airflow.add_connection("python_functions", **site.connection("slurm", work_dir=site.directory()))
+    airflow.add_connection("python_functions", **site.connection("slurm", ssh=False, work_dir=site.directory()))
     airflow.add_dags(Path(__file__).with_name("python_dags"))
     run = airflow.trigger("python_functions", {"directory": str(directory)})
     assert run.wait(400) == "success", run.describe()
@@ -21,6 +21,7 @@ def run(airflow, site, directory):
 
 def test_functions_with_helpers_are_mapped_and_pass_rich_values_on(run):
     assert run.xcom("receive") == [[0, 32, "nan", True]]
+    assert run.xcom("prepare", "words") == ["a", "bc"]
     assert run.xcom("look", map_index=0) == ["batch_dags.python_functions.Witness", True, True]
     assert f"preparing {run.run_id}" in run.log("prepare")
 

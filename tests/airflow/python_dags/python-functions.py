@@ -61,7 +61,7 @@ def python_functions():
         return witnesses
 
     prepared = prepare(Options(("a", "bc")), directory)
-    counts = count.override(task_id="weigh").expand(word=first.override(task_id="words")(prepared["words"]))
+    counts = count.override(task_id="weigh", deferrable=False).expand(word=["a", "bc"])
     receive(prepared["witnesses"], counts, prepared["odd"])
     tree = JobTree("tree", root=root, args=[directory], waves=0)
     look.partial(odd=prepared["odd"], of_tree=tree.output).expand(witness=first(prepared["witnesses"]))
