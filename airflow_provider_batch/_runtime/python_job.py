@@ -7,7 +7,9 @@ import sys
 if __name__ == "__main__":
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [path for path in sys.path if os.path.realpath(path) != os.path.realpath(here)] + [here]
-    as_set, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # sites count files
+    # Sites count files, so bytecode is kept only where many jobs share it.
+    as_set = sys.dont_write_bytecode
+    sys.dont_write_bytecode = as_set or os.path.samefile(os.path.dirname(here), os.environ["BATCH_DIR"])
     calling = importlib.import_module("batch_runtime.calling")
     sys.dont_write_bytecode = as_set
     sys.exit(calling.main(here))

@@ -104,7 +104,7 @@ def test_gpus_are_passed_only_when_asked_for(backend):
 
 @pytest.mark.parametrize(("devices", "flag"), [("kfd", "--rocm"), ("nvidiactl", "--nv"), ("kfd nvidiactl", "--nv")])
 def test_gpu_flag_is_that_of_the_nodes_devices(devices, flag):
-    entering = containers.entering(JobSpec(command="true", container="/image", gpus=1), "echo")
+    entering = containers.entering(JobSpec(command="true", container="/image", gpus=1), "echo", ())
     script = f"mount -t tmpfs tmpfs /dev && (cd /dev && touch {devices}) || exit; {entering}"
     options = machine.run("unshare", "--mount", "bash", "-c", script).stdout.split()
     assert {"--nv", "--rocm"} & set(options) == {flag}

@@ -9,21 +9,25 @@ from __future__ import annotations
 
 import importlib
 import json
-import logging
 import os
 import resource
 import sys
-import traceback
-from typing import Any
 
-from . import pickles, results, sources, values
+from . import results, values
 from .job import Job, spawn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def main(shared: str) -> int:
     """``shared`` is the ``.batch`` of the submission, where the items of an array have their call."""
-    sys.path.insert(0, str(sources.library))
-    _show_logging()
+    sys.path.insert(0, os.path.join(shared, "lib"))
+    if "logging" in sys.modules:
+        _show_logging()
+    else:
+        sys.meta_path.insert(0, _OnImportOfLogging)
     own = os.path.join(os.environ["BATCH_DIR"], ".batch")
     call = _read(f"{own}/call.json" if os.path.exists(f"{own}/call.json") else f"{shared}/call.json")
     try:
@@ -43,9 +47,39 @@ def _read(path: str) -> Any:
 
 def _show_logging() -> None:
     """With no handler on the root logger, so that the user's own ``basicConfig`` still takes effect."""
+    import logging
+
     logging.lastResort = logging.StreamHandler()
     logging.lastResort.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
     logging.root.setLevel(logging.INFO)
+
+
+class _OnImportOfLogging:
+    @classmethod
+    def find_spec(cls, name: str, *_: object) -> Any:
+        if name != "logging":
+            return None
+        import importlib.util
+
+        sys.meta_path.remove(cls)
+        spec: Any = importlib.util.find_spec(name)
+        run = spec.loader.exec_module
+
+        def run_and_set_up(module: object) -> None:
+            run(module)
+            _show_logging()
+
+        spec.loader.exec_module = run_and_set_up
+        return spec
+
+
+def _decoded(given: Any) -> Any:
+    text = json.dumps(given)
+    if values.TAG not in text and values.REFERENCE not in text:
+        return given
+    from . import pickles
+
+    return pickles.decoded(given)
 
 
 def _function(call: dict[str, Any]) -> Any:
@@ -60,7 +94,7 @@ def _run_task(call: dict[str, Any], own: str) -> Any:
     def argument(given: Any) -> Any:
         if given == values.JOB:
             return Job(is_in_tree=False)
-        return pickles.decoded(_read(f"{own}/item.json") if given == values.ITEM else given)
+        return _decoded(_read(f"{own}/item.json") if given == values.ITEM else given)
 
     function = _function(call)
     result = function(*map(argument, call["args"]), **{key: argument(each) for key, each in call["kwargs"].items()})
@@ -70,8 +104,8 @@ def _run_task(call: dict[str, Any], own: str) -> Any:
 def _run_node(call: dict[str, Any]) -> Any:
     function = _function(call)
     of_children = [_read(path)] if (path := os.environ.get("BATCH_CHILD_RESULTS")) else []
-    args = pickles.decoded([*of_children, *call.get("args", ())])
-    kwargs = {key: pickles.decoded(each) for key, each in call.get("kwargs", {}).items()}
+    args = _decoded([*of_children, *call.get("args", ())])
+    kwargs = {key: _decoded(each) for key, each in call.get("kwargs", {}).items()}
     result = function(Job(is_in_tree=True), *args, **kwargs)
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     spawn({"peak_memory": peak * (1 if sys.platform == "darwin" else 1024)})
@@ -80,6 +114,10 @@ def _run_node(call: dict[str, Any]) -> Any:
 
 def _report(error: Exception) -> str:
     """The traceback without our own frames, and with the user's files named as they are beside the DAG."""
+    import traceback
+
+    from . import sources
+
     whole = traceback.TracebackException.from_exception(error)
     ours = (os.path.dirname(__file__), "<frozen importlib", str(importlib.__file__))
     report: traceback.TracebackException | None = whole

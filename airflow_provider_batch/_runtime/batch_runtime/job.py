@@ -6,9 +6,12 @@ import json
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from . import results
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _ADDING = threading.Lock()
 

@@ -6,16 +6,27 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path, PurePath
-from typing import Any
+from functools import cache
 
-from . import pickles, values
+from . import values
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import PurePath
+    from typing import Any
+
+    from .pickles import Shelf
 
 NODE_LIMIT = 1024**2
 _REFERENCE_BYTES = 600  # about what one has when Airflow has filled it in
 _MOST_PICKLES = 1024  # Airflow maps over no more, unless it is told to
 
-_shelf = pickles.Shelf()
+
+@cache
+def _shelf() -> Shelf:
+    from .pickles import Shelf
+
+    return Shelf()
 
 
 class _TooLarge(Exception):
@@ -46,6 +57,8 @@ class _Encoder(values.Encoder):
         return super().can_be_an_object(value) and not any(all(key in value for key in keys) for keys in reserved)
 
     def path(self, path: PurePath, name: str) -> Any:
+        from pathlib import Path
+
         if self._must_exist and isinstance(path, Path) and not path.exists():
             raise values.CannotCross(f"{name} is the path {os.path.abspath(path)}, and nothing is there")
         # The scratch directory of a tree is shared, changes while it is in use, and is removed.
@@ -65,7 +78,7 @@ class _Encoder(values.Encoder):
         if len(text) + _REFERENCE_BYTES * (len(self._pending) + text.count(values.REFERENCE)) > self._room:
             raise _TooLarge
         for place, value, name in self._pending:
-            place.update(_shelf.put(value, name, _encoded_path))
+            place.update(_shelf().put(value, name, _encoded_path))
         return encoded
 
 
@@ -81,11 +94,13 @@ def encoded(value: Any, name: str, limit: int, *, must_exist: bool, for_xcom: bo
                 key: encoded(each, f"{name}[{key!r}]", share, must_exist=must_exist, for_xcom=for_xcom, depth=1)
                 for key, each in value.items()
             }
-    return _shelf.put(value, name, _encoded_path)
+    return _shelf().put(value, name, _encoded_path)
 
 
 def _encoded_path(path: PurePath) -> Any:
     """A reference, if there is something to refer to."""
+    from pathlib import Path
+
     if not isinstance(path, Path):
         return values.tagged("path", str(path))
     whole = os.path.abspath(path)
@@ -96,6 +111,8 @@ def _encoded_path(path: PurePath) -> Any:
 
 def _inside(path: str, directory: str | None) -> str | None:
     """The path from ``directory``, if it is in there."""
+    from pathlib import PurePath
+
     for resolve in (os.path.abspath, os.path.realpath) if directory else ():
         with suppress(ValueError):
             return str(PurePath(resolve(path)).relative_to(resolve(str(directory))))

@@ -9,8 +9,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
-from pathlib import PurePath
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import PurePath
+    from typing import Any
+
+    Readers = Mapping[str, Callable[[Any], Any]]
 
 TAG = "batch_value"
 REFERENCE = "batch_reference"
@@ -59,7 +64,7 @@ class Encoder:
             return value if math.isfinite(value) else tagged("float", repr(float(value)))
         if depth >= MAX_DEPTH:
             raise RecursionError
-        if isinstance(value, PurePath):
+        if (pathlib := sys.modules.get("pathlib")) and isinstance(value, pathlib.PurePath):
             return self.path(value, name)
         if _is_more_than_a_container(value, depth):
             return self.other(value, name)
@@ -132,8 +137,6 @@ def _uuid(given: str) -> Any:
 
     return uuid.UUID(given)
 
-
-Readers = Mapping[str, Callable[[Any], Any]]
 
 # An XCom can hold these, and reading them runs nothing.
 STORABLE: Readers = {
