@@ -56,7 +56,8 @@ SCRIPTS = {
     "kill_group": script("sleep 100 & sleep 1; trap '' TERM; kill -- -$$; wait $! 2>/dev/null; echo $?"),
     **{f"signal_{signal}": on_signal(signal) for signal in ("USR1", "CONT", "28", "35")},
     "signal_to_children": script(
-        "trap : USR1; (trap 'echo heard; exit' USR1; scancel --full -s USR1 $SLURM_JOB_ID & sleep 20 & wait) &\n" + WAIT
+        "trap : USR1; (trap 'echo heard; exit' USR1; scancel --full -s USR1 $SLURM_JOB_ID & sleep 20 & wait 2>&-) &\n"
+        + WAIT
     ),
     "term_to_children": script(
         "trap : TERM; (trap 'echo heard; exit' TERM; scancel --full -s TERM $SLURM_JOB_ID & sleep 5 & wait) &\n" + WAIT,

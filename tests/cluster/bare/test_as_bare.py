@@ -29,7 +29,7 @@ RACES = {"Signals"}  # two signals may arrive as one
 # On this machine the testbed's clients set PATH, no sshd sets MAIL, and the site's ~/.bash_env is out of reach.
 NOT_COMPARED_DIRECTLY = r"htcondor/getenv \$(PATH|MAIL|TIMES_READ|TMPDIR|LD_LIBRARY_PATH|XDG_RUNTIME_DIR|LC_\w+)"
 # These differ between any two jobs.
-VOLATILE = r"\$(SLURM_(TASK_PID|JOB_(START|END)_TIME)|_CONDOR_(ANCESTOR_\d+|SLOT|SLOT_NAME|JOB_PIDS))"
+VOLATILE = r"\$(SLURM_(TASK_PID|JOB_(START_TIME|END_TIME|SLUID))|CONDOR_STARTER_PID|_CONDOR_(ANCESTOR_\d+|SLOT|SLOT_NAME|JOB_PIDS))"
 
 FILES = {f"slurm/{name}": {"job.sh": text} for name, text in SCRIPTS.items()}
 FILES |= {
@@ -125,7 +125,9 @@ def aspects(project, case, job_id, ending):
         text = portable(path.read_text()) if path.is_file() and name != "events" else ""
         if name == "variables":
             pairs = (entry.partition("=") for entry in text.split("\0")[:-1])
-            found |= {f"${name}": "ID" if "JOB" in name and value == job_id else value for name, _, value in pairs}
+            found |= {
+                f"${name}": "ID" if name.endswith("ID") and value == job_id else value for name, _, value in pairs
+            }
             text = ""
         found[name] = (oct(path.stat().st_mode & 0o777), text)
     return {aspect: value for aspect, value in found.items() if not re.fullmatch(VOLATILE, aspect)}

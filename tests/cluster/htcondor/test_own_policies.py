@@ -42,7 +42,9 @@ def let_policies_run(site):
 
 
 def test_no_expression_sees_our_hold_and_each_works_afterwards(pool, site):
-    handles = {name: pool.submit(source=source) for name, (source, _) in FILES.items()}
+    runs_noop_jobs = int(site.user("condor_version").stdout.split()[1].partition(".")[0]) >= 25  # without us too
+    files = {name: each for name, each in FILES.items() if not (runs_noop_jobs and "noop" in name)}
+    handles = {name: pool.submit(source=source) for name, (source, _) in files.items()}
     policy = {"periodic_release": True, "periodic_remove": "JobStatus == 5"}
     handles["array"] = pool.submit("true", size=3, max_running=2, options=policy)
     assert pool.warnings == []
@@ -52,7 +54,7 @@ def test_no_expression_sees_our_hold_and_each_works_afterwards(pool, site):
     )
     pool.release(list(handles.values()))
     ended = {name: pool.wait(handle)[-1] for name, handle in handles.items()}
-    expected = {name: outcome for name, (_, outcome) in FILES.items()} | {"array": SUCCEEDED}
+    expected = {name: outcome for name, (_, outcome) in files.items()} | {"array": SUCCEEDED}
     assert {name: (status.state, status.exit_code) for name, status in ended.items()} == expected
 
 
