@@ -63,7 +63,10 @@ class BaseFunctionOperator(DecoratedOperator, BaseJobOperator):
         self.requirements = requirements
 
     def _shipment(self) -> Shipment:
-        return _python.shipment_of(self, self.python_callable)
+        shipment = _python.shipment_of(self, self.python_callable)
+        for warning in shipment.warnings:
+            self.log.warning("%s", warning)
+        return shipment
 
     def _function_spec(
         self, shipment: Shipment, context: Context, args: Sequence[Any], kwargs: Mapping[str, Any], limit: int

@@ -6,16 +6,17 @@ import ast
 import builtins
 import copy
 import inspect
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import PurePath
 from typing import Any
 
 from airflow_provider_batch._runtime.batch_runtime.values import CannotCross
 from airflow_provider_batch._staging.python import statements
-from airflow_provider_batch._staging.python.airflow_names import cells_of
+from airflow_provider_batch._staging.python.airflow_names import cells_of, codes_in, is_airflow
 from airflow_provider_batch._staging.python.arguments import Arguments, literal
+from airflow_provider_batch._staging.python.changes import Changes, declares_global
 from airflow_provider_batch._staging.python.modules import Module, Modules, Scope
 from airflow_provider_batch._staging.python.pieces import Gathered, Need, Piece, Refused, gather
 from airflow_provider_batch._staging.python.statements import (
@@ -31,8 +32,12 @@ class Needs:
     def __init__(self, modules: Modules, text: Written) -> None:
         self._modules, self._text = modules, text
         self._chosen: Gathered = {}
+        self._changes = Changes(modules, text)
+        self.warnings: list[str] = []
+        # The task's function without its decorators, if it has some, and needs nothing else of its file.
+        self.bare: Piece | None = None
 
-    def of_function(self, function: Any) -> Need:
+    def of_function(self, function: Any, *, is_task: bool = False) -> Need:
         """Exactly this function, whatever its name means in its file by now, and without Airflow's decorators."""
         inner = inspect.unwrap(function)
         module = self._modules.of_function(inner)
@@ -43,13 +48,11 @@ class Needs:
         if (module, scope, definition.name) in self._text.functions:
             return need
         self._text.functions[module, scope, definition.name] = Piece(module)  # a default may name it
-        if function is not inner and not definition.decorator_list:
-            raise Refused("is wrapped by a call, which cannot be repeated there. Write that as a decorator.")
-        kept: list[ast.expr] = []
-        for decorator in reversed(definition.decorator_list if function is not inner else []):
-            if self._text.needs_airflow(self._text.uses(module, scope, decorator)):
-                break
-            kept.insert(0, decorator)
+        kept, left_out = self._decorators(function, definition, need)
+        if left_out and not is_task:
+            raise Refused(f"has {left_out}.")
+        if left_out:
+            self.warnings.append(f"{definition.name} runs without {left_out}.")
         bare = copy.copy(definition)
         bare.decorator_list = kept
         # A default such as ``name=name`` in a loop has the value of its own turn.
@@ -58,7 +61,7 @@ class Needs:
         sent = {
             node: self._as_source(value, "a default")
             for node, value in defaults
-            if _has_values(gather(self._text.uses(module, scope, node), self._text.pieces_of))
+            if self._is_only_here(self._text.uses(module, scope, node), node.lineno)
         }
         piece = self._text.statement(module, scope, bare, {node: text for node, (text, _) in sent.items()})
         for each in piece.needs:
@@ -66,12 +69,50 @@ class Needs:
                 raise Refused(f"{each.told}, which is not defined.")
         held = [each for _, needs in sent.values() for each in needs]
         self._text.functions[module, scope, definition.name] = replace(piece, needs=[*piece.needs, *held])
+        if is_task and kept and not sent:
+            bare.decorator_list = []
+            alone = self._text.statement(module, scope, bare)
+            names = {each.dotted[0] for each in alone.needs if each.module is module and each.dotted}
+            if not any(module.bindings(module.scope_of(each, scope), each) for each in names - {definition.name}):
+                self.bare = alone
         return need
+
+    def _decorators(self, function: Any, definition: Function, need: Need) -> tuple[list[ast.expr], str]:
+        """Those below ours that can be sent, and words for a wrapper that cannot."""
+        module, scope, wrappers = need.module, need.scope, list[Any]()
+        inspect.unwrap(function, stop=lambda each: wrappers.append(each))
+        if not wrappers:
+            return [], ""
+        codes = (code for each in wrappers if inspect.isfunction(each) for code in codes_in(each.__code__))
+        if any(is_airflow(name) for code in codes for name in code.co_names):
+            return [], "a wrapper that imports Airflow, which a job lacks"
+        kept, live = list[ast.expr](), self._text.live(need)
+        refusals = [
+            (each, self._refusal_of(self._text.uses(module, scope, each))) for each in definition.decorator_list
+        ]
+        while refusals and not refusals[-1][1]:
+            kept.insert(0, refusals.pop()[0])
+        if not definition.decorator_list or any(live is each.__wrapped__ for each in wrappers):
+            return kept, "a wrapper that is put on by a call, which cannot be repeated there. Write it as a decorator"
+        # The last of those that stay may be ours.
+        if len(kept) < len(wrappers) and sum(bool(why) for _, why in refusals) > (live is not function):
+            return kept, f"the decorator @{ast.unparse(refusals[-1][0])}, which {refusals[-1][1].rstrip('.')}"
+        return kept, ""
+
+    def _refusal_of(self, needs: list[Need]) -> str:
+        chosen = dict(self._chosen)  # the function that is being read has no text yet
+        try:
+            gather(needs, self.pieces_of)
+        except Refused as refused:
+            return str(refused)
+        finally:
+            self._chosen = chosen
+        return ""
 
     def _is_defined(self, need: Need) -> bool:
         module, name = need.module, need.dotted[0]
         is_known = name in module.namespace or hasattr(builtins, name) or module.bindings(need.scope, name)
-        return bool(is_known) or _declares_global(module.tree, name)
+        return bool(is_known) or declares_global(module.tree, name)
 
     def _note_cells(self, value: Any, module: Module, seen: set[int]) -> None:
         """The variables of enclosing functions live on only in the functions that use them."""
@@ -128,22 +169,50 @@ class Needs:
         bindings = module.bindings(scope, name)
         if name == "__file__":
             return []
-        if (module, scope, name) in self._text.functions or any(each.alias for each in bindings):
+        if (module, scope, name) in self._text.functions:
             return written
+        if any(each.alias for each in bindings):
+            return [*written, Piece(module, needs=self._changes.of_import(need))]
         if any(piece.is_value for piece in written):
             return self._value(need)
         if not bindings:
             return written
         value = self._text.live(need)
-        changes = self._changes(need, value)
+        changes = self._changes.of(need)
         if all(isinstance(each.statement, Assignment) for each in bindings):
             reached = gather([need], self._text.pieces_of)
             # A function's body runs when all of its file has, and here it would run at its place.
             is_early = scope and any(each.line > written[-1].line for each in _of(module, reached))
-            if _has_values(reached) or is_early or (literal(value) and (changes or _has_changed(bindings, value))):
+            used = [each for piece in written for each in piece.needs if each.dotted[:1] != (name,)]
+            if (
+                is_early
+                or _has_values(reached)
+                or self._is_only_here(used, bindings[0].statement.lineno)
+                or (literal(value) and (changes or _has_changed(bindings, value)))
+                or (not isinstance(value, logging.Logger) and self._cannot_be_repeated(changes))
+            ):
                 with suppress(Refused):
                     return self._value(need)
-        return [*written, Piece(module, wishes=changes)]
+        sure = [each for each in changes if each.statement and name in _written_by(each.statement)]
+        return [*written, Piece(module, needs=sure, wishes=changes)]
+
+    def _is_only_here(self, needs: list[Need], line: int) -> bool:
+        """Whether an expression at this line, which has these needs, would give something else there."""
+        reached = gather(needs, self._text.pieces_of)
+        named = (each for each in reached if each.dotted and each.module is needs[0].module)
+        return _has_values(reached) or any(self._changes.has_moved_on(each, line) for each in named)
+
+    def _cannot_be_repeated(self, changes: list[Need]) -> bool:
+        """Plain data may go as a value, which no longer shares anything with what it was part of."""
+        try:
+            reached = gather(changes, self._text.pieces_of)
+        except Refused:
+            return True
+        direct = [each for change in changes for piece in reached[change] for each in piece.needs if each.dotted]
+        held = ((each, self._text.live(each)) for each in direct)
+        return _has_values(reached) or any(
+            type(value) in (list, dict, set) and literal(value) and self._changes.of(each) for each, value in held
+        )
 
     def _value(self, need: Need) -> list[Piece]:
         name, value = need.dotted[0], self._text.live(need)
@@ -161,38 +230,6 @@ class Needs:
         except CannotCross as error:
             raise Refused(f"cannot be made anew there, and {error}") from None
 
-    def _changes(self, need: Need, value: Any) -> list[Need]:
-        """The statements that may change what a name holds, such as ``TABLE[key] = 1``."""
-        module, scope, name = need.module, need.scope, need.dotted[0]
-        if isinstance(value, PurePath):
-            return []
-
-        def changes(statement: ast.stmt, seen: set[str]) -> bool:
-            effects = statements.effects_of(statement)
-            called = effects.called - seen
-            seen |= called
-            bodies = [each.statement for one in called for each in module.bindings(module.scope_of(one, scope), one)]
-            bodies = [
-                each
-                for each in bodies
-                if isinstance(each, Function) and (not module.bindings((each,), name) or _declares_global(each, name))
-            ]
-            inner = (one for each in bodies for one in ast.walk(each) if isinstance(one, ast.stmt) and one is not each)
-            return name in effects.changed or any(changes(each, seen) for each in inner)
-
-        found = []
-        for statement, block in statements.statements_in(scope[-1] if scope else module.tree):
-            if block and statements.is_skipped_on_import(block):
-                continue
-            effects = statements.effects_of(statement)
-            is_given = name in effects.given and type(value) in (list, dict, set) and literal(value)
-            if name in effects.changed or (
-                (is_given or changes(statement, set()))
-                and not self._text.needs_airflow(self._text.uses(module, scope, statement))
-            ):
-                found.append(Need(module, (), scope, block or statement))
-        return found
-
 
 def _definition_of(function: Any, module: Module) -> tuple[Function, Scope]:
     for definition, scope in module.definitions():
@@ -205,8 +242,9 @@ def _is_code(value: Any) -> bool:
     return inspect.isroutine(value) or isinstance(value, property)
 
 
-def _declares_global(node: ast.AST, name: str) -> bool:
-    return any(isinstance(each, ast.Global) and name in each.names for each in ast.walk(node))
+def _written_by(block: ast.stmt) -> set[str]:
+    inner = () if isinstance(block, statements.Definition) else statements.statements_in(block)
+    return {name for each in (block, *(one for one, _ in inner)) for name in statements.effects_of(each).written}
 
 
 def _of(module: Module, gathered: Gathered) -> Iterator[Piece]:

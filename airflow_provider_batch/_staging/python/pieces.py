@@ -45,6 +45,7 @@ class Piece:
     needs: Sequence[Need] = ()
     wishes: Sequence[Need] = ()
     is_value: bool = False
+    column: int = 0
 
 
 Gathered = dict[Need, list[Piece]]

@@ -21,6 +21,18 @@ from airflow_provider_batch._staging.python.written import Written
 
 MAX_CODE_BYTES = 8 * MIB
 
+# A function that needs nothing but itself runs even where a library that its decorators import is missing.
+_OR_BARE_MODULE = "batch_decorated"
+_OR_BARE = """\
+try:
+    from {module} import {name}
+except ModuleNotFoundError as error:
+    __import__("logging").root.warning("{name} runs without its decorators: %s", error)
+    with open(__file__) as file:  # the line is in a comment, so that moving the function makes it no other work
+        exec(compile("\\n" * int(file.read().split()[-1]) + {source!a}, {label!a}, "exec"))
+# Lines above it: {place}
+"""
+
 
 class Shipment:
     """
@@ -50,14 +62,22 @@ class Shipment:
         module = modules.of_function(inner)
         self._wanted = self._text.of_module(module.name)
         self._arguments = self._needs.arguments(self._wanted)
+        self.warnings = self._needs.warnings
+        self._entry: dict[str, str] = {}
         if is_root and "<" not in inner.__qualname__ and not self._text.is_in_part(module):
             self.function = function_name(function)
             return
         try:
-            self._wanted.append(need := self._needs.of_function(function))
+            self._wanted.append(need := self._needs.of_function(function, is_task=True))
         except Refused as refused:
             raise self._refusal(refused) from None
         self.function = f"{module.name}:{need.dotted[0]}"
+        if (bare := self._needs.bare) and not is_root:
+            name = need.dotted[0]
+            self.function = f"{_OR_BARE_MODULE}:{name}"
+            self._entry[f"{_OR_BARE_MODULE}.py"] = _OR_BARE.format(
+                module=module.name, name=name, place=bare.line - 1, source=bare.text, label=module.label
+            )
 
     def encode(self, value: Any, name: str) -> Any:
         try:
@@ -79,7 +99,7 @@ class Shipment:
             raise self._refusal(refused) from None
         if sum(map(len, texts.values())) > MAX_CODE_BYTES:
             raise InvalidInput(f"The code of {self._name} is larger than the limit of {format_size(MAX_CODE_BYTES)}.")
-        return dict(sorted(texts.items()))
+        return dict(sorted((texts | self._entry).items()))
 
     def _refusal(self, refused: Refused) -> InvalidInput:
         return InvalidInput(f"{self._name} cannot be sent to the cluster: it {refused}")
@@ -115,7 +135,7 @@ def _places(pieces: Sequence[Piece], length: int) -> dict[tuple[int, str], int]:
     written = [each for each in pieces if not each.is_value]
     spans = [(each.line, each.line + each.text.count("\n"), _is_block(each.text)) for each in written]
     places = {}
-    for each in sorted(pieces, key=lambda piece: (piece.is_value, piece.line, piece.text)):
+    for each in sorted(pieces, key=lambda piece: (piece.is_value, piece.line, piece.column, piece.text)):
         if not each.is_value:
             if not any(is_block and first < each.line <= last for first, last, is_block in spans):
                 places[each.line, each.text] = each.line

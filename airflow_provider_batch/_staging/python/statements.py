@@ -20,6 +20,10 @@ Assignment = ast.Assign | ast.AnnAssign | ast.AugAssign
 IS_SCRIPT = "__name__ == '__main__'"
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
+MUTATORS = (
+    *("append", "extend", "insert", "remove", "sort", "reverse", "add", "discard"),
+    *("pop", "popitem", "clear", "update", "setdefault"),
+)
 
 
 @dataclass(frozen=True)
@@ -158,11 +162,14 @@ def _annotations_of(holders: Sequence[ast.AST]) -> Iterator[ast.expr]:
 
 @dataclass
 class Effects:
-    """Names that are changed in place, that may be because a call is given them, and that are called."""
+    """What a statement does to names."""
 
-    changed: set[str]
-    given: set[str]
-    called: set[str]
+    stored: set[str]  # an item or an attribute is set or deleted
+    written: set[str]  # those, and others with a call such as ``append``
+    changed: set[str]  # those, and others whose methods are called for their effect
+    given: set[str]  # to a call that is made for its effect
+    passed: set[str]  # to any call
+    called: set[str]  # as ``name`` or ``name.method``
 
 
 @lru_cache(maxsize=10_000)
@@ -170,25 +177,32 @@ def effects_of(statement: ast.stmt) -> Effects:
     """Of the statement itself, not of those inside it."""
     nodes = list(own_nodes(statement))
     decorators = statement.decorator_list if isinstance(statement, Definition) else []
-    calls = [each.value for each in nodes if isinstance(each, ast.Expr) and isinstance(each.value, ast.Call)]
-    calls = [each for each in calls if getattr(each.func, "attr", None) not in _LOGGING]
-    changed = [
-        *(
-            each
-            for each in nodes
-            if isinstance(each, ast.Attribute | ast.Subscript) and not isinstance(each.ctx, ast.Load)
-        ),
-        *(each for each in (*calls, *decorators) if isinstance(getattr(each, "func", each), ast.Attribute)),
+    calls = [each for each in nodes if isinstance(each, ast.Call)]
+    for_effect = [each.value for each in nodes if isinstance(each, ast.Expr) and isinstance(each.value, ast.Call)]
+    for_effect = [each for each in for_effect if getattr(each.func, "attr", None) not in _LOGGING]
+    parts = [each for each in nodes if isinstance(each, ast.Attribute | ast.Subscript)]
+    stored = [
+        *(each for each in parts if not isinstance(each.ctx, ast.Load)),
+        *(one for each in calls if getattr(each.func, "id", None) in ("setattr", "delattr") for one in each.args[:1]),
     ]
-    called = [*decorators, *(each.func for each in nodes if isinstance(each, ast.Call))]
+    written = [*stored, *(each for each in calls if getattr(each.func, "attr", None) in MUTATORS)]
+    methods = [each for each in (*for_effect, *decorators) if isinstance(getattr(each, "func", each), ast.Attribute)]
+    called = [*decorators, *(each.func for each in calls)]
+    hooks = []
+    if isinstance(statement, ast.ClassDef):
+        called += [each.value for each in statement.keywords]
+        hooks = [f"{root_of(each)}.__init_subclass__" for each in statement.bases]
     return Effects(
-        {*map(_root, changed), *(statement.names if isinstance(statement, ast.Global) else ())},
-        {_root(given) for each in calls if _root(each) != "print" for given in each.args},
-        {each.id for each in called if isinstance(each, ast.Name)},
+        set(map(root_of, stored)),
+        set(map(root_of, written)),
+        {*map(root_of, written + methods), *(statement.names if isinstance(statement, ast.Global) else ())},
+        {root_of(given) for each in for_effect if root_of(each) != "print" for given in each.args},
+        {root_of(given) for each in calls for given in (*each.args, *(one.value for one in each.keywords))},
+        {*hooks, *(ast.unparse(each) for each in called if isinstance(getattr(each, "value", each), ast.Name))},
     )
 
 
-def _root(node: ast.AST) -> str:
+def root_of(node: ast.AST) -> str:
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else ""

@@ -141,7 +141,7 @@ class Written:
         annotations = statements.annotations_that_count(statement)
         wishes = [each for annotation in annotations for each in self.uses(module, scope, annotation)]
         needs += self._imports(module, statement, statements.uses_in(statement), eager=False)
-        return Piece(module, first, text, needs, wishes)
+        return Piece(module, first, text, needs, wishes, column=statement.col_offset)
 
     def uses(self, module: Module, scope: Scope, node: ast.AST) -> list[Need]:
         return [
@@ -183,7 +183,8 @@ class Written:
             target, used = target[:-1], (*target[:-1], *dotted)
         else:
             used = (*(target if alias.asname or isinstance(statement, ast.ImportFrom) else target[:1]), *dotted[1:])
-        return Piece(module, statement.lineno, ast.unparse(statement), self._import(target, used))
+        needs = self._import(target, used)
+        return Piece(module, statement.lineno, ast.unparse(statement), needs, column=statement.col_offset)
 
     def _import(self, target: Dotted, used: Dotted) -> list[Need]:
         """``target`` is imported, and ``used`` is read of it."""

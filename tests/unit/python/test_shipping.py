@@ -318,6 +318,86 @@ def test_function_computes_what_it_would_in_airflow(folder, text, result):
     assert folder.call(folder.load(text).work).result == result
 
 
+REGISTRY = "R, N = {}, 1\ndef add(f):\n    R[f.__name__] = f\n    return f\ndef update(): print('ran')\n"
+CHANGED = [
+    ("class C: a = 1\nsetattr(C, 'a', 2)", "C.a", 2),
+    ("class C: a = 1\nc = C()\ndef tune(it): it.a = 2\ntune(c)", "c.a", 2),
+    ("A = dict(x=1)\nB = A\nB['x'] = 2", "A", {"x": 2}),
+    ("A = {'m': {'x': 1}, 'f': abs}\nB = A['m']\nB['x'] = 2", "A['m']", {"x": 2}),
+    ("A = list(range(3))\nlast = A.pop()", "A", [0, 1]),
+    ("class B:\n    R = []\n    def __init_subclass__(c): c.R.append(c)\nclass A(B): pass", "len(B.R)", 1),
+    ("class B: pass\nclass A(B): pass", "len(B.__subclasses__())", 1),
+    ("R = []\nclass M(type):\n    def __init__(c, *a): R.append(c)\nclass B(metaclass=M): pass", "len(R)", 1),
+    ("R = []\nclass P:\n    def __init__(self): R.append(self)\nP()\nb = P()", "len(R)", 2),
+    ("R = []\nclass K:\n    def add(f): R.append(f)\n@K.add\ndef a(): pass", "len(R)", 1),
+    ("class K(list):\n    def __call__(self, f): self.append(f)\nr = K()\n@r\ndef a(): pass", "len(r)", 1),
+    ("R = []\ndef into(it):\n    def add(f): it.append(f)\n    return add\n@into(R)\ndef a(): pass", "len(R)", 1),
+    ("from registry import R, add\n@add\ndef a(): pass", "list(R)", ["a"]),
+    ("import registry, plugin", "list(registry.R)", ["p"]),
+    (
+        "import registry\nregistry.N = 5\nregistry.R.update(a=1)\nregistry.update()",
+        "[registry.N, *registry.R]",
+        [5, "a"],
+    ),
+    ("A = {'f': abs}\nA['b'] = Variable.__name__", "A['b']", "Variable"),
+    ("A = {'f': abs}\nwith open(__file__) as file:\n    A.update(b=file.read(4))", "A['b']", "from"),
+    ("A = {'x': 1}\nB = dict(A)\nA['x'] = 2", "B", {"x": 1}),
+    ("import random\nrandom.seed(0)\nA = random.sample(range(99), 3)", "A", [49, 97, 53]),
+    ("import sys\nA = {'a': sys.stdout}\nfor each in A.values(): each.write(' ')", "len(A)", 1),
+    ("it = iter([1, 2])\nA = next(it)\nB = next(it)", "B", 2),
+    ("import math; A = math.floor(1.5)", "A", 1),
+]
+
+
+@pytest.mark.parametrize(("above", "expression", "result"), CHANGED)
+def test_function_sees_what_later_statements_made_of_a_name(folder, above, expression, result):
+    folder.write({"registry.py": REGISTRY, "plugin.py": "import registry\n@registry.add\ndef p(): pass"})
+    ended = folder.call(folder.load(f"{above}\n@task.batch\ndef work():\n    return {expression}\n").work)
+    assert (ended.result, ended.stdout) == (result, "")
+
+
+def test_decorator_that_registers_nothing_brings_no_other_function(folder):
+    folder.write({"tools.py": "import logging\nN = 1\ndef noted(f):\n    logging.disable(0)\n    return f"})
+    module = folder.load("import tools\n@tools.noted\ndef other(): pass\n@task.batch\ndef work(): return tools.N")
+    assert "other" not in shipped(folder, module.work)["batch_dags/pipeline.py"]
+
+
+WRAPPER = """
+import functools, pendulum
+def wrap(function):
+    @functools.wraps(function)
+    def wrapper():
+        {}
+        return function() + 1
+    return wrapper
+"""
+DECORATED = "@task.batch\n@wrap\ndef work():\n    return 1"
+
+
+@pytest.mark.parametrize(
+    ("inside", "below", "result", "warning"),
+    [
+        ("pass", DECORATED, 2, ""),
+        ("pass", "@wrap\ndef f():\n    return 1\nwork = task.batch(f)", 2, ""),
+        ("pass", "def f():\n    return 1\nwork = task.batch(wrap(f))", 1, "put on by a call"),
+        ("pass", "@wrap\ndef f():\n    return 1\nwork = task.batch(wrap(f))", 2, "put on by a call"),
+        ("Variable.get", DECORATED, 1, "the decorator @wrap, which uses wrap"),
+        ("import airflow.sdk", DECORATED, 1, "a wrapper that imports Airflow"),
+        ("pendulum.now()", DECORATED, 1, "without its decorators: No module named 'pendulum'"),
+    ],
+)
+def test_wrapper_that_cannot_run_there_is_left_out_with_a_warning(folder, inside, below, result, warning):
+    work = folder.load(WRAPPER.format(inside) + below).work
+    ended = folder.call(work)
+    said = "".join(folder.operator(work)._shipment().warnings) + ended.stderr
+    assert (ended.result, bool(said), warning in said) == (result, bool(warning), True)
+
+
+def test_function_that_runs_without_its_decorators_keeps_its_line(folder):
+    work = folder.load(WRAPPER.format("pendulum.now()") + DECORATED + " / 0").work
+    assert 'File "pipeline.py", line 12, in work' in folder.call(work).error
+
+
 def test_of_a_module_that_imports_airflow_only_the_needed_names_go(folder):
     folder.write(
         {
@@ -386,6 +466,7 @@ def test_functions_own_use_of_airflow_is_refused_when_the_dag_is_parsed(folder):
     [
         ("NAME = Variable.__name__", "NAME", r"uses NAME \(pipeline.py, line 5\), which uses Variable \(.* line 2\)"),
         ("@task\ndef other(): pass\nhelper = lambda: other()", "helper()", r"other \(.*line 4\).*is Airflow's"),
+        ("class C: pass\nC.a = Variable", "C.a", r"uses C .*changed by a statement \(pipeline.py, line 3\)"),
         ("", "missing", r"uses missing \(pipeline.py, line 4\), which is not defined"),
         ("import threading\nfor lock in [threading.Lock()]: pass", "lock", r"uses lock .*cannot pickle '_thread.lock'"),
         ("", "(yield)", "must be a plain function"),
