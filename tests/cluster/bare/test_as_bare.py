@@ -29,7 +29,7 @@ RACES = {"Signals"}  # two signals may arrive as one
 # On this machine the testbed's clients set PATH, no sshd sets MAIL, and the site's ~/.bash_env is out of reach.
 NOT_COMPARED_DIRECTLY = r"htcondor/getenv \$(PATH|MAIL|TIMES_READ|TMPDIR|LD_LIBRARY_PATH|XDG_RUNTIME_DIR|LC_\w+)"
 # These differ between any two jobs.
-VOLATILE = r"\$(SLURM_(TASK_PID|JOB_(START_TIME|END_TIME|SLUID))|CONDOR_STARTER_PID|_CONDOR_(ANCESTOR_\d+|SLOT|SLOT_NAME|JOB_PIDS))"
+VOLATILE = r"\$(\w+_PID|SLURM_JOB_(START_TIME|END_TIME|SLUID)|_CONDOR_(ANCESTOR_\d+|SLOT|SLOT_NAME|JOB_PIDS))"
 
 FILES = {f"slurm/{name}": {"job.sh": text} for name, text in SCRIPTS.items()}
 FILES |= {
