@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._staging.python import statements
 from airflow_provider_batch._staging.python.airflow_names import IS_AIRFLOWS, is_airflow
 from airflow_provider_batch._staging.python.modules import Module, Modules, Scope
@@ -140,7 +141,12 @@ class Written:
         needs = [each for each in self.uses(module, scope, statement) if each.dotted[0] in read]
         annotations = statements.annotations_that_count(statement)
         wishes = [each for annotation in annotations for each in self.uses(module, scope, annotation)]
-        needs += self._imports(module, statement, statements.uses_in(statement), eager=False)
+        uses = statements.uses_in(statement)
+        optional = [each for each in ast.walk(statement) if isinstance(each, ast.Try) and _is_optional(each)]
+        needs += self._imports(module, statement, uses, eager=False, less=optional)
+        for block in optional:
+            with suppress(InvalidInput):  # such as a syntax error in what it imports
+                wishes += self._imports(module, block, uses, eager=False)
         return Piece(module, first, text, needs, wishes, column=statement.col_offset)
 
     def uses(self, module: Module, scope: Scope, node: ast.AST) -> list[Need]:
@@ -160,11 +166,19 @@ class Written:
         return Piece(module, needs=eager, wishes=self._imports(module, module.tree, uses, eager=False))
 
     def _imports(
-        self, module: Module, node: ast.AST, uses: Mapping[Dotted, int], *, eager: bool, is_whole: bool = False
+        self,
+        module: Module,
+        node: ast.AST,
+        uses: Mapping[Dotted, int],
+        *,
+        eager: bool,
+        is_whole: bool = False,
+        less: Iterable[ast.AST] = (),
     ) -> list[Need]:
         """Those that run with the node; or else all. One of Airflow in a function is left to fail there, or not."""
         needs: list[Need] = []
-        for statement in statements.imports_in(node, eager=eager):
+        left_out = {each for block in less for each in ast.walk(block)}
+        for statement in (each for each in statements.imports_in(node, eager=eager) if each not in left_out):
             for alias in statement.names:
                 if not is_airflow(module.imported(statement, alias)[0]) or (eager and not is_whole):
                     name = statements.bound_by(alias)

@@ -551,3 +551,20 @@ def test_module_that_only_a_type_checker_or_a_script_imports_is_not_sent(folder)
     folder.write({"guarded.py": guarded, "a.py": "", "b.py": ""})
     work = folder.load("@task.batch\ndef work():\n    import guarded").work
     assert shipped(folder, work).keys() == {"batch_dags/pipeline.py", "guarded.py"}
+
+
+@pytest.mark.parametrize(
+    ("helper", "result"), [("SIZE = 1", 1), ("SIZE = (", 0), ("from airflow.sdk import Variable\nSIZE = Variable", 0)]
+)
+def test_import_that_the_function_can_do_without_is_sent_only_if_it_can_be(folder, helper, result):
+    folder.write({"optional.py": helper})
+    module = folder.load("""
+        @task.batch
+        def size():
+            try:
+                from optional import SIZE
+            except ImportError:
+                return 0
+            return SIZE
+    """)
+    assert folder.call(module.size).result == result
