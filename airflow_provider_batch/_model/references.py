@@ -63,7 +63,7 @@ def parse_reference(given: Mapping[str, Any], *, may_be_relative: bool = False) 
         fault = f"its path {path!r} must start with / or ~/"
     else:
         return {"conn_id": None} | {name: given[name] for name in FIELDS if given.get(name) is not None}
-    raise InvalidInput(f"A reference is malformed: {fault}. Make one with cluster_file, or pass on a task's own.")
+    raise InvalidInput(f"A reference is malformed: {fault}.")
 
 
 def _can_be_a_path(path: str) -> bool:

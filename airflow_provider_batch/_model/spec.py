@@ -305,13 +305,21 @@ def _word(value: object, name: str) -> str:
         return ReferenceWord.of(value)
     # The value may be a secret, so no message quotes it.
     if not isinstance(value, str | int | float | os.PathLike):
-        raise InvalidInput(f"{name} must be text or a number, not {type(value).__name__}.")
+        raise InvalidInput(f"{name} must be text or a number, not {type(value).__name__}.{_hint_for(value)}")
     word = str(value)
     if "\0" in word:
         raise InvalidInput(f"{name} holds a NUL character, which no program can be given.")
     if checked_size(word, name) > LONGEST_WORD:
         raise InvalidInput(f"{name} is longer than the limit of 128 KiB. Pass it in a file.")
     return word
+
+
+def _hint_for(value: object) -> str:
+    if isinstance(value, dict) and any(references_in(value)):
+        return f" Choose one of its products, as in step.output[{next(iter(value))!r}]."
+    if value is None or (isinstance(value, list) and None in value):
+        return " If it is a task's output: a job returns references only with produces, and a skipped one returns None."
+    return ""
 
 
 def _words(values: object, name: str) -> tuple[str, ...]:

@@ -31,6 +31,7 @@ from airflow_provider_batch._staging.identity import Found, identify
 from airflow_provider_batch._staging.outputs import matches_of
 from airflow_provider_batch._transport.files import Slice
 
+_MAX_NAMES_TOLD = 10
 _OURS = (job_directory.STDOUT, job_directory.STDERR)
 
 
@@ -79,6 +80,10 @@ async def _look(site: Site, spec: JobSpec, owner: Owner, outputs: Sequence[Outpu
     found = await identify(site, [reference["path"] for reference in references_in(held)])
     if faults := {each.index: fault for each in outputs if (fault := _what_is_missing(each, found))}:
         marks = [Slice(f"{each.directory}/{job_directory.INCOMPLETE}") for each in outputs if each.index in faults]
+        first = next(each for each in outputs if each.index in faults)
+        [names] = await matches_of(site, [first.ran_in or first.directory], "*")
+        if names := [name for name in names if name not in _OURS][:_MAX_NAMES_TOLD]:
+            faults[first.index] += f" What is there includes {', '.join(map(repr, names))}."
         raise (Unusable if all(await site.read(marks)) else Missing)(faults)
     return await asyncio.to_thread(_stamped, outputs, found, encode(owner) or None)
 

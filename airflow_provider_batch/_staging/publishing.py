@@ -77,9 +77,13 @@ async def check_publishable(site: Site, directory: str | None) -> None:
 
 async def publish(site: Site, directory: str, owner: Owner, outputs: Sequence[Output], log: Log) -> None:
     """What is there already, unchanged, is not copied again."""
+    size = int(outputs[-1].index) + 1 if outputs and outputs[-1].index else None
     place = await place_to_publish(site, directory)
     wanted = {name: each for output in outputs for name, each in _named(output).items()}
-    found = await identify(site, [*wanted.values(), *(f"{place}/{name}" for name in wanted)])
+    beyond = [f"{place}/{size}"] if size is not None else []
+    found = await identify(site, [*wanted.values(), *beyond, *(f"{place}/{name}" for name in wanted)])
+    if found.keys() & beyond:
+        log.warning("%s, and perhaps more, is left from a longer array. It is no part of this result.", *beyond)
     links: list[tuple[str, bytes | files.Link | None]] = []
     new = 0
     for name, path in wanted.items():

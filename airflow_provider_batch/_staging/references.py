@@ -79,11 +79,12 @@ def _check_present(
         return
     path, first = next(iter(gone.items()))
     where = f"on the connection {site.settings.conn_id!r} ({site.transport.host})"
-    more = f" The same goes for {len(gone) - 1} more." if len(gone) > 1 else ""
+    more = f" The same goes for {len(gone) - 1} more: {', '.join(map(repr, [*gone][1:6]))}." if len(gone) > 1 else ""
     if maker := maker_of(first):
         advice = "clear that task to make it again, or if a later run has reused it, the task that did"
         raise InvalidInput(f"{path!r} is gone {where}. It came from {maker}: {advice}.{more}")
-    raise InvalidInput(f"{path!r} does not exist {where}, or cannot be read.{more}")
+    glob = ' A reference takes no glob. A job with cwd and produces="*.fq" returns one for each match.' * ("*" in path)
+    raise InvalidInput(f"{path!r} does not exist {where}, or cannot be read.{more}{glob}")
 
 
 async def _check_same(

@@ -122,7 +122,8 @@ class BatchHook(BaseHook):
         """
         if not is_reference(reference):
             raise InvalidInput(
-                f"fetch takes one reference, not a {type(reference).__name__}. Make one with cluster_file."
+                f"fetch takes one reference, not a {type(reference).__name__}. "
+                "Those come from produces, a returned Path, or cluster_file."
             )
         given = parse_reference(reference)
         if not (path := os.path.expanduser(destination)):

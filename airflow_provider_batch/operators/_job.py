@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -39,6 +40,9 @@ _TEMPLATED = (
     *RESOURCE_NAMES,
 )
 _AS_TEXT = f"{MARKER!r}: "
+_OUTPUT_IN_F_STRING = re.compile(
+    r"\{\{ task_instance.xcom_pull\(task_ids='([^']+)', dag_id='[^']+', key='([^']+)'\) }}"
+)
 _FOR_CLUSTERS = ("partition", "account", "sites", "exclude_sites", "nodes", "gpus", "options")
 _UNTEMPLATED = ("exit_codes", "held_timeout", "queue_timeout", "on_lost", "escalate", "reuse")
 
@@ -167,12 +171,20 @@ class BaseJobOperator(BaseBatchOperator):
                 raise InvalidInput(f"Two of {', '.join(map(str, content))} are the same path once rendered.")
             return paths
         rendered = super().render_template(content, context, jinja_env, seen_oids)
-        if isinstance(content, str) and isinstance(rendered, str) and _AS_TEXT in rendered and _AS_TEXT not in content:
+        if isinstance(content, str) and isinstance(rendered, str) and self._is_reference_as_text(content, rendered):
             raise InvalidInput(
                 "A template or an f-string has turned a reference into text. Give the task's output itself, "
                 'in env or in a list: env={"IN": step.output}, or command=["sort", step.output].'
             )
         return rendered[:] if not isinstance(rendered, str) and compat.is_lazy_list(rendered) else rendered
+
+    def _is_reference_as_text(self, template: str, rendered: str) -> bool:
+        """In an f-string, a task's output makes no dependency, and so may well be None."""
+        for task_id, key in _OUTPUT_IN_F_STRING.findall(template) if "xcom_pull" in template else ():
+            upstream = self.dag.task_dict.get(task_id)
+            if isinstance(upstream, BaseJobOperator) and upstream.produces and key not in ("job", "result"):
+                return True
+        return _AS_TEXT in rendered and (_AS_TEXT not in template or f"{_AS_TEXT}1, 'conn_id': " in template)
 
     def _advance(self, context: Context, event: dict[str, Any], *, is_first: bool) -> Any:
         for_clusters = [name for name in _FOR_CLUSTERS if getattr(self, name)]

@@ -94,8 +94,8 @@ def test_item_with_references_inside_arrives_as_json_with_paths(backend, samples
 @on("local")
 def test_missing_product_fails_by_name_at_once_and_a_clear_runs_only_that_item(backend):
     run, flag = Run(backend.connect(file_wait=3600)), backend.directory / "flag"
-    with pytest.raises(JobFailed, match=r"The product '\*\.bam' is missing from"):
-        run.job("job", "true", produces="*.bam")
+    with pytest.raises(JobFailed, match=r"The product '\*\.bam' is missing from .* includes 'a.sam'"):
+        run.job("job", "touch a.sam", produces="*.bam")
     command = f'echo >> {flag}.$BATCH_ITEM; [[ $BATCH_ITEM == b && ! -e {flag} ]] || echo "$BATCH_ITEM" > out'
     with pytest.raises(JobFailed, match=r"1 of 2 items failed.\n#1 b: The product 'out' is missing"):
         run.array("array", command, ["a", "b"], produces="out")
@@ -226,7 +226,8 @@ def test_job_is_told_its_run_and_a_retry_still_adopts_it(backend):
 def test_odd_directory_is_published_without_its_bad_links_or_our_own_files(backend):
     odd = "mkdir -p d/empty; echo 1 > d/f; ln -s f d/link; ln -s no d/bad; ln -s . d/a; ln -s .. d/empty/b; chmod 555 d"
     run, to = Run(backend.conn_id), backend.directory / "to"
-    run.array("odd", odd, [0], produces="d", publish=to)
+    (to / "1").mkdir(parents=True)
+    assert f"{to}/1, and perhaps more, is left" in run.array("odd", odd, [0], produces="d", publish=to).log.text
     assert (contents(to), (to / "0/d/empty").is_dir()) == ({"0/d/f": "1\n", "0/d/link": "1\n"}, True)
     assert (to / "0/d").stat().st_mode & 0o200
 

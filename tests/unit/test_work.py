@@ -5,11 +5,13 @@ import json
 import random
 from dataclasses import fields
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from airflow.sdk import DAG
 
 import airflow_provider_batch
-from airflow_provider_batch import InvalidInput, JobSpec, cluster_file
+from airflow_provider_batch import BatchJobOperator, InvalidInput, JobSpec, cluster_file
 from airflow_provider_batch._model import work
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.references import maker_of, parse_reference
@@ -161,6 +163,8 @@ def test_samples_of_version_1_are_read_and_still_found():
         ({"produces": 7}, "not int"),
         ({"publish": "results"}, "starts with / or ~/"),
         ({"setup": [cluster_file("/env.sh")]}, "setup cannot hold a reference"),
+        ({"command": ["cat", None]}, "only with produces"),
+        ({"command": ["cat", {"txt": cluster_file("/a")}]}, "as in step.output..txt."),
         ({"reuse": "false"}, "True or False"),
         ({"command": ["cat", [cluster_file("/a"), None]]}, "not list"),
         ({"command": ["cat", [cluster_file("/" + "a" * 200)] * 10_000]}, "in env, where it arrives as a file"),
@@ -169,3 +173,14 @@ def test_samples_of_version_1_are_read_and_still_found():
 def test_bad_argument_is_named(arguments, complaint):
     with pytest.raises(InvalidInput, match=complaint):
         JobSpec(**{"command": "true"} | arguments)
+
+
+def test_reference_in_an_f_string_is_refused_and_its_path_is_not():
+    with DAG("dag"):
+        made = BatchJobOperator(task_id="made", command="true", produces={"txt": "out"})
+        user = BatchJobOperator(task_id="user", command="true")
+    context = {"task_instance": SimpleNamespace(xcom_pull=lambda **_: None)}
+    for text in (f"cat {cluster_file('/a')}", f"cat {made.output}", f"cat {made.output['txt']}"):
+        with pytest.raises(InvalidInput, match="has turned a reference into text"):
+            user.render_template(text, context)
+    assert user.render_template(f"{made.output['result']} {cluster_file('/a')['path']}", context) == "None /a"

@@ -70,7 +70,7 @@ def _required(needs: Iterable[Need], pieces_of: Callable[[Need], list[Piece]], k
     while waiting:
         need, way = waiting.popleft()
         if need not in found and need not in known:
-            way += f"{need.told}, which " if need.told else ""
+            way += f"{need.told}, which " if need.told and not way.endswith(f"{need.told}, which ") else ""
             try:
                 found[need] = pieces_of(need)
             except Refused as refused:
