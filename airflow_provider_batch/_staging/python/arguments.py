@@ -12,6 +12,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import PurePath
+from types import FunctionType, NoneType
 from typing import Any
 
 from airflow_provider_batch._model.references import is_reference
@@ -27,6 +28,17 @@ class _SteadyPickler(pickle._Pickler):
     Equal values give equal bytes in every process, since these become part of a fingerprint. Plain pickles differ in
     the order of sets, and in which equal strings are one object.
     """
+
+    # Importing dill, as parts of Airflow do, changes the base's table, and the cluster may have no dill.
+    dispatch = {  # noqa: RUF012
+        kind: getattr(pickle._Pickler, f"save_{name}")
+        for kind, name in {
+            **{kind: kind.__name__ for kind in (bool, float, bytes, bytearray, str, tuple, list, dict, type)},
+            NoneType: "none",
+            int: "long",
+            FunctionType: "global",
+        }.items()
+    }
 
     def __init__(self, locate: Locate, *, is_for_order: bool = False) -> None:
         super().__init__(file := io.BytesIO(), protocol=4)

@@ -1,6 +1,7 @@
 import linecache
 import sys
 
+import dill  # noqa: F401 (it changes how the standard pickler works, and Airflow may have imported it)
 import pytest
 
 from tests.unit.python.folder import DagFolder
