@@ -22,6 +22,9 @@ from airflow_provider_batch._staging.python.airflow_names import IS_AIRFLOWS, is
 # Sees to it that the cluster has a class or a function. Returns its ``module:name`` there, if that is another.
 Locate = Callable[[Any], str | None]
 
+_SAVERS: dict[type, str] = {NoneType: "none", int: "long", FunctionType: "global"}
+_SAVERS |= {kind: kind.__name__ for kind in (bool, float, bytes, bytearray, str, tuple, list, dict, type)}
+
 
 class _SteadyPickler(pickle._Pickler):
     """
@@ -30,15 +33,7 @@ class _SteadyPickler(pickle._Pickler):
     """
 
     # Importing dill, as parts of Airflow do, changes the base's table, and the cluster may have no dill.
-    dispatch = {  # noqa: RUF012
-        kind: getattr(pickle._Pickler, f"save_{name}")
-        for kind, name in {
-            **{kind: kind.__name__ for kind in (bool, float, bytes, bytearray, str, tuple, list, dict, type)},
-            NoneType: "none",
-            int: "long",
-            FunctionType: "global",
-        }.items()
-    }
+    dispatch = {kind: getattr(pickle._Pickler, f"save_{name}") for kind, name in _SAVERS.items()}  # noqa: RUF012
 
     def __init__(self, locate: Locate, *, is_for_order: bool = False) -> None:
         super().__init__(file := io.BytesIO(), protocol=4)
