@@ -7,7 +7,7 @@ import json
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Text, cast, exists, select
+from sqlalchemy import ColumnElement, Text, cast, exists, inspect, select
 from sqlalchemy.orm import Session
 
 from airflow_provider_batch._admin.inventory import TaskRecord
@@ -99,6 +99,8 @@ class Database:
     def values_with_references(self) -> Iterator[tuple[str, Any]]:
         # In the order in which a reference moves on, so that one which moves meanwhile is still seen.
         with create_session(scoped=False) as session:
+            if not inspect(session.connection()).get_table_names():  # `airflow batch run` needs no database
+                return
             yield from _xcoms(session)
             yield from _queued_events(session)
             runs = select(DagRun.dag_id, DagRun.run_id).where(_is_unfinished())

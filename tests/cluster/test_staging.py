@@ -147,7 +147,7 @@ def test_outage_in_the_middle_of_a_fetch_is_waited_out(backend, site, worker):
     try:
         bashrc.write_text(f'PATH="{backend.directory}:$PATH"\n')
         waiter.start()
-        wait_for(lambda: list(worker.glob(".batch-partial-*/big")), timeout=120)
+        wait_for(lambda: list(worker.glob(".batch-partial-*/**/big")), timeout=120)
         with site.stopped("sshd"):
             wait_for(lambda: os.listdir(worker) == ["word"])
     finally:
