@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from airflow_provider_batch._model.errors import InvalidInput
-from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
+
+if TYPE_CHECKING:
+    from airflow_provider_batch._model.handle import JobHandle
 
 # In ``JobHandle.native``: the path of the copy of the DAG file that this job runs.
 COPY = "dag"

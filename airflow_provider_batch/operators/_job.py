@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput
-from airflow_provider_batch._model.products import Delivery, parse_produces, parse_publish
 from airflow_provider_batch._model.references import MARKER
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
 from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
@@ -149,10 +148,8 @@ class BaseJobOperator(BaseBatchOperator):
         Rules.parse(exit_codes=exit_codes, held_timeout=held_timeout, queue_timeout=queue_timeout, on_lost=on_lost)
         amounts = {name: getattr(self, name) for name in RESOURCE_NAMES}
         Resources.parse({name: value for name, value in amounts.items() if _is_literal(value)})
-        if "{{" not in str(produces) and "{%" not in str(produces):  # another task's output reads as a template too
-            parse_produces(produces)
-        if _is_literal(publish):
-            parse_publish(publish)
+        if produces is not None or publish is not None:
+            _check_products(produces, publish)
         self._task_env: dict[str, str] = {}
         self._own_subdirectory = ""
 
@@ -194,6 +191,7 @@ class BaseJobOperator(BaseBatchOperator):
                 *(socket.gethostname(), " and ".join(for_clusters)),
             )
         from airflow_provider_batch._airflow import references
+        from airflow_provider_batch._model.products import Delivery, parse_produces
 
         self._take_from(context, is_first=is_first)
         answer = super()._advance(context, event, is_first=is_first)
@@ -229,6 +227,7 @@ class BaseJobOperator(BaseBatchOperator):
         return value
 
     def _spec(self, **payload: Any) -> JobSpec:
+        from airflow_provider_batch._model.products import parse_publish
         from airflow_provider_batch._model.spec import JobSpec
 
         arguments = {name: getattr(self, name) for name in (*_TEMPLATED, *_UNTEMPLATED, *self.payload_fields)}
@@ -246,6 +245,15 @@ class BaseJobOperator(BaseBatchOperator):
         from airflow_provider_batch._airflow.steps.job import JobStep
 
         return JobStep(site, context, event, self.deferrable, self.log, self._spec(), self.do_xcom_push)
+
+
+def _check_products(produces: object, publish: object) -> None:
+    from airflow_provider_batch._model.products import parse_produces, parse_publish
+
+    if "{{" not in str(produces) and "{%" not in str(produces):  # another task's output reads as a template too
+        parse_produces(produces)
+    if _is_literal(publish):
+        parse_publish(publish)
 
 
 def _is_literal(value: object) -> bool:
