@@ -16,20 +16,20 @@ TARGETS = [Target("ours", "seconds beyond Airflow's", "<", 1, over="Snakemake")]
 
 @contextmanager
 def trials(bench):
-    (samples := (directory := bench.site.directory()) / "samples").mkdir()
+    (samples := (directory := bench.airflow.home / "rerun") / "samples").mkdir(parents=True)
     for number in range(SAMPLES):
         (samples / str(number)).write_text("a" * number)
     bench.airflow.add_connection("bench", conn_type="batch_local", extra={"work_dir": str(directory / "work")})
     program = peers.on_this_machine(bench.site, "snakemake") / "snakemake"
     argv = [program, "--snakefile", HERE / "programs/Snakefile", "--cores", 2, "--config", f"samples={SAMPLES}"]
     machine.run(*argv, cwd=directory, timeout=1800)
-    first = bench.run_dag("ours_rerun", directory=str(directory)).xcom("merge")
+    first = bench.run_dag("ours_rerun").xcom("merge")
     expect(Path(first["path"]).read_text(), (directory / "all").read_text())
-    yield {"ours": partial(ours, bench, directory, first), "Snakemake": partial(snakemake, argv, directory)}
+    yield {"ours": partial(ours, bench, first), "Snakemake": partial(snakemake, argv, directory)}
 
 
-def ours(bench, directory, first):
-    empty, run = bench.run_dag("three_empty_tasks"), bench.run_dag("ours_rerun", directory=str(directory))
+def ours(bench, first):
+    empty, run = bench.run_dag("three_empty_tasks"), bench.run_dag("ours_rerun")
     expect(run.xcom("merge"), first)
     return {"seconds": _seconds(bench, run), "seconds beyond Airflow's": _seconds(bench, run) - _seconds(bench, empty)}
 
