@@ -60,7 +60,9 @@ class Round:
         random = self._random
         timing = {"seconds": random.choice([2, 20, 200]) * random.uniform(0.5, 2), "lag": random.choice([0, 0, 9])}
         mishaps = [{"exit_code": 1}, {"cause": Cause.NODE_FAILURE, "exit_code": 1}]
-        mishaps += [{"cause": Cause.OUT_OF_MEMORY}] * ("-n" not in work)  # for a tree's node that is the end
+        # Without history, the word that overrules exit code 0 can be gone before a query: a limit of promise 3.
+        killed = {"cause": Cause.OUT_OF_MEMORY, "exit_code": 0 if self._world.cluster.keeps_history else 137}
+        mishaps += [killed] * ("-n" not in work)  # for a tree's node that is the end
         first = iter([Script(**timing, **random.choice(mishaps))] * (random.random() < 0.05))
         self._world.nodes.scripts[work] = lambda: next(first, Script(**timing, **{"result": work} | final))
         self.jobs += 1
