@@ -151,7 +151,8 @@ class Journal:
         """One round trip. Return the entry if it is still to be written."""
         state, place = self.state, f"{self.directory}/journal"
         append = [secrets.token_hex(8), str(len(entry))] if entry else []
-        answer = await files.shell(self.site.transport, _SYNC, place, str(state.position), *append, stdin=entry)
+        argv = files.script_argv(_SYNC, place, str(state.position), *append)
+        answer = await self.site.transport.run(argv, stdin=entry, setup=False, umask=False)  # entries set their own
         if answer.returncode:
             raise files.failure(f"Could not use the journal in {self.directory}", answer)
         unseen = io.BytesIO(answer.stdout)

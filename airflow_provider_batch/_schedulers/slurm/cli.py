@@ -293,8 +293,12 @@ def _format(table: Table) -> str:
 
 
 def _unseen(job_ids: Collection[str], records: Sequence[Record]) -> list[str]:
-    seen = {job_id for record in records for job_id in (base_id(record.job_id), record.raw_id, *unfold(record.job_id))}
-    return sorted(set(job_ids) - seen)
+    unseen = set(job_ids).difference(record.job_id for record in records)
+    for record in records:
+        if not unseen:  # mostly at once, and an array has thousands of records
+            break
+        unseen.difference_update((base_id(record.job_id), record.raw_id, *unfold(record.job_id)))
+    return sorted(unseen)
 
 
 def _complaints(program: str, answer: Completed, targets: Sequence[str]) -> Complaints:
