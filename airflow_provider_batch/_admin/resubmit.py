@@ -219,9 +219,10 @@ async def _narrowed(
     elif control.name_of(named) != old.job_id and index_of(control.name_of(named)) not in failed:
         raise InvalidInput(f"it succeeded, and others of its array did not. Resubmit {old.job_id} to run those again")
     else:
-        throttle = _THROTTLE.search(f"{spec.options}\n{script}")
+        given = site.scheduler.options_of(spec)
+        throttle = _THROTTLE.search(f"{given}\n{script}")
         array = ",".join(map(str, failed)) + (throttle[1] if throttle else "")
-        options = {name: value for name, value in spec.options.items() if name.lstrip("-") not in ("array", "a")}
+        options = {name: value for name, value in given.items() if name.lstrip("-") not in ("array", "a")}
         note = f", with the {len(failed)} of its {len(statuses)} jobs that did not succeed"
         return replace(spec, options={**options, "array": array}), note
     if control.name_of(named) != old.job_id and len(failed) != len(statuses):

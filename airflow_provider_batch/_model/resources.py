@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -20,13 +21,20 @@ from airflow_provider_batch._model.units import (
     parse_walltime,
 )
 
-AMOUNTS = ("cpus", "memory", "disk", "gpus", "nodes", "walltime")
+AMOUNTS = ("cpus", "memory", "disk", "gpus", "nodes", "ntasks", "ntasks_per_node", "walltime")
+_TYPED_GPUS = re.compile(r"(?:gpu:)?(?:([A-Za-z0-9][\w.+-]*):)?([^:]*)", re.ASCII)
 _OF_ONE_MACHINE = {"gpus": "{} GPUs", "cpus": "{} CPUs", "memory": "{} of memory", "disk": "{} of disk"}
 
 
 @dataclass(frozen=True)
 class Resources:
-    """Amounts and placement. ``memory`` and ``disk`` are MiB; None means the site's default."""
+    """
+    Amounts and placement. None means the site's default.
+
+    :param cpus: for each task
+    :param memory: MiB, and so is ``disk``
+    :param gpu_type: the ``a100`` of ``gpus="a100:2"``. It goes wherever ``gpus`` goes.
+    """
 
     cpus: int | None = None
     memory: int | None = None
@@ -39,19 +47,41 @@ class Resources:
     priority: int | None = None
     sites: tuple[str, ...] | None = None
     exclude_sites: tuple[str, ...] | None = None
+    ntasks: int | None = None
+    ntasks_per_node: int | None = None
+    gpu_type: str | None = None
 
     @classmethod
     def parse(cls, values: Mapping[str, object]) -> Resources:
         """Read what a user wrote, such as ``{"memory": "16G"}``."""
         check_names(values, _PARSERS, "resource")
-        return cls(**{name: _PARSERS[name](value, name) for name, value in values.items() if value is not None})
+        given = {name: _PARSERS[name](value, name) for name, value in values.items() if value is not None}
+        if "gpus" in given:
+            given["gpu_type"], given["gpus"] = given["gpus"]
+        return cls(**given)
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
+    def arguments(self) -> dict[str, Any]:
+        """What ``parse`` makes these from."""
+        given = self.given()
+        if gpu_type := given.pop("gpu_type", None):
+            given["gpus"] = f"{gpu_type}:{self.gpus}"
+        return given
+
     def over(self, weaker: Resources) -> Resources:
         """These values, and those of ``weaker`` where we have none."""
-        return replace(weaker, **self.given())
+        return replace(weaker if self.gpus is None else replace(weaker, gpu_type=None), **self.given())
+
+    def completed_by(self, asked: Resources) -> Resources:
+        """What a scheduler reports of a request, and what it does not report from ``asked``."""
+        return replace(asked, **self.given())
+
+    @property
+    def tasks(self) -> int:
+        """On all nodes together."""
+        return self.ntasks or (self.nodes or 1) * (self.ntasks_per_node or 1)
 
     def clamp(self, limits: Resources) -> tuple[Resources, list[str]]:
         """The request within a connection's limits, and a warning for each value that was cut."""
@@ -120,6 +150,15 @@ def _parse_names(value: object, name: str) -> tuple[str, ...]:
     return tuple(parse_line(str(each).strip(), name) for each in names)
 
 
+def _parse_gpus(value: object, name: str) -> tuple[str | None, int]:
+    match = _TYPED_GPUS.fullmatch(str(value).strip())
+    with contextlib.suppress(InvalidInput):
+        if match:
+            count = parse_count(match[2], name, least=0)
+            return match[1] if count else None, count
+    raise InvalidInput(f"{name}={value!r} is not a number of at least 0, nor a type and a number such as 'a100:2'.")
+
+
 def _parse_partitions(value: object, name: str) -> str:
     return parse_line(",".join(_parse_names(value, name)), name)
 
@@ -134,8 +173,10 @@ _PARSERS: dict[str, Callable[[object, str], Any]] = {
     "cpus": parse_count,
     "memory": parse_size,
     "disk": parse_size,
-    "gpus": partial(parse_count, least=0),
+    "gpus": _parse_gpus,
     "nodes": parse_count,
+    "ntasks": parse_count,
+    "ntasks_per_node": parse_count,
     "walltime": parse_walltime,
     "partition": _parse_partitions,
     "account": _parse_account,

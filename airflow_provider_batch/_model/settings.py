@@ -5,12 +5,23 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, SecretStr, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+)
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.options import options_for
 from airflow_provider_batch._model.resources import AMOUNTS, RESOURCE_NAMES, Resources, check_names
 from airflow_provider_batch._model.units import parse_duration, parse_size
 
@@ -41,13 +52,14 @@ def _dict(value: Any) -> dict[str, Any]:
 def _limits(value: Any) -> Resources:
     limits = _dict(value)
     check_names(limits, AMOUNTS, "limit")
-    return Resources.parse(limits)
+    return replace(Resources.parse(limits), gpu_type=None)  # a limit counts GPUs of any type
 
 
-def _defaults(value: Any) -> dict[str, Any]:
+def _defaults(value: Any, info: ValidationInfo) -> dict[str, Any]:
     defaults = _dict(value)
     check_names(defaults, (*RESOURCE_NAMES, "options"), "default")
-    return {"options": _dict(defaults.pop("options", {})), "resources": Resources.parse(defaults)}
+    options = options_for(_dict(defaults.pop("options", {})), (info.data or {}).get("conn_type", ""))
+    return {"options": options, "resources": Resources.parse(defaults)}
 
 
 def _intervals(value: Any) -> list[timedelta]:

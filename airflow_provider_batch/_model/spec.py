@@ -117,6 +117,8 @@ class JobSpec:
     disk: int | float | str | None = None
     gpus: int | str | None = None
     nodes: int | str | None = None
+    ntasks: int | str | None = None
+    ntasks_per_node: int | str | None = None
     walltime: timedelta | str | None = None
     partition: str | None = None
     account: str | None = None
@@ -160,7 +162,7 @@ class JobSpec:
         setup = "\n".join(_words(self.setup, "setup")) if isinstance(self.setup, list | tuple) else self.setup
         is_argv = self.command is not None and not isinstance(self.command, str)
         return {
-            **vars(self.resources),
+            **self.resources.arguments(),
             **{name: parse_line(getattr(self, name), name) for name in paths},
             "command": _argv(self.command, "command") if is_argv else _shell_text(self.command, "command"),
             "setup": _shell_text(setup, "setup"),
@@ -216,7 +218,7 @@ class JobSpec:
         return Rules.parse(**{name: getattr(self, name) for name in _RULE_NAMES})
 
     def with_resources(self, resources: Resources) -> JobSpec:
-        return replace(self, **resources.given())
+        return replace(self, **resources.arguments())
 
     @cached_property
     def references(self) -> list[Reference]:

@@ -15,7 +15,7 @@ from airflow_provider_batch._model.spec import JobSpec
 WORK = (
     *("command", "script", "local_script", "submit_file", "local_submit_file", "dag_file", "local_dag_file", "args"),
     *("macros", "env", "setup", "cwd", "options", "files", "container", "inputs", "outputs", "produces"),
-    *("requirements", "python", "cpus", "gpus", "nodes", "exit_codes", "items", "conn_id"),
+    *("requirements", "python", "cpus", "gpus", "nodes", "ntasks", "ntasks_per_node", "exit_codes", "items", "conn_id"),
 )
 NOT_WORK = (
     *("memory", "disk", "walltime", "partition", "account", "priority", "sites", "exclude_sites"),

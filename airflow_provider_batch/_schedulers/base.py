@@ -7,14 +7,16 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.options import options_for
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import ActionResult, JobStatus
 from airflow_provider_batch._model.submission import Rendered, Submission
+from airflow_provider_batch._schedulers import PACKAGES
 from airflow_provider_batch._transport.base import Transport
 
 Statuses = Mapping[str, JobStatus]
@@ -46,6 +48,10 @@ class Scheduler(ABC):
     def __init__(self, settings: Settings, transport: Transport) -> None:
         self.settings = settings
         self.transport = transport
+
+    def options_of(self, spec: JobSpec) -> dict[str, Any]:
+        """Those of its ``options`` that are for this scheduler. The spec of a ``Submission`` has no others."""
+        return options_for(spec.options, self.settings.conn_type, known=PACKAGES)
 
     def may_transfer(self, spec: JobSpec) -> bool:
         """Whether such a job's directory may be a copy on the node, which comes back only when the job has ended."""

@@ -151,7 +151,7 @@ async def describe_submission(site: Site, spec: JobSpec, owner: Owner, key: str,
     if spec.remote_file and source_name:
         cwd = cwd or posixpath.dirname(source_name)
     name = spec.name or safe_name(".".join(filter(None, (owner.dag_id, owner.task_id))) or "airflow-batch")
-    spec = await with_image_resolved(site, spec)
+    spec = replace(await with_image_resolved(site, spec), options=site.scheduler.options_of(spec))
     runtime = container_command(spec, site.settings)
     submission = Submission(spec, key, name, directory, cwd or directory, source, source_name, umask=paths.umask)
     return replace(submission, container_command=runtime, proxy=await proxy_file.path_of(site))

@@ -99,9 +99,7 @@ class TreeState:
 
     def weight_of(self, request: Request) -> int:
         resources = request.resources
-        return (
-            1 if self.definition.is_array else (resources.cpus or self.definition.default_cpus) * (resources.nodes or 1)
-        )
+        return 1 if self.definition.is_array else (resources.cpus or self.definition.default_cpus) * resources.tasks
 
     def apply(self, events: Sequence[Event]) -> None:
         """Apply one journal entry."""

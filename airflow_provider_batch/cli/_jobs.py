@@ -21,7 +21,7 @@ from airflow_provider_batch._site.site import Site
 from airflow_provider_batch.cli._terminal import command, note, owner_columns, print_rows
 from airflow_provider_batch.hooks.batch import BatchHook, Job
 
-_RESOURCES = ("memory", "cpus", "walltime", "priority", "sites", "exclude_sites")
+_RESOURCES = ("memory", "cpus", "gpus", "ntasks", "ntasks_per_node", "walltime", "priority", "sites", "exclude_sites")
 
 
 @command

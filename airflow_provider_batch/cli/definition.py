@@ -37,6 +37,9 @@ _LOGS = (
 _RESUBMIT = (
     _option("--memory", "SIZE", "Such as 16G"),
     _option("--cpus", "N", "CPUs for each task of the job"),
+    _option("--gpus", "[TYPE:]N", "Such as 2 or a100:2"),
+    _option("--ntasks", "N", "Tasks, which are MPI's ranks"),
+    _option("--ntasks-per-node", "N", "How many of those go on each node"),
     _option("--walltime", "TIME", "Such as 90m"),
     _option("--priority", "N", "Higher runs sooner among this user's jobs"),
     _option("--sites", "A,B", "Nodes or sites on which the job may run"),

@@ -52,7 +52,8 @@ class BaseJobOperator(BaseBatchOperator):
     :param env: variables for the job. The worker's own never reach it.
     :param setup: shell lines to run first, such as ``module load gcc``
     :param cwd: where the job runs; by default its own directory, or that of the user's file
-    :param options: native sbatch flags or submit commands
+    :param options: native sbatch flags or submit commands, which may be given by connection type, as in
+        ``{"slurm": {"qos": "long"}}``
     :param container: the image to run in: an address such as ``docker://python:3.12``, or a path on the cluster
     :param inputs: ``{path on the worker: path in the job's directory}``, copied in before the job is submitted.
         Files, directories and globs; both sides are templated, and relative paths on the worker are beside the DAG.
@@ -64,8 +65,10 @@ class BaseJobOperator(BaseBatchOperator):
     :param cpus: CPUs for each task of the job
     :param memory: such as ``"16G"``; a bare number is MiB
     :param disk: scratch space, written like ``memory``
-    :param gpus: number of GPUs
+    :param gpus: a number, or a type and a number such as ``"a100:2"``
     :param nodes: number of nodes
+    :param ntasks: number of tasks, which are MPI's ranks. Start them with ``srun`` or ``mpirun``.
+    :param ntasks_per_node: how many of those go on each node
     :param walltime: a ``timedelta``, or text such as ``"90m"`` or ``"1-12:00:00"``
     :param partition: the Slurm partition
     :param account: whom to charge
@@ -103,6 +106,8 @@ class BaseJobOperator(BaseBatchOperator):
         disk: int | float | str | None = None,
         gpus: int | str | None = None,
         nodes: int | str | None = None,
+        ntasks: int | str | None = None,
+        ntasks_per_node: int | str | None = None,
         walltime: timedelta | str | None = None,
         partition: str | None = None,
         account: str | None = None,
@@ -132,6 +137,8 @@ class BaseJobOperator(BaseBatchOperator):
         self.disk = disk
         self.gpus = gpus
         self.nodes = nodes
+        self.ntasks = ntasks
+        self.ntasks_per_node = ntasks_per_node
         self.walltime = walltime
         self.partition = partition
         self.account = account

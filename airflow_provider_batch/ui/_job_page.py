@@ -62,7 +62,7 @@ async def job_page(site: Site, jobs: Sequence[Job], index: int, node: Node | Non
     spec = job.spec or {}
     mask = Mask(spec.get("env", {}), node.work.get("env", {}) if node else {})
     status = job.notes.status or JobStatus(name_of(job.handle), State.QUEUED)
-    asked = status.requested.over(Resources.parse({name: spec.get(name) for name in RESOURCE_NAMES}))
+    asked = status.requested.completed_by(Resources.parse({name: spec.get(name) for name in RESOURCE_NAMES}))
     timeline = job.notes.timeline
     if status.state is State.RUNNING and not job.is_over and status.usage.wall_time is None and timeline:
         since = status.since or timeline[-1].at
@@ -70,6 +70,9 @@ async def job_page(site: Site, jobs: Sequence[Job], index: int, node: Node | Non
     facts = {
         "Node": status.usage.node,
         "Partition": asked.partition,
+        "Tasks": asked.tasks if asked.tasks > 1 else None,
+        "Tasks per node": asked.ntasks_per_node,
+        "GPUs": asked.arguments().get("gpus") or None,
         "Cause": status.cause and str(status.cause).replace("_", " "),
         "Exit code": status.exit_code,
         "Time in queue": None if status.usage.queue_time is None else format_duration(status.usage.queue_time),
@@ -171,7 +174,7 @@ class Gauge:
 def gauges(status: JobStatus, asked: Resources) -> list[Gauge]:
     peak, wall_time, cpu_time = status.usage.peak_memory, status.usage.wall_time, status.usage.cpu_time
     cores = cpu_time / wall_time if cpu_time is not None and wall_time else None
-    cpus = asked.cpus and asked.cpus * (asked.nodes or 1)
+    cpus = asked.cpus and asked.cpus * asked.tasks
     suggested = suggest(status, asked).given()
     rows = {
         "memory": (format_size(peak) if peak else None, peak / MIB / asked.memory if peak and asked.memory else None),
@@ -203,7 +206,7 @@ def suggest(status: JobStatus, asked: Resources) -> Resources:
             memory = math.ceil(1.25 * usage.peak_memory / MIB / _MEMORY_STEP) * _MEMORY_STEP
             memory = memory if 2 * memory <= asked.memory or usage.peak_memory / MIB > 0.9 * asked.memory else None
         if usage.cpu_time and asked.cpus:
-            cpus = math.ceil(usage.cpu_time / usage.wall_time)
+            cpus = math.ceil(usage.cpu_time / usage.wall_time / asked.tasks)
             cpus = cpus if 2 * cpus <= asked.cpus else None
     walltime = max(1, math.ceil(2 * usage.wall_time / _TIME_STEP)) * _TIME_STEP
     is_far = asked.walltime and (2 * walltime <= asked.walltime or usage.wall_time > 0.9 * asked.walltime)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,7 @@ from airflow_provider_batch._model.attempt import STORE_KEY
 from airflow_provider_batch._model.errors import NoSpace, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, JobStatus, State
@@ -93,4 +94,8 @@ class JobStep(Step):
                 await self._push(handle, JobStatus(handle.job_id, State.CANCELLED, Cause.REMOVED, reason=str(why)))
 
     async def _push(self, handle: JobHandle, status: JobStatus) -> None:
+        settings = self.site.settings
+        asked = self.spec.resources.over(settings.defaults.resources).clamp(settings.limits)[0]
+        unreported = Resources(ntasks=asked.ntasks, ntasks_per_node=asked.ntasks_per_node, gpu_type=asked.gpu_type)
+        status = replace(status, requested=status.requested.completed_by(unreported))
         await push_job(self.context, standing_for(handle, status), **({"reused_from": None} if self.spec.reuse else {}))

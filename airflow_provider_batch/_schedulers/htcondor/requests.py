@@ -70,11 +70,12 @@ class Amount:
 # allowed_execute_duration does not fire on HTCondor 23 without file transfer, so walltime is allowed_job_duration.
 _WALLTIME = Amount("walltime", "allowed_job_duration", "AllowedJobDuration")
 _EXECUTE_TIME = Amount("walltime", "allowed_execute_duration", "AllowedExecuteDuration")
+_GPUS = Amount("gpus", "request_gpus", "RequestGPUs")
 AMOUNTS = (
     Amount("cpus", "request_cpus", "RequestCpus"),
     Amount("memory", "request_memory", "RequestMemory", "m"),
     Amount("disk", "request_disk", "RequestDisk", "k"),
-    Amount("gpus", "request_gpus", "RequestGPUs"),
+    _GPUS,
     _WALLTIME,
     _EXECUTE_TIME,
     Amount("priority", "priority", "JobPrio"),
@@ -84,10 +85,12 @@ _ACCOUNT = ("my.accountinggroup", "accounting_group", "my.acctgroup")
 
 def inexpressible(resources: Resources) -> list[str]:
     """Refuse what would make another job if it were left out, and return warnings for the rest."""
-    if (resources.nodes or 1) > 1:
-        raise InvalidInput(
-            f"nodes={resources.nodes} cannot be asked of HTCondor. Use a submit file with universe = parallel."
-        )
+    for name in ("nodes", "ntasks", "ntasks_per_node"):
+        if (count := getattr(resources, name) or 1) > 1:
+            raise InvalidInput(
+                f"{name}={count} cannot be asked of HTCondor, whose jobs are one task on one machine. Ask for cpus "
+                "and start the ranks with mpirun, or use a submit file with universe = parallel."
+            )
     if resources.partition:
         return [f"partition={resources.partition!r} is ignored: HTCondor has none. Use sites or requirements."]
     return []
@@ -97,7 +100,15 @@ def as_commands(resources: Resources) -> dict[str, str]:
     given = resources.given()
     amounts = [each for each in AMOUNTS if each.field in given and each is not _EXECUTE_TIME]
     commands = {each.command: str(each.to_native(given[each.field])) for each in amounts}
+    if resources.gpu_type:
+        commands["require_gpus"] = device_is(resources.gpu_type)
     return commands | ({"accounting_group": quoting.text(resources.account, "account")} if resources.account else {})
+
+
+def device_is(gpu_type: str) -> str:
+    """An expression on one GPU. ``a100`` is in "NVIDIA A100-SXM4-80GB", and ``a10`` is not."""
+    name = re.sub(r"[^A-Za-z0-9]", ".", gpu_type)
+    return f'regexp("(?<![a-z0-9]){name}(?![0-9])", DeviceName, "i")'
 
 
 def settle(
@@ -143,7 +154,16 @@ def settle(
     if group := layers[0].get("accounting_group"):
         written = _written(layers, _ACCOUNT)
         warnings += [overrides("account", group, line) for line, theirs in written if theirs.strip('"') != group]
-    return commands | _account(_strongest(layers, _ACCOUNT) or {}, defined), warnings
+    return commands | _account(_strongest(layers, _ACCOUNT) or {}, defined) | _gpu_type(layers, defined), warnings
+
+
+def _gpu_type(layers: Sequence[Mapping[str, str]], defined: Definitions) -> dict[str, str]:
+    """The type goes with the count that wins, and adds to what the user requires of a GPU."""
+    deciding = _strongest(layers, _GPUS.spellings) or {}
+    ours, theirs = deciding.get("require_gpus"), defined.values.get("require_gpus")
+    if ours is None or ours == theirs:
+        return {}
+    return {"require_gpus": f"({defined.expand(theirs)}) && {ours}" if theirs else ours}
 
 
 def _written(layers: Sequence[Mapping[str, str]], names: Sequence[str]) -> list[tuple[str, str]]:
@@ -197,7 +217,7 @@ def as_edits(resources: Resources) -> dict[str, str]:
     """New expressions by attribute, for jobs in the queue."""
     inexpressible(resources)
     given = resources.given()
-    if fixed := sorted(given.keys() & {"partition", "account"}):
+    if fixed := sorted(given.keys() & {"partition", "account", "gpu_type"}):
         raise InvalidInput(f"{' and '.join(fixed)} of a queued HTCondor job cannot be changed.")
     edits = {each.attribute: str(each.to_native(given[each.field])) for each in AMOUNTS if each.field in given}
     return edits | {attribute: quoting.literal(names) for attribute, names in _site_lists(resources).items()}

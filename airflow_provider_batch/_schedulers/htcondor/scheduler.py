@@ -59,7 +59,7 @@ class HTCondorScheduler(Scheduler):
         self._sizes_until = -math.inf
 
     def may_transfer(self, spec: JobSpec) -> bool:
-        options = map(canonical, (*self.settings.defaults.options, *spec.options))
+        options = map(canonical, (*self.settings.defaults.options, *self.options_of(spec)))
         is_needed = self.settings.file_transfer or self.settings.spool or spec.container
         return bool(is_needed) or "should_transfer_files" in options
 
@@ -85,6 +85,8 @@ class HTCondorScheduler(Scheduler):
 
     async def render(self, submission: Submission) -> Rendered:
         settings = with_proxy(self.settings, submission.proxy)
+        if gpu_type := submission.spec.resources.over(settings.defaults.resources).gpu_type:
+            await self._check_gpu_type(gpu_type)
         if submission.spec.kind is Kind.DAG_FILE:
             return await dag_render.render(submission, settings, self.transport)
         if submission.avoid_nodes and not await self._has_other_machine(submission.avoid_nodes):
@@ -98,6 +100,18 @@ class HTCondorScheduler(Scheduler):
             contents = await files.read(self.transport, [files.Slice(path, 0, LONGEST_INCLUDE) for path in paths])
             includes |= {path: to_text(each.data) if each else "" for path, each in zip(paths, contents, strict=True)}
         raise InvalidInput(f"{submission.source_name} includes more than the limit of {_MOST_INCLUDES} files.")
+
+    async def _check_gpu_type(self, gpu_type: str) -> None:
+        """A pool that shows no machine may get them on demand."""
+        with contextlib.suppress(Outage):
+            if await self.client.has_machine(f"countMatches({requests.device_is(gpu_type)}, AvailableGPUs) > 0"):
+                return
+            if slots := await self.client.machines("true", ["GPUs_DeviceName"], limit=_MOST_SLOTS):
+                names = ", ".join(sorted({str(name) for slot in slots if (name := slot.get("GPUs_DeviceName"))}))
+                raise InvalidInput(
+                    f"No GPU in the pool is of type {gpu_type!r}. It has {names or 'none with a name'}. To wait for a "
+                    "machine that is yet to join, give gpus as a number, and require_gpus in options."
+                )
 
     async def _has_other_machine(self, nodes: Sequence[str]) -> bool:
         try:

@@ -150,6 +150,8 @@ def release(store: Store, job: sqlite3.Row) -> None:
 def edit(store: Store, job: sqlite3.Row, *, resources: Resources) -> str | None:
     if job["state"] == State.RUNNING:
         return "it is running, and only a waiting job can be edited"
+    if resources.ntasks or resources.ntasks_per_node:
+        return "the tasks of a local job cannot be edited"
     if changes := {name: value for name, value in _amounts(resources).items() if value is not None}:
         store.update(job, **changes)
     return None

@@ -6,7 +6,8 @@ import os
 import pwd
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib.resources import files as package_files
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.resources import Resources, format_amount
@@ -18,6 +19,7 @@ from airflow_provider_batch._transport.local import LocalTransport
 ENFORCED = ("cpus", "memory", "walltime")
 SINGLE, ARRAY, CLUSTER = "{0}", "{0}_{1}", "{0}.{1}"
 _JOBS_SHOWN = 10
+_SRUN = ".batch/bin/srun"
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ def settle(asked: Resources, settings: Settings, fallback: Resources) -> tuple[R
     """The request after the connection's defaults, the fallback and the limits; and what to warn of."""
     resources = asked.over(settings.defaults.resources).over(fallback).over(Resources(cpus=1))
     resources, warnings = resources.clamp(settings.limits)
+    if resources.ntasks or resources.ntasks_per_node:  # all tasks run on this one machine
+        resources = replace(resources, cpus=(resources.cpus or 1) * resources.tasks, ntasks=resources.tasks)
     return resources, warnings + crowding(resources, settings)
 
 
@@ -101,7 +105,8 @@ def crowding(resources: Resources, settings: Settings) -> list[str]:
 
 def unenforced(resources: Resources) -> list[str]:
     harmless = {"nodes": 1, "gpus": 0}
-    return [name for name, value in resources.given().items() if name not in ENFORCED and value != harmless.get(name)]
+    heeded = (*ENFORCED, "ntasks", "ntasks_per_node")
+    return [name for name, value in resources.arguments().items() if name not in heeded and value != harmless.get(name)]
 
 
 def ignoring(names: Iterable[str]) -> list[str]:
@@ -126,16 +131,30 @@ def wrapped_launch(submission: Submission, index: int | None) -> Launch:
     )
 
 
+def with_srun(env: Mapping[str, str], directory: str) -> tuple[dict[str, str], dict[str, bytes]]:
+    """The variables and the files with which a job has our stand-in for srun."""
+    env, srun = dict(env), f"{directory}/{_SRUN}"
+    env["PATH"] = f"{os.path.dirname(srun)}{os.pathsep}{env['PATH']}"
+    if os.path.isdir(directory) and not os.access(srun, os.X_OK):
+        env["BASH_FUNC_srun%%"] = f'() {{ bash -p {shlex.quote(srun)} "$@"; }}'  # work_dir is mounted noexec
+    return env, {_SRUN: package_files(__package__).joinpath("srun.sh").read_bytes()}
+
+
 def plan_command(submission: Submission, settings: Settings, login: Mapping[str, str]) -> Plan:
     resources, warnings = settle(submission.spec.resources, settings, Resources())
     given = {**settings.defaults.options, **submission.spec.options}
     user_hold = str(given.pop("hold", False)).lower() == "true"
     options = [f"option {name}" for name in given]
     indexes = [None] if submission.size is None else range(submission.size)
+    env, files = dict(login), dict[str, bytes]()
+    if tasks := resources.ntasks:
+        sizes = {"SLURM_NTASKS": str(tasks), "SLURM_CPUS_PER_TASK": str((resources.cpus or 1) // tasks)}
+        env, files = with_srun(env | sizes, submission.directory)
     return Plan(
         jobs=[PlannedJob(index or 0, wrapped_launch(submission, index), resources) for index in indexes],
         member_format=SINGLE if submission.size is None else ARRAY,
-        env=login,
+        env=env,
+        files=files,
         max_running=submission.max_running,
         user_hold=user_hold,
         warnings=(*warnings, *ignoring([*unenforced(resources), *options])),

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import shlex
 import socket
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import resources as package_resources
 from itertools import pairwise
 
 from airflow_provider_batch._model.resources import Resources
@@ -22,6 +20,7 @@ from airflow_provider_batch._schedulers.local.plan import (
     PlannedJob,
     crowding,
     ignoring,
+    with_srun,
     wrapped_launch,
 )
 from airflow_provider_batch._schedulers.slurm import directives
@@ -29,8 +28,6 @@ from airflow_provider_batch._schedulers.slurm.directives import Options
 from airflow_provider_batch._schedulers.slurm.notation import expand_path, parse_array, parse_memory, parse_time
 from airflow_provider_batch._schedulers.slurm.render import render
 
-_PROGRAMS = ".batch/bin"
-_SRUN = f"{_PROGRAMS}/srun"
 _UNDERSTOOD = {"array", "chdir", "comment", "export", "hold", "job-name", "input", "output", "error", "open-mode"}
 _UNDERSTOOD |= {"cpus-per-task", "ntasks", "ntasks-per-node", "mem", "mem-per-cpu", "time", "no-requeue"}
 _ECHOED = {"job-name": "JOB_NAME", "partition": "JOB_PARTITION", "account": "JOB_ACCOUNT", "qos": "JOB_QOS"}
@@ -45,9 +42,7 @@ def plan_script(submission: Submission, settings: Settings, number: int, login: 
     if exact := submission.spec.resources.clamp(settings.limits)[0].walltime:
         resources = replace(resources, walltime=exact)  # Slurm's rounding up to minutes only slows a test down
     env = {**login, **_exported(options), **sizes, **_job_variables(options, submission)}
-    env["PATH"] = f"{submission.directory}/{_PROGRAMS}{os.pathsep}{env['PATH']}"
-    if os.path.isdir(submission.directory) and not os.access(srun := f"{submission.directory}/{_SRUN}", os.X_OK):
-        env["BASH_FUNC_srun%%"] = f'() {{ bash -p {shlex.quote(srun)} "$@"; }}'  # work_dir is mounted noexec
+    env, files = with_srun(env, submission.directory)
     indexes, throttle = parse_array(options["array"] or "") if "array" in options else ((), None)
     if indexes:
         env |= _array_variables(indexes, number)
@@ -82,7 +77,7 @@ def plan_script(submission: Submission, settings: Settings, number: int, login: 
         max_running=throttle,
         user_hold="hold" in options,
         cwd=rendered.cwd,
-        files={_SRUN: package_resources.files(__package__).joinpath("srun.sh").read_bytes()},
+        files=files,
         warnings=(*rendered.warnings, *crowding(resources, settings), *ignoring([*unused, *header.foreign])),
     )
 

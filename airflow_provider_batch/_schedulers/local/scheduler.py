@@ -11,15 +11,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.options import options_for
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._model.spec import Kind
+from airflow_provider_batch._model.spec import JobSpec, Kind
 from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
+from airflow_provider_batch._schedulers import PACKAGES
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
 from airflow_provider_batch._schedulers.local import job_queue
 from airflow_provider_batch._schedulers.local.dispatch import dispatch
@@ -49,6 +51,11 @@ class LocalScheduler(Scheduler):
         super().__init__(settings, transport)
         self._host = socket.gethostname()
         self._work_dir: str | None = None
+
+    def options_of(self, spec: JobSpec) -> dict[str, Any]:
+        """A user's file runs here as on its own scheduler, and so with that one's options."""
+        imitated = {Kind.SCRIPT: "slurm", Kind.SUBMIT_FILE: "htcondor"}.get(spec.kind, "")
+        return options_for(spec.options, imitated, self.settings.conn_type, known=PACKAGES)
 
     async def version(self) -> str:
         await self._with_queue(dispatch)

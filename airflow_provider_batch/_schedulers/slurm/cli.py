@@ -47,6 +47,8 @@ _UPDATE_FIELDS = {
     "tmp": "MinTmpDiskNode",
     "time": "TimeLimit",
     "nodes": "NumNodes",
+    "ntasks": "NumTasks",
+    "ntasks-per-node": "TasksPerNode",
     "partition": "Partition",
     "account": "Account",
     "nice": "Nice",

@@ -12,7 +12,7 @@ from airflow_provider_batch._schedulers.slurm.directives import Options
 from airflow_provider_batch._schedulers.slurm.notation import expand_hosts
 
 _UNUSABLE = re.compile(r"DOWN|DRAIN|FAIL|FUTURE|NOT_RESPONDING|MAINT|RESERVED|INVAL")
-_GPUS = re.compile(r"(?:^|,)gpu:(?:[^,(]*:)?(\d+)(?=[,(]|$)")
+_GPUS = re.compile(r"(?:^|,)gpu:(?:([^,(:]*)[^,(]*:)?(\d+)(?=[,(]|$)")
 
 
 @dataclass(frozen=True)
@@ -29,21 +29,30 @@ class Node:
     disk: int = 0
 
     @property
-    def size(self) -> Resources:
-        return Resources(self.cpus, self.memory, self.disk, gpus=sum(map(int, _GPUS.findall(self.gres))))
+    def gpu_types(self) -> set[str]:
+        return {gpu_type for gpu_type, _ in _GPUS.findall(self.gres) if gpu_type}
+
+    def size(self, gpu_type: str | None = None) -> Resources:
+        """With the GPUs of that type alone."""
+        gpus = sum(int(count) for own, count in _GPUS.findall(self.gres) if gpu_type in (None, own))
+        return Resources(self.cpus, self.memory, self.disk, gpus)
 
 
 def shortfall(asked: Resources, nodes: Sequence[Node]) -> str | None:
     """Why these nodes could never run the job, even if all were up and idle. ``asked.gpus`` is for all its nodes."""
     partitions = set(asked.partition.split(",")) if asked.partition else None
-    sizes = {node.name: node.size for node in nodes if partitions is None or partitions & set(node.partitions)}
-    if not sizes:
+    nodes = [node for node in nodes if partitions is None or partitions & set(node.partitions)]
+    if not (sizes := {node.name: node.size(asked.gpu_type) for node in nodes}):
         return None
     where = f"partition {asked.partition}" if asked.partition else "the cluster"
+    if asked.gpu_type and asked.gpu_type not in (types := sorted({each for node in nodes for each in node.gpu_types})):
+        return f"it asks for GPUs of type {asked.gpu_type}, and {where} has {', '.join(types) or 'none with a type'}"
     count = asked.nodes or 1
     per_node = replace(asked, gpus=asked.gpus and math.ceil(asked.gpus / count))
     if unmet := per_node.beyond(sizes.values(), f"node of {where}"):
         return unmet
+    if (wanted := (asked.ntasks or 0) * (asked.cpus or 1)) > (cpus := sum(each.cpus or 0 for each in sizes.values())):
+        return f"its {asked.ntasks} tasks need {wanted} CPUs, and {where} has {cpus}"
     return f"it needs {count} nodes, and {where} has {len(sizes)}" if count > len(sizes) else None
 
 

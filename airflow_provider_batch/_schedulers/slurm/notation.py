@@ -58,9 +58,10 @@ def parse_tres(text: str) -> Resources:
     amounts = dict(each.partition("=")[::2] for each in text.split(","))
     cpus, nodes, gpus = (parse_bytes(amounts.get(name, ""), unit="") for name in ("cpu", "node", "gres/gpu"))
     memory = parse_bytes(amounts.get("mem", ""), unit="M")
-    return Resources(
-        cpus=cpus, memory=math.ceil(memory / MIB / (nodes or 1)) if memory else None, gpus=gpus, nodes=nodes
-    )
+    per_node = math.ceil(memory / MIB / (nodes or 1)) if memory else None
+    types = [name.removeprefix("gres/gpu:") for name in amounts if name.startswith("gres/gpu:")]
+    gpu_type = types[0] if gpus and len(types) == 1 else None
+    return Resources(cpus=cpus, memory=per_node, gpus=gpus, nodes=nodes, gpu_type=gpu_type)
 
 
 def parse_array(text: str) -> tuple[tuple[int, ...], int | None]:

@@ -8,6 +8,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from airflow_provider_batch._model import job_directory
@@ -49,6 +50,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 _READS_COMMAND = re.compile(r"\bCommand\b|\bsqueue\b.*(%[.\d]*o\b|\bcommand\b)|\bcommand=")
 
 _GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
+_GPU_TYPE = re.compile(r"(?:^|[,:])(?!gpu:)([\w.+-]+):\d+")
 # Each group is one setting: a source that gives any of its options overrules all of them in weaker sources.
 _SETTINGS = (
     ("mem", "mem-per-cpu", "mem-per-gpu"),
@@ -114,7 +116,9 @@ def _request(submission: Submission, settings: Settings, in_file: Options) -> tu
         raise InvalidInput(f"The sbatch option --{name} cannot be used: {_REFUSED[name]}.")
     _check_values(options)
     if resources.sites and options.get("nodelist") == ",".join(resources.sites):
-        options.setdefault("nodes", "1")  # without a count, Slurm takes all the nodes named and not any of them
+        # Without a count, Slurm takes all the nodes named and not any of them.
+        tasks = _count(options, "ntasks")
+        options.setdefault("nodes", str(math.ceil(tasks / _count(options, "ntasks-per-node", tasks))))
     options, warnings = clamp(options, settings.limits)
     warnings += overruled
     if (resources.priority or 0) > 0 and options.get("nice") == "0":
@@ -130,8 +134,8 @@ def _request(submission: Submission, settings: Settings, in_file: Options) -> tu
 def _overruled(written: Options, given: Options, arguments: Resources) -> list[str]:
     """A warning for each option that the user wrote, in the script or as ``given``, and that an argument changes."""
     warnings = []
-    for argument, value in arguments.given().items():
-        kept = overrule(written, from_resources(Resources(**{argument: value})))
+    for argument, value in arguments.arguments().items():
+        kept = overrule(written, from_resources(Resources.parse({argument: value})))
         warnings += [
             overrides(argument, value, f"{'the option' if name in given else 'the line #SBATCH'} {as_flag(name, text)}")
             for name, text in written.items()
@@ -249,8 +253,10 @@ def from_resources(resources: Resources) -> Options:
         "cpus-per-task": resources.cpus,
         "mem": resources.memory and f"{resources.memory}M",
         "tmp": resources.disk and f"{resources.disk}M",
-        "gpus": resources.gpus,
+        "gpus": resources.arguments().get("gpus"),
         "nodes": resources.nodes,
+        "ntasks": resources.ntasks,
+        "ntasks-per-node": resources.ntasks_per_node,
         "time": resources.walltime and format_time(resources.walltime),
         "partition": resources.partition,
         "account": resources.account,
@@ -262,13 +268,19 @@ def from_resources(resources: Resources) -> Options:
 
 
 def as_resources(options: Options) -> Resources:
-    """What each node must have, but with the GPUs of all."""
-    nodes, cpus = _count(options, "nodes"), _count(options, "cpus-per-task")
+    """What each node must have, but with the GPUs of all. With ``ntasks``, Slurm is free to spread those."""
+    nodes = _count(options, "nodes")
+    is_laid_out = "ntasks-per-node" in options or (options.get("nodes") or "").isdecimal()
+    cpus = _cpus_per_node(options) if is_laid_out else _count(options, "cpus-per-task")
     memory = parse_memory(options.get("mem") or "0") or cpus * parse_memory(options.get("mem-per-cpu") or "0")
     counts = {name: _cut_counts(name, options.get(name) or "", 0)[1] for name in ("gres", *_GPU_COUNTS)}
     gpus = max(count * (1 if name == "gpus" else nodes) for name, count in counts.items())
     disk = parse_memory(options.get("tmp") or "0")
-    return Resources(cpus, memory, disk, gpus, nodes, partition=options.get("partition"))
+    typed = _GPU_TYPE.search(
+        ",".join([*filter(_is_gpu, _gres(options)), *(options.get(name) or "" for name in _GPU_COUNTS)])
+    )
+    asked = Resources(cpus, memory, disk, gpus, nodes, partition=options.get("partition"), gpu_type=typed and typed[1])
+    return asked if is_laid_out else replace(asked, ntasks=_count(options, "ntasks"))
 
 
 def overrule(weaker: Options, stronger: Options, switched_off: Collection[str] = ()) -> Options:
@@ -293,6 +305,8 @@ def clamp(options: Options, limits: Resources) -> tuple[Options, list[str]]:
     counts = [
         ("cpus", "cpus-per-task"),
         ("nodes", "nodes"),
+        ("ntasks", "ntasks"),
+        ("ntasks_per_node", "ntasks-per-node"),
         ("gpus", "gres"),
         *(("gpus", name) for name in _GPU_COUNTS),
     ]

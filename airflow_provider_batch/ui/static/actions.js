@@ -2,7 +2,16 @@
 
 import { h } from "./dom.js";
 
-const FIELDS = { memory: "Memory", cpus: "CPUs", walltime: "Time limit", disk: "Disk", gpus: "GPUs", partition: "Partition" };
+const FIELDS = {
+  memory: "Memory",
+  cpus: "CPUs",
+  walltime: "Time limit",
+  disk: "Disk",
+  gpus: "GPUs",
+  ntasks: "Tasks",
+  ntasks_per_node: "Tasks per node",
+  partition: "Partition",
+};
 const CONSEQUENCES = {
   cancel: "A cancelled job counts as failed, and is retried if retries are left.",
   hold: "A running job is stopped, and starts from the beginning when released. held_timeout applies.",
