@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from airflow_provider_batch._model.errors import (
     AccessDenied,
@@ -28,8 +29,8 @@ from airflow_provider_batch._schedulers.slurm.notation import (
 from airflow_provider_batch._schedulers.slurm.render import LOCALE
 from airflow_provider_batch._schedulers.slurm.states import Record
 
-# For each sbatch option that a client can express: its field, and how to make that field's value.
-Fields = Mapping[str, tuple[str, Callable[[str], Any]]]
+# For each sbatch option that a client can express: its field and how to make that field's value, or several of both.
+Fields = Mapping[str, tuple[str | tuple[str, ...], Callable[[str], Any]]]
 SHARED_FIELDS: Fields = {
     **{name: (name, str) for name in ("account", "array", "comment", "licenses", "nodes", "qos", "wckey")},
     "constraint": ("constraints", str),
@@ -55,6 +56,27 @@ _FULL_NUMBERS = (11, 2007)  # EAGAIN; no room for the job's record
 _TRANSIENT_NUMBERS = (2016, 2019, 2068, 2070, 2101, 2105)
 
 
+class EndWarning(NamedTuple):
+    """What ``--signal`` asks for. With 0 seconds, only a preemption sends it."""
+
+    number: int
+    seconds: int
+    is_for_script: bool
+    may_overlap_reservation: bool
+
+
+def parse_signal(text: str) -> EndWarning:
+    """From ``B:USR1@120``."""
+    match = re.fullmatch(r"(?:(B|R|BR|RB):)?(?:(\d+)|(?:SIG)?(\w+))(?:@(\d+))?", text.upper(), re.ASCII)
+    if not match:
+        raise ValueError(text)
+    flags, seconds = match[1] or "", int(match[4] or 60)
+    number = int(match[2] or signal.Signals[f"SIG{match[3]}"])
+    if not 1 <= number <= 64 or seconds >= 0xFFFE:  # that is Slurm's mark for no value
+        raise ValueError(text)
+    return EndWarning(number, seconds, "B" in flags, "R" in flags)
+
+
 def refuse_named_cluster(cluster: str | None) -> None:
     if cluster:
         raise InvalidInput(f"Jobs on a named cluster, here {cluster!r}, need client=cli.")
@@ -72,7 +94,7 @@ def job_options(rendered: Rendered, client: str) -> Options:
 
 
 def translate(options: Mapping[str, str | None], fields: Fields, client: str) -> dict[str, Any]:
-    translated = {}
+    translated: dict[str, Any] = {}
     for name, value in options.items():
         if name not in fields:
             raise InvalidInput(
@@ -80,9 +102,10 @@ def translate(options: Mapping[str, str | None], fields: Fields, client: str) ->
             )
         field, convert = fields[name]
         try:
-            translated[field] = convert(value or "")
+            made = convert(value or "")
         except (KeyError, ValueError):
             raise InvalidInput(f"--{name}={value} is not a value that client={client} takes.") from None
+        translated |= {field: made} if isinstance(field, str) else zip(field, made, strict=True)
     return translated
 
 

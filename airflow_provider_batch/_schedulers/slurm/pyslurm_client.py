@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import math
+import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -23,7 +25,7 @@ from airflow_provider_batch._schedulers.slurm.client import (
     timeout_for,
 )
 from airflow_provider_batch._schedulers.slurm.nodes import Node
-from airflow_provider_batch._schedulers.slurm.notation import base_id
+from airflow_provider_batch._schedulers.slurm.notation import base_id, expand_hosts, parse_bytes, parse_memory
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.helper_process import HelperProcess
@@ -31,6 +33,36 @@ from airflow_provider_batch._transport.local import client_environment
 
 _SERVER = Path(__file__).with_name("pyslurm_server.py")
 _BRIEF_TIMEOUT = 15.0  # includes starting the helper
+_NO_VALUE = 0xFFFFFFFE
+
+
+def _gres(text: str) -> dict[str, int]:
+    """
+    From ``gpu:a100:2,nic``.
+
+    pyslurm puts ``gres:`` before each name, which Slurm refuses: since 23.11 it is ``gres/``. Slurm does pass over an
+    entry with a count of 0, so each name starts with one that takes pyslurm's prefix.
+    """
+    counts = {}
+    for entry in text.split(",") if text.lower() != "none" else ():
+        if not (match := re.fullmatch(r"(?:gres[/:])?([^:]+(?::[^:]+)??)(?::(\d+[KMGTPkmgtp]?))?", entry)):
+            raise ValueError(text)
+        counts[f"gpu=0,gres/{match[1]}"] = parse_bytes((match[2] or "1").upper(), unit="") or 0
+    return counts
+
+
+def _memory(text: str) -> int:
+    if not (size := parse_memory(text)):  # pyslurm would leave it out, and the job get the site's default
+        raise ValueError(text)
+    return size
+
+
+def _warning(text: str) -> dict[str, object]:
+    """pyslurm's own reading of the text knows only names that start with SIG, and takes the number 0 for 60."""
+    warning = native.parse_signal(text)
+    flags = {"batch_only": warning.is_for_script, "allow_reservation_overlap": warning.may_overlap_reservation}
+    return {"signal": warning.number, "time": str(warning.seconds), **flags}
+
 
 _FIELDS: native.Fields = {
     **native.SHARED_FIELDS,
@@ -39,10 +71,12 @@ _FIELDS: native.Fields = {
     "dependency": ("dependencies", str),
     "exclude": ("excluded_nodes", str),
     "exclusive": ("resource_sharing", lambda text: {"": "no", "user": "user", "mcs": "mcs"}[text]),
-    "gpus": ("gpus", str),
-    "gres": ("gres_per_node", str),
+    "gpus": ("gpus", lambda text: _gres(",".join(f"gpu:{each}" for each in text.split(",")))),
+    "gres": ("gres_per_node", _gres),
     "input": ("standard_in", str),
-    "mail-type": ("mail_types", str),
+    "mail-type": ("mail_types", lambda text: "" if text.upper() == "NONE" else text),
+    "mem": ("memory_per_node", _memory),
+    "mem-per-cpu": ("memory_per_cpu", _memory),
     "nice": ("nice", lambda text: str(int(text or 100))),  # as text, because pyslurm skips the number 0
     "no-requeue": ("is_requeueable", lambda _: False),
     "nodelist": ("required_nodes", str),
@@ -52,6 +86,7 @@ _FIELDS: native.Fields = {
     "partition": ("partitions", str),
     "requeue": ("is_requeueable", lambda _: True),
     "reservation": ("reservations", str),
+    "signal": ("signal", _warning),
     "time": ("time_limit", lambda text: native.minutes(text) or "unlimited"),
     "time-min": ("time_limit_min", native.minutes),
 }
@@ -103,8 +138,11 @@ class PyslurmClient(Client):
     async def update(
         self, cluster: str | None, targets: Sequence[str], options: Mapping[str, str | None]
     ) -> Complaints:
-        if "nodes" in options:  # pyslurm would leave it out without a word
+        # pyslurm would leave these out without a word.
+        if "nodes" in options:
             return dict.fromkeys(map(base_id, targets), "client=pyslurm cannot change the number of nodes")
+        if "" in (options.get("nodelist"), options.get("exclude")):
+            return dict.fromkeys(map(base_id, targets), "client=pyslurm cannot empty a list of nodes")
         changes = native.translate(options, _FIELDS, "pyslurm")
         complaints: Complaints = await self._call("act", cluster, action="update", targets=targets, changes=changes)
         return complaints
@@ -150,8 +188,19 @@ class _Library:
 
 def _description(rendered: Rendered) -> dict[str, Any]:
     fields = native.translate(native.job_options(rendered, "pyslurm"), _FIELDS, "pyslurm")
+    fields = _layout(fields) | fields
     environment = {"SLURM_SUBMIT_DIR": rendered.submission.cwd}
     return {**fields, "script": rendered.text, "environment": environment, "get_user_environment": True, "priority": 0}
+
+
+def _layout(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The counts of tasks and nodes that sbatch would arrive at. pyslurm's default for each is exactly 1."""
+    tasks, per_node = fields.get("ntasks"), fields.get("ntasks_per_node")
+    if given := re.match(r"\d+", fields.get("nodes", "")):
+        return {"ntasks": tasks or max(1, int(given[0])) * (per_node or 1)}
+    named = len(expand_hosts(fields.get("required_nodes", "")))
+    least = max(1, named, math.ceil(tasks / per_node) if tasks and per_node else 1)
+    return {"nodes": f"{least}-{_NO_VALUE}" if (tasks or 1) > 1 else least, "ntasks": tasks or least * (per_node or 1)}
 
 
 async def _records(found: Sequence[Mapping[str, Any]]) -> list[Record]:

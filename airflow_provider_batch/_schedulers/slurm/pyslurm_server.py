@@ -81,16 +81,21 @@ def _release(version: str) -> list[int]:
 
 def _config(pyslurm: Any) -> Json:
     site = pyslurm.slurmctld.Config.load()
-    largest = min(site.max_array_size, int(site.scheduler_parameters.get("max_array_tasks", site.max_array_size)))
+    size = site.max_array_size or 0  # pyslurm gives None for most numbers that are 0
+    largest = min(size, int(site.scheduler_parameters.get("max_array_tasks", size)))
     limits = {"max_array_size": largest, "min_job_age": site.min_job_age or 0}
     limits["hides_jobs"] = "jobs" in (site.private_data or ())
     return {"slurm": site.version, "pyslurm": pyslurm.__version__, "limits": limits}
 
 
 def _nodes(pyslurm: Any) -> Iterator[Json]:
-    for node in pyslurm.Nodes.load().values():
-        gres = ",".join(f"{name}:{count}" for name, count in node.configured_gres.items())
-        sizes = node.total_cpus, node.real_memory, gres, node.temporary_disk or 0
+    try:
+        nodes = [(node, node.configured_gres) for node in pyslurm.Nodes.load().values()]
+    except ValueError:  # pyslurm cannot read a count such as 4G, and a part of the nodes would mislead
+        return
+    for node, counts in nodes:
+        gres = ",".join(f"{name}:{count}" for name, count in counts.items())
+        sizes = node.total_cpus, node.real_memory or 0, gres, node.temporary_disk or 0
         yield asdict(Node(node.name, node.state, node.partitions, node.available_features, *sizes))
 
 
@@ -102,7 +107,7 @@ def _submit(pyslurm: Any, description: Json, key: str = "") -> int:
         try:
             named = {"script": script.name, "script_args": [script.name]}
             return int(pyslurm.JobSubmitDescription(**description | named).submit())
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise InvalidInput(f"pyslurm does not take this job: {error}") from None
         except pyslurm.RPCError as error:
             has_jobs = error.errno == native.OVER_A_LIMIT and any(_own_jobs(pyslurm, "", None))
@@ -111,9 +116,8 @@ def _submit(pyslurm: Any, description: Json, key: str = "") -> int:
 
 def _own_jobs(pyslurm: Any, key_prefix: str, user: str | None) -> Iterator[Json]:
     for job in pyslurm.Jobs.load().values():
-        if key_prefix in f"{job.command} {job.comment}" and (
-            job.user_name == user if user else job.user_id == os.getuid()
-        ):
+        is_ours = job.user_name == user if user else job.user_id == os.getuid()
+        if is_ours and key_prefix in f"{_text(job, 'command')} {_text(job, 'comment')}":
             record = queue_record(job)
             if not states.is_final(record):
                 yield encode(record)
@@ -164,12 +168,15 @@ def _act(pyslurm: Any, action: str, targets: Sequence[str], changes: Json | None
             if native.numbered_outage(error.errno, ""):
                 raise
             complaints |= dict.fromkeys(chosen, str(error))
+        except (ValueError, OverflowError) as error:
+            complaints |= dict.fromkeys(chosen, f"pyslurm does not take this change: {error}")
     return complaints | dict.fromkeys(absent, "Job has already finished, or is unknown")
 
 
 def _queued(pyslurm: Any, ids: Iterable[str]) -> list[Record]:
     numbers = set(map(int, ids))
-    return [queue_record(job) for job in pyslurm.Jobs.load().values() if job.id in numbers or job.array_id in numbers]
+    jobs = pyslurm.Jobs.load().values()
+    return [queue_record(job) for job in jobs if numbers & {job.id, job.array_id, job.heterogeneous_id}]
 
 
 def _with_whole_exit_codes(
@@ -212,10 +219,10 @@ def queue_record(job: Any) -> Record:
         batch_host=job.batch_host or "",
         priority=job.priority,
         cpus=job.cpus,
-        command=job.command or "",
+        command=_text(job, "command"),
         requested=requested.over(record.requested),
-        stdout=native.as_pattern(job.standard_output, record.job_id),
-        stderr=native.as_pattern(job.standard_error, record.job_id),
+        stdout=native.as_pattern(_text(job, "standard_output"), record.job_id),
+        stderr=native.as_pattern(_text(job, "standard_error"), record.job_id),
     )
 
 
@@ -226,16 +233,27 @@ def accounting_record(job: Any) -> Record:
         state=f"CANCELLED by {job.cancelled_by}" if job.state == "CANCELLED" and job.cancelled_by else job.state,
         elapsed=job.elapsed_time or 0,
         cpu_time=job.stats.total_cpu_time,
-        submit_line=job.submit_command or "",
+        submit_line=_text(job, "submit_command"),
         steps=[Step(step.state, step.stats.max_resident_memory) for step in job.steps.values()],
     )
+
+
+def _text(job: Any, name: str) -> str:
+    """Users choose these, and pyslurm raises at bytes that are not UTF-8."""
+    try:
+        return getattr(job, name) or ""
+    except UnicodeDecodeError as error:
+        return bytes(error.object).decode(errors="replace")
 
 
 def _record(job: Any, nodes: str | None) -> Record:
     """What the controller's and the database's jobs have under the same names."""
     derived = job.derived_exit_code, job.derived_exit_code_signal
+    job_id = native.array_job_id(job.id, job.array_id, job.array_task_id or 0, job.array_tasks_waiting)
+    gpus = getattr(job, "gpus", {})  # new in 25.11. A type is counted by itself, and again under "gpu"
+    types = [each.type for each in gpus.values() if each.type]
     return Record(
-        job_id=native.array_job_id(job.id, job.array_id, job.array_task_id or 0, job.array_tasks_waiting),
+        job_id=f"{job.heterogeneous_id}+{job.heterogeneous_offset or 0}" if job.heterogeneous_id else job_id,
         raw_id=str(job.id),
         state=job.state,
         exit_code=job.exit_code,
@@ -246,15 +264,17 @@ def _record(job: Any, nodes: str | None) -> Record:
         ended=job.end_time,
         nodes=nodes or "",
         requested=Resources(
-            cpus=job.cpus,
+            cpus=job.cpus or None,  # the database has 0 for a job that never started
             memory=math.ceil(job.memory / (job.num_nodes or 1)) if job.memory else None,
-            nodes=job.num_nodes,
+            gpus=gpus["gpu"].count if "gpu" in gpus else None,
+            gpu_type=types[0] if "gpu" in gpus and len(types) == 1 else None,
+            nodes=job.num_nodes or None,
             walltime=timedelta(minutes=job.time_limit) if isinstance(job.time_limit, int) else None,
             partition=job.partition,
             account=job.account,
         ),
-        name=job.name or "",
+        name=_text(job, "name"),
         user=job.user_name or "",
-        comment=job.comment or "",
-        cwd=job.working_directory or "",
+        comment=_text(job, "comment"),
+        cwd=_text(job, "working_directory"),
     )

@@ -42,6 +42,12 @@ def _limit(text: str) -> int | dict[str, bool]:
     return native.minutes(text) or {"set": False, "infinite": True}
 
 
+def _warning(text: str) -> tuple[str, int, list[str]]:
+    warning = native.parse_signal(text)
+    flags = ["BATCH_JOB"] * warning.is_for_script + ["RESERVATION_JOB"] * warning.may_overlap_reservation
+    return str(warning.number), warning.seconds, flags
+
+
 _FIELDS: native.Fields = {
     **native.SHARED_FIELDS,
     **{name: (name, str) for name in ("dependency", "partition", "prefer", "reservation")},
@@ -62,6 +68,7 @@ _FIELDS: native.Fields = {
     "ntasks-per-node": ("tasks_per_node", int),
     "open-mode": ("open_mode", lambda text: [text.upper()]),
     "requeue": ("requeue", lambda _: True),
+    "signal": (("kill_warning_signal", "kill_warning_delay", "kill_warning_flags"), _warning),
     "time": ("time_limit", _limit),
     "time-min": ("time_minimum", _limit),
 }
