@@ -14,9 +14,9 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._airflow.background import Background
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
+from airflow_provider_batch._model.conn_types import PACKAGES
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._schedulers import PACKAGES
 from airflow_provider_batch._site.batcher import Batcher
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.retry import jittered_delay, keep_trying

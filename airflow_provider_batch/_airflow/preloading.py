@@ -43,9 +43,9 @@ def preload_for(argv: Sequence[str]) -> None:
 
 def _load_schedulers() -> None:
     """Making a site loads its scheduler and the default client, and contacts nothing."""
+    from airflow_provider_batch._model.conn_types import PACKAGES
     from airflow_provider_batch._model.errors import InvalidInput
     from airflow_provider_batch._model.settings import Settings
-    from airflow_provider_batch._schedulers import PACKAGES
     from airflow_provider_batch._site.site import Site
 
     for conn_type in PACKAGES:

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 # In ``JobHandle.native``: the path of the copy of the DAG file that this job runs.
 COPY = "dag"
-_NOT_FOR_DAGS = ("env", "setup", "nodes", "escalate", "container", "inputs", "outputs", "produces", "publish", "reuse")
+_NOT_FOR_DAGS = (
+    *("env", "setup", "nodes", "ntasks", "ntasks_per_node", "escalate", "container"),
+    *("inputs", "outputs", "produces", "publish", "reuse"),
+)
 
 
 @dataclass(frozen=True)

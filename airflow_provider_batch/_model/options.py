@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from airflow_provider_batch._model.conn_types import PACKAGES
+from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import check_names
 
 
-def options_for(options: Mapping[str, Any], *conn_types: str, known: Collection[str] | None = None) -> dict[str, Any]:
-    """
-    Those that stand by themselves, and over them those under these types. The last type is the strongest.
+def check_options(options: Mapping[str, Any]) -> None:
+    """Under a misspelt type, or beside a type's name, options would be lost without a word."""
+    check_names([name for name, own in options.items() if isinstance(own, Mapping)], PACKAGES, "connection type")
+    for name in options.keys() & PACKAGES:
+        own = options[name]
+        if not isinstance(own, Mapping | None) or any(isinstance(each, Mapping) for each in (own or {}).values()):
+            raise InvalidInput(f"options[{name!r}] must be a dict of names and values, such as {{'qos': 'long'}}.")
 
-    :param known: all types that there are, to catch a misspelt one
-    """
-    by_type = {name: own for name, own in options.items() if isinstance(own, Mapping)}
-    if known:
-        check_names(by_type, known, "connection type in options,")
-    chosen = {name: value for name, value in options.items() if name not in by_type}
-    for conn_type in conn_types:
-        chosen |= {str(name): value for name, value in by_type.get(conn_type, {}).items()}
+
+def options_for(options: Mapping[str, Any], *conn_types: str) -> dict[str, Any]:
+    """Those that stand by themselves, and over them those under these types. The last type is the strongest."""
+    check_options(options)
+    chosen = {name: value for name, value in options.items() if name not in PACKAGES}
+    for conn_type in filter(PACKAGES.__contains__, conn_types):
+        chosen |= {str(name): value for name, value in (options.get(conn_type) or {}).items()}
     return chosen

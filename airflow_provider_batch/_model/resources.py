@@ -58,6 +58,10 @@ class Resources:
         given = {name: _PARSERS[name](value, name) for name, value in values.items() if value is not None}
         if "gpus" in given:
             given["gpu_type"], given["gpus"] = given["gpus"]
+        if (tasks := given.get("ntasks", 0)) > given.get("nodes", tasks) * given.get("ntasks_per_node", tasks):
+            raise InvalidInput(
+                f"ntasks={tasks} do not fit nodes={given['nodes']} with ntasks_per_node={given['ntasks_per_node']}."
+            )
         return cls(**given)
 
     def given(self) -> dict[str, Any]:
@@ -92,7 +96,7 @@ class Resources:
             f"asking for {format_amount(name, limit)} instead"
             for name, limit in cut.items()
         ]
-        return replace(self, **cut), warnings
+        return replace(self, **cut, gpu_type=None if cut.get("gpus") == 0 else self.gpu_type), warnings
 
     def beyond(self, sizes: Collection[Resources], what: str) -> str | None:
         """This request beside the largest of ``sizes``, unless one of them holds it. ``what`` names one: "node"."""

@@ -15,6 +15,7 @@ from typing import Any
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.call import parts_of_call
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.options import check_options
 from airflow_provider_batch._model.products import parse_produces, parse_publish
 from airflow_provider_batch._model.references import (
     MARKER,
@@ -154,6 +155,7 @@ class JobSpec:
             )
         if not self.kind.is_wrapped and any(isinstance(value, tuple) for value in self.env.values()):
             raise InvalidInput(f"A list of references in env cannot be used with {given[0]}. Give each its own name.")
+        check_options(self.options)
         _ = self.rules
 
     def _normalised(self) -> dict[str, Any]:

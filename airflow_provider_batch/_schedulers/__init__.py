@@ -5,13 +5,12 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from airflow_provider_batch._model.conn_types import PACKAGES
+
 if TYPE_CHECKING:
     from airflow_provider_batch._model.settings import Settings
     from airflow_provider_batch._schedulers.base import Scheduler
     from airflow_provider_batch._transport.base import Transport
-
-# Connection type to package. Each package has ``connect(settings, transport)``, which picks the client.
-PACKAGES = {"slurm": "slurm", "htcondor": "htcondor", "batch_local": "local"}
 
 
 def connect(settings: Settings, transport: Transport) -> Scheduler:

@@ -16,7 +16,6 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import ActionResult, JobStatus
 from airflow_provider_batch._model.submission import Rendered, Submission
-from airflow_provider_batch._schedulers import PACKAGES
 from airflow_provider_batch._transport.base import Transport
 
 Statuses = Mapping[str, JobStatus]
@@ -51,7 +50,7 @@ class Scheduler(ABC):
 
     def options_of(self, spec: JobSpec) -> dict[str, Any]:
         """Those of its ``options`` that are for this scheduler. The spec of a ``Submission`` has no others."""
-        return options_for(spec.options, self.settings.conn_type, known=PACKAGES)
+        return options_for(spec.options, self.settings.conn_type)
 
     def may_transfer(self, spec: JobSpec) -> bool:
         """Whether such a job's directory may be a copy on the node, which comes back only when the job has ended."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.stored import encode
 
@@ -22,6 +23,7 @@ class Definition:
     :param spec_fields: what all nodes share. For an array, its command is that of every item.
     :param retries: how often a node runs again after its first attempt
     :param default_cpus: what a node that asks for no number of CPUs is taken to use
+    :param default_layout: the connection's defaults for ``nodes``, ``ntasks`` and ``ntasks_per_node``
     :param max_running: for arrays: how many items may run at once
     :param begun_from: the fingerprint of the arguments that began the journal
     :param secrets: the parts of those arguments that labels, logs and reports hide
@@ -39,6 +41,7 @@ class Definition:
     begun_from: str | None = None
     secrets: tuple[str, ...] = field(default=(), repr=False)
     for_xcom: bool = True
+    default_layout: Resources = Resources()  # noqa: RUF009 (frozen)
 
     @cached_property
     def spec(self) -> JobSpec:

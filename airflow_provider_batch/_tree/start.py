@@ -14,6 +14,7 @@ from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.plain_json import NotJson, as_json
 from airflow_provider_batch._model.references import parse_reference, references_in, with_references
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import LONGEST_WORD, JobSpec, checked_size
 from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
@@ -110,8 +111,11 @@ def _with_spec(definition: Definition, spec: JobSpec) -> Definition:
 
 
 async def begin(site: Site, owner: Owner, start: TreeStart) -> Journal:
-    default_cpus = site.settings.defaults.resources.cpus or 1
-    definition = replace(start.definition, default_cpus=default_cpus, begun_from=start.fingerprint)
+    defaults = site.settings.defaults.resources
+    layout = Resources(nodes=defaults.nodes, ntasks=defaults.ntasks, ntasks_per_node=defaults.ntasks_per_node)
+    definition = replace(
+        start.definition, default_cpus=defaults.cpus or 1, default_layout=layout, begun_from=start.fingerprint
+    )
     if definition.spec.outputs and not definition.is_array:
         raise InvalidInput(NO_TREE_OUTPUTS)
     directory = f"{(await site.paths()).work_dir}/trees/{secrets.token_hex(8)}"

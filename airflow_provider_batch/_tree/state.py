@@ -98,7 +98,7 @@ class TreeState:
         return None if limit is None else limit - sum(submission.load for submission in self.submissions.values())
 
     def weight_of(self, request: Request) -> int:
-        resources = request.resources
+        resources = request.resources.over(self.definition.default_layout)
         return 1 if self.definition.is_array else (resources.cpus or self.definition.default_cpus) * resources.tasks
 
     def apply(self, events: Sequence[Event]) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.options import check_options
 from airflow_provider_batch._model.references import MARKER
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
 from airflow_provider_batch._model.rules import DEFAULT_HELD_TIMEOUT, Rules
@@ -155,6 +156,8 @@ class BaseJobOperator(BaseBatchOperator):
         Rules.parse(exit_codes=exit_codes, held_timeout=held_timeout, queue_timeout=queue_timeout, on_lost=on_lost)
         amounts = {name: getattr(self, name) for name in RESOURCE_NAMES}
         Resources.parse({name: value for name, value in amounts.items() if _is_literal(value)})
+        if isinstance(options, dict):  # a template, or a task's output, may yet become a type's dict
+            check_options({name: each for name, each in options.items() if isinstance(each, dict) or _is_literal(each)})
         if produces is not None or publish is not None:
             _check_products(produces, publish)
         self._task_env: dict[str, str] = {}

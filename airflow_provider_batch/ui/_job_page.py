@@ -173,8 +173,8 @@ class Gauge:
 
 def gauges(status: JobStatus, asked: Resources) -> list[Gauge]:
     peak, wall_time, cpu_time = status.usage.peak_memory, status.usage.wall_time, status.usage.cpu_time
-    cores = cpu_time / wall_time if cpu_time is not None and wall_time else None
-    cpus = asked.cpus and asked.cpus * asked.tasks
+    # For each task, as it is asked for, suggested and resubmitted.
+    cores, cpus = cpu_time / wall_time / asked.tasks if cpu_time is not None and wall_time else None, asked.cpus
     suggested = suggest(status, asked).given()
     rows = {
         "memory": (format_size(peak) if peak else None, peak / MIB / asked.memory if peak and asked.memory else None),
@@ -184,7 +184,7 @@ def gauges(status: JobStatus, asked: Resources) -> list[Gauge]:
             wall_time / asked.walltime if wall_time is not None and asked.walltime else None,
         ),
     }
-    amounts = {**asked.given(), "cpus": cpus}
+    amounts = asked.given()
     return [
         Gauge(name, used, _amount(name, amounts.get(name)), share, _amount(name, suggested.get(name)))
         for name, (used, share) in rows.items()
@@ -202,7 +202,7 @@ def suggest(status: JobStatus, asked: Resources) -> Resources:
         return Resources()
     memory = cpus = None
     if usage.wall_time >= _SHORTEST_MEASURED and (asked.nodes or 1) == 1:
-        if usage.peak_memory and asked.memory:
+        if usage.peak_memory and asked.memory and asked.tasks == 1:  # Slurm's peak is that of one task
             memory = math.ceil(1.25 * usage.peak_memory / MIB / _MEMORY_STEP) * _MEMORY_STEP
             memory = memory if 2 * memory <= asked.memory or usage.peak_memory / MIB > 0.9 * asked.memory else None
         if usage.cpu_time and asked.cpus:

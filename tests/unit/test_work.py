@@ -63,7 +63,8 @@ VALUES = {
     "produces": [None, "a", "b", ["a"], {"k": "a"}],
     "requirements": [(), ["a==1"], ["a==2"]],
     "python": [(), ["python3.9"]],
-    **{name: [None, 1, 2] for name in ("cpus", "gpus", "nodes")},
+    **{name: [None, 1, 2] for name in ("cpus", "gpus", "nodes", "ntasks")},
+    "ntasks_per_node": [None, 2, 3],
     "exit_codes": [{}, {3: "success"}, {3: "skip"}],
 }
 NO_DIFFERENCE = {

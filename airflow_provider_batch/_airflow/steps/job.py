@@ -94,8 +94,11 @@ class JobStep(Step):
                 await self._push(handle, JobStatus(handle.job_id, State.CANCELLED, Cause.REMOVED, reason=str(why)))
 
     async def _push(self, handle: JobHandle, status: JobStatus) -> None:
-        settings = self.site.settings
-        asked = self.spec.resources.over(settings.defaults.resources).clamp(settings.limits)[0]
-        unreported = Resources(ntasks=asked.ntasks, ntasks_per_node=asked.ntasks_per_node, gpu_type=asked.gpu_type)
+        settings, asked = self.site.settings, self.spec.resources
+        if self.spec.command and not self.spec.options:  # nothing stands between the arguments and the defaults
+            asked = asked.over(settings.defaults.resources)
+        asked = asked.clamp(settings.limits)[0]
+        gpu_type = asked.gpu_type if status.requested.gpus else None
+        unreported = Resources(ntasks=asked.ntasks, ntasks_per_node=asked.ntasks_per_node, gpu_type=gpu_type)
         status = replace(status, requested=status.requested.completed_by(unreported))
         await push_job(self.context, standing_for(handle, status), **({"reused_from": None} if self.spec.reuse else {}))

@@ -202,6 +202,8 @@ class NodeVariables:
     def lines(self, outline: Outline, by_node: Mapping[str, Resources]) -> str:
         # Of two VARS with one name the later wins, which a default must not.
         taken = set(map(canonical, (*outline.variables, *self.commands)))
+        if "request_gpus" in taken and self._settings.defaults.resources.gpu_type:  # the type goes with the count
+            taken.add("require_gpus")
         defaults = {name: value for name, value in self.defaults.items() if canonical(name) not in taken}
         everything = self._resources.over(self._settings.defaults.resources)
         commands = self.commands | self._placement(everything)

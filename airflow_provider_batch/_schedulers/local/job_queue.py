@@ -7,6 +7,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache
 
@@ -101,7 +102,7 @@ def status_of(member: str, job: sqlite3.Row, *, host: str, now: float) -> JobSta
         submitted_at=job["submitted_at"],
         since=job["since"],
         usage=usage,
-        requested=_requested(job["cpus"], job["memory"], job["walltime"]),
+        requested=_requested(job["cpus"], job["memory"], job["walltime"], launch.tasks),
         stdout=launch.stdout,
         stderr=launch.stderr,
     )
@@ -152,6 +153,8 @@ def edit(store: Store, job: sqlite3.Row, *, resources: Resources) -> str | None:
         return "it is running, and only a waiting job can be edited"
     if resources.ntasks or resources.ntasks_per_node:
         return "the tasks of a local job cannot be edited"
+    if resources.cpus:
+        resources = replace(resources, cpus=resources.cpus * (Launch.loads(job["launch"]).tasks or 1))
     if changes := {name: value for name, value in _amounts(resources).items() if value is not None}:
         store.update(job, **changes)
     return None
@@ -174,8 +177,8 @@ def _amounts(resources: Resources) -> dict[str, float | None]:
 
 
 @lru_cache(maxsize=256)
-def _requested(cpus: int | None, memory: int | None, walltime: float | None) -> Resources:
-    return Resources(cpus=cpus, memory=memory, walltime=_duration(walltime))
+def _requested(cpus: int | None, memory: int | None, walltime: float | None, tasks: int | None) -> Resources:
+    return Resources(cpus=cpus and cpus // (tasks or 1), memory=memory, walltime=_duration(walltime), ntasks=tasks)
 
 
 def _duration(seconds: float | None) -> timedelta | None:

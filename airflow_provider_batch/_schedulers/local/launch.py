@@ -12,6 +12,7 @@ from airflow_provider_batch._model.status import Cause, State
 
 # The job's umask goes to its supervisor as this variable. One of an older release would refuse a new field.
 UMASK = "AIRFLOW_BATCH_UMASK"
+TASKS = "SLURM_NTASKS"
 
 
 class Transfer(NamedTuple):
@@ -49,6 +50,11 @@ class Launch(NamedTuple):
     stderr: str | None = None
     append: bool = True
     transfer: Transfer | None = None
+
+    @property
+    def tasks(self) -> int | None:
+        """Among which the job's CPUs are shared. A submit file has none, and its variables are the user's."""
+        return int(self.env[TASKS]) if self.transfer is None and TASKS in self.env else None
 
     def dumps(self) -> str:
         return json.dumps({**self._asdict(), "transfer": self.transfer and self.transfer._asdict()})

@@ -13,7 +13,7 @@ from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.resources import Resources, format_amount
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
-from airflow_provider_batch._schedulers.local.launch import UMASK, Launch
+from airflow_provider_batch._schedulers.local.launch import TASKS, UMASK, Launch
 from airflow_provider_batch._transport.local import LocalTransport
 
 ENFORCED = ("cpus", "memory", "walltime")
@@ -92,9 +92,7 @@ def settle(asked: Resources, settings: Settings, fallback: Resources) -> tuple[R
     """The request after the connection's defaults, the fallback and the limits; and what to warn of."""
     resources = asked.over(settings.defaults.resources).over(fallback).over(Resources(cpus=1))
     resources, warnings = resources.clamp(settings.limits)
-    if resources.ntasks or resources.ntasks_per_node:  # all tasks run on this one machine
-        resources = replace(resources, cpus=(resources.cpus or 1) * resources.tasks, ntasks=resources.tasks)
-    return resources, warnings + crowding(resources, settings)
+    return resources, warnings
 
 
 def crowding(resources: Resources, settings: Settings) -> list[str]:
@@ -104,9 +102,9 @@ def crowding(resources: Resources, settings: Settings) -> list[str]:
 
 
 def unenforced(resources: Resources) -> list[str]:
-    harmless = {"nodes": 1, "gpus": 0}
-    heeded = (*ENFORCED, "ntasks", "ntasks_per_node")
-    return [name for name, value in resources.arguments().items() if name not in heeded and value != harmless.get(name)]
+    harmless = {"nodes": 1, "ntasks": 1, "ntasks_per_node": 1, "gpus": 0}
+    given = resources.arguments()
+    return [name for name, value in given.items() if name not in ENFORCED and value != harmless.get(name)]
 
 
 def ignoring(names: Iterable[str]) -> list[str]:
@@ -146,18 +144,21 @@ def plan_command(submission: Submission, settings: Settings, login: Mapping[str,
     user_hold = str(given.pop("hold", False)).lower() == "true"
     options = [f"option {name}" for name in given]
     indexes = [None] if submission.size is None else range(submission.size)
-    env, files = dict(login), dict[str, bytes]()
-    if tasks := resources.ntasks:
-        sizes = {"SLURM_NTASKS": str(tasks), "SLURM_CPUS_PER_TASK": str((resources.cpus or 1) // tasks)}
-        env, files = with_srun(env | sizes, submission.directory)
+    env, files, own = dict(login), dict[str, bytes](), dict[str, str]()
+    if resources.ntasks or resources.ntasks_per_node:  # all tasks run on this one machine
+        env, files = with_srun(env | {"SLURM_CPUS_PER_TASK": str(resources.cpus)}, submission.directory)
+        own = {TASKS: str(resources.tasks)}
+        resources = replace(resources, cpus=(resources.cpus or 1) * resources.tasks, ntasks=None, ntasks_per_node=None)
     return Plan(
-        jobs=[PlannedJob(index or 0, wrapped_launch(submission, index), resources) for index in indexes],
+        jobs=[
+            PlannedJob(index or 0, wrapped_launch(submission, index)._replace(env=own), resources) for index in indexes
+        ],
         member_format=SINGLE if submission.size is None else ARRAY,
         env=env,
         files=files,
         max_running=submission.max_running,
         user_hold=user_hold,
-        warnings=(*warnings, *ignoring([*unenforced(resources), *options])),
+        warnings=(*warnings, *crowding(resources, settings), *ignoring([*unenforced(resources), *options])),
     )
 
 

@@ -12,7 +12,7 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
 from airflow_provider_batch._model.units import parse_count
-from airflow_provider_batch._schedulers.local.launch import Launch
+from airflow_provider_batch._schedulers.local.launch import TASKS, Launch
 from airflow_provider_batch._schedulers.local.plan import (
     ARRAY,
     SINGLE,
@@ -56,6 +56,7 @@ def plan_script(submission: Submission, settings: Settings, number: int, login: 
             for name, pattern in patterns.items()
         }
         variables = {"SLURM_JOB_ID": str(own_number), "SLURM_JOBID": str(own_number)}
+        variables |= {TASKS: sizes[TASKS]} if TASKS in sizes else {}
         return wrapped_launch(submission, index)._replace(
             env=variables if index is None else {**variables, "SLURM_ARRAY_TASK_ID": str(index)},
             stdin=paths.get("input"),

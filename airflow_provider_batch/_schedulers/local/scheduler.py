@@ -21,7 +21,6 @@ from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec, Kind
 from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
-from airflow_provider_batch._schedulers import PACKAGES
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
 from airflow_provider_batch._schedulers.local import job_queue
 from airflow_provider_batch._schedulers.local.dispatch import dispatch
@@ -55,7 +54,7 @@ class LocalScheduler(Scheduler):
     def options_of(self, spec: JobSpec) -> dict[str, Any]:
         """A user's file runs here as on its own scheduler, and so with that one's options."""
         imitated = {Kind.SCRIPT: "slurm", Kind.SUBMIT_FILE: "htcondor"}.get(spec.kind, "")
-        return options_for(spec.options, imitated, self.settings.conn_type, known=PACKAGES)
+        return options_for(spec.options, imitated, self.settings.conn_type)
 
     async def version(self) -> str:
         await self._with_queue(dispatch)

@@ -24,6 +24,7 @@ from airflow_provider_batch._schedulers.local.plan import (
     ENFORCED,
     Plan,
     PlannedJob,
+    crowding,
     ignoring,
     plain_environment,
     settle,
@@ -131,7 +132,7 @@ class _Planner:
         memory = min(DEFAULT_MEMORY, self._settings.limits.memory or DEFAULT_MEMORY)
         asked = self._submission.spec.resources.over(in_file)
         resources, warnings = settle(asked, self._settings, by_default.over(Resources(memory=memory)))
-        self._warnings |= dict.fromkeys(warnings)
+        self._warnings |= dict.fromkeys(warnings + crowding(resources, self._settings))
         self._ignored |= dict.fromkeys(unenforced(resources))
         return resources
 

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 
 const FIELDS = {
   memory: "Memory",
-  cpus: "CPUs",
+  cpus: "CPUs per task",
   walltime: "Time limit",
   disk: "Disk",
   gpus: "GPUs",

@@ -16,6 +16,7 @@ from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Stage
+from airflow_provider_batch._tree.spawn import parse_work
 from airflow_provider_batch._tree.start import begin
 from airflow_provider_batch._tree.state import TreeState
 from airflow_provider_batch._tree.submission import choose
@@ -170,6 +171,17 @@ def on_journal(tmp_path, work):
         return await work(Site(Settings(conn_id="c", conn_type="batch_local", work_dir=str(tmp_path))))
 
     return asyncio.run(run())
+
+
+def test_node_weighs_the_cpus_of_all_its_tasks_and_inherits_a_gpu_type_with_its_count(tmp_path):
+    settings = Settings(conn_id="c", conn_type="batch_local", work_dir=str(tmp_path), defaults={"cpus": 2, "ntasks": 3})
+    directory = asyncio.run(begin(Site(settings), THIS.owner, tree("true", spec={"gpus": "a100:1"}))).directory
+    state = on_journal(tmp_path, lambda site: Journal.open(site, directory)).state
+    asked = [{}, {"ntasks": 4, "gpus": 2}, {"cpus": 5, "gpus": "v100:1"}]
+    run(state, 0, children=[parse_work(WORK | {"resources": each}) for each in asked])
+    requests = [node.request for node in state.nodes[1:]]
+    assert [*map(state.weight_of, requests)] == [6, 8, 15]
+    assert [each.resources.arguments()["gpus"] for each in requests] == ["a100:1", 2, "v100:1"]
 
 
 def test_planning_again_keeps_places_and_appends_what_fits(tmp_path):

@@ -120,6 +120,22 @@ def test_a_finished_job_that_is_resubmitted_becomes_the_next_attempt(view):
     assert view.press("resubmit", old).status_code == 409
 
 
+def test_tasks_and_gpus_are_shown_and_resubmitted(view):
+    old = name_of(view.submit("task", "exit 3", ntasks=2, cpus=3, gpus="a100:1", wait=True).handle)
+    job = view.state().json()["job"]
+    assert (job["facts"]["Tasks"], job["facts"]["GPUs"], job["gauges"][1]["asked"]) == ("2", "a100:1", "3")
+    assert view.press("resubmit", old, resources={"gpus": "a100"}).status_code == 422
+    assert view.press("resubmit", old, resources={"ntasks": "4", "gpus": "v100:2"}).json()["ok"]
+    job = view.state().json()["job"]
+    assert (job["facts"]["Tasks"], job["facts"]["GPUs"], job["gauges"][1]["asked"]) == ("4", "v100:2", "3")
+
+
+def test_cpus_are_measured_for_each_task_and_one_tasks_memory_is_not_suggested_for_all():
+    status = JobStatus("1", State.SUCCEEDED, usage=Usage(8 * HOUR, 1000 * MIB, HOUR))
+    memory, cpus, _ = gauges(status, Resources(cpus=8, memory=8192, ntasks=4))
+    assert (cpus.used, cpus.asked, cpus.share, cpus.suggested, memory.suggested) == ("2.0", "8", 0.25, "2", None)
+
+
 def test_of_ten_thousand_items_only_a_page_is_sent_with_the_failed_first(view):
     refusal = {"event": "refusal", "nodes": [9001], "message": "No such partition", "verdict": "fail"}
     view.begin("task", array("true", range(10_000)), refusal)
