@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -14,11 +15,12 @@ from airflow_provider_batch._jobs import replacements
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.key import KEY_PATTERN, Owner, deployment_prefix, token_of
+from airflow_provider_batch._model.key import KEY_PATTERN, Owner, deployment_prefix, owner_prefix_of, token_of
 from airflow_provider_batch._model.status import State
 from airflow_provider_batch._runtime.environment_builder import BUILDING
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging import checkpoints
 from airflow_provider_batch._staging.python import environments
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch._tree.journal import DEFINITION_FILE, Journal
@@ -120,7 +122,9 @@ class _Judge:
             leftover = Leftover(place, owner := inventory.owner_in(record), ages[place])
             task = self._records.task(owner) if owner.dag_id else None
             is_dagman = bool({"dag_file", "local_dag_file"} & set(record.get("spec", ())))
-            if record["key"] in self._live_keys or await self._lives_on(replaced.get(place, {}).get("handle")):
+            if posixpath.basename(place).startswith(checkpoints.PREFIX):
+                leftover = replace(leftover, kept_because=self._why_checkpoints_stay(owner, task, place, record["key"]))
+            elif record["key"] in self._live_keys or await self._lives_on(replaced.get(place, {}).get("handle")):
                 leftover = replace(leftover, kept_because=_QUEUED)
             elif why := self._why_airflow_needs(owner, task, place):
                 leftover = replace(leftover, kept_because=why)
@@ -133,6 +137,12 @@ class _Judge:
                     leftover = replace(leftover, kept_because=_NOT_SEEN_TO_END)
             found.append(leftover)
         return found
+
+    def _why_checkpoints_stay(self, owner: Owner, task: TaskRecord | None, place: str, key: str) -> str | None:
+        if any(each.startswith(owner_prefix_of(key)) for each in self._live_keys):
+            return _QUEUED
+        is_resumable = task and task.state != "success" and place == _checkpoints_of(task)
+        return self._why_airflow_needs(owner, task, place) or (_RESUMABLE if is_resumable else None)
 
     async def trees(self, ages: Mapping[str, timedelta]) -> list[Leftover]:
         found = []
@@ -190,7 +200,12 @@ class _Judge:
             return "its DAG run is unfinished"
         # Two Airflows can have the same DAG, run and task ids.
         entry = (task and (task.job or task.tree)) or {}
-        is_named = place in (entry.get("directory"), *entry.get("earlier", ()))
+        is_named = place in (entry.get("directory"), *entry.get("earlier", ()), _checkpoints_of(task))
         if (self._site.settings.deployment is None and not is_named) or (task is None and self._records.is_empty()):
             return "no task in this database names it, so it may be another Airflow's"
         return None
+
+
+def _checkpoints_of(task: TaskRecord | None) -> str:
+    entry = (task and (task.job or task.tree)) or {}
+    return posixpath.dirname(str(entry.get("checkpoints", "")))

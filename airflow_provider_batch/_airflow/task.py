@@ -60,8 +60,8 @@ class AttemptStore:
         return None if stored is None else Attempt.from_json(stored)
 
     async def save(self, attempt: Attempt) -> None:
-        # With reuse, a clear must find that the task had succeeded, however late it comes.
-        may_expire = attempt.outcome is not None and attempt.work is None
+        # With reuse or a checkpoint, a clear must find how the task had ended, however late it comes.
+        may_expire = attempt.outcome is not None and attempt.work is None and attempt.checkpoints is None
         await save_entry(self._context, STORE_KEY, attempt.to_json(), may_expire=may_expire)
 
 

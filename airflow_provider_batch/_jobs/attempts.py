@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from airflow_provider_batch._jobs import replacements, reuse
+from airflow_provider_batch._jobs import chains, replacements, reuse
 from airflow_provider_batch._jobs.delivery import hand_over, outputs_of
 from airflow_provider_batch._jobs.finish import bad_result
 from airflow_provider_batch._jobs.ledger import AttemptLedger, StateStore
@@ -25,6 +25,7 @@ from airflow_provider_batch._jobs.watch import watch
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.attempt import Attempt, Try
 from airflow_provider_batch._model.call import is_first_form_of
+from airflow_provider_batch._model.checkpoint import Link
 from airflow_provider_batch._model.dag import Resumption, is_dag
 from airflow_provider_batch._model.errors import (
     BadResult,
@@ -49,6 +50,7 @@ from airflow_provider_batch._model.status import State
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.log import Log, WarnOnce, unless_damaged
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging import checkpoints
 from airflow_provider_batch._staging.job_files import new_directory, secrets_file, stored_spec, with_image_resolved
 from airflow_provider_batch._staging.publishing import check_publishable
 from airflow_provider_batch._staging.python.environments import with_environment
@@ -210,7 +212,7 @@ class JobRun:
     async def reuse(self) -> tuple[Entry, Delivery] | None:
         """What an earlier run has made of the same work, if this try has no job yet. Raises ``TryLater`` too."""
         site, this, ledger = self._site, self._this, await self._take_up()
-        if ledger.attempt.handle:
+        if ledger.attempt.handle or ledger.attempt.chain.links:
             return None
         attempt = ledger.attempt
         async with counting_refusals(site, ledger):
@@ -250,10 +252,55 @@ class JobRun:
     async def _order(self, ledger: AttemptLedger) -> Order:
         async with counting_refusals(self._site, ledger):
             spec = await with_environment(self._site, await self._checked_spec(), self._log)
+            links = [await self._link_to_submit(ledger)] if spec.checkpoint else []
         attempt = ledger.attempt
         order = Order(spec.with_resources(attempt.raised), self._this.owner, attempt.key, attempt.directory)
         files = {job_directory.SECRETS: secrets_file(self._secrets)} if self._secrets else {}
-        return replace(order, avoid_nodes=attempt.avoid_nodes, resumption=attempt.resumption, files=files)
+        return replace(order, avoid_nodes=attempt.avoid_nodes, resumption=attempt.resumption, files=files, links=links)
+
+    async def _link_to_submit(self, ledger: AttemptLedger) -> Link:
+        site, spec, attempt = self._site, await self._checked_spec(), ledger.attempt
+        [work] = (await reuse.work_of(site, spec)).keys
+        if attempt.chain.links and attempt.work != work:  # what the chain makes is not the work of either key
+            attempt = replace(attempt, work=None)
+        if spec.checkpointing and not spec.checkpointing.directory:
+            directory = await checkpoints.directory_for(site, self._this.owner, work, attempt.checkpoints, self._log)
+            attempt = replace(attempt, checkpoints=directory)
+        ledger.attempt = attempt
+        return await chains.link_for(site, spec, attempt.checkpoints, attempt.chain)
+
+    async def continues(self, outcome: Outcome) -> Outcome | None:
+        """After ``finish``: the outcome of the whole chain, or None if ``start`` is to submit its next link."""
+        site, spec, ledger = self._site, self._spec, await self._take_up()
+        ended, chain = ledger.attempt, ledger.attempt.chain
+        if outcome.verdict is Verdict.CONTINUE:
+            sequel = await self._sequel(ended, outcome)
+            if sequel.chain:
+                await see_gone(site, replace(ended, may_have_copies=True), self._log)  # a requeue may come late
+                fresh = attempt_after(
+                    ended,
+                    first_attempt(site.settings, spec, self._this),
+                    spec,
+                    site.settings,
+                    self._log,
+                    is_retry=False,
+                )
+                kept = {name: getattr(ended, name) for name in ("raised", "avoid_nodes", "work", "checkpoints")}
+                await self._store.save(following := replace(fresh, chain=sequel.chain, **kept))
+                self._ledger, self._pinned = AttemptLedger(site, following, self._store), None
+                self._log.info("%s", self._secrets.hide(sequel.words))
+                return None
+            outcome = replace(outcome, verdict=sequel.verdict, message=f"{sequel.words} {outcome.message}")
+            await ledger.save(outcome=outcome)
+        return replace(outcome, status=replace(outcome.status, usage=chain.usage.plus(outcome.status.usage)))
+
+    async def _sequel(self, ended: Attempt, outcome: Outcome) -> chains.Sequel:
+        asked = self._spec.checkpointing
+        if not (asked and (asked.directory or ended.checkpoints)):
+            return chains.Sequel(Verdict.RETRY, words="It is not continued, since the task's checkpoint was edited.")
+        link = await chains.link_for(self._site, self._spec, ended.checkpoints, ended.chain)
+        [sequel] = await chains.sequels(self._site, self._spec, [(outcome.status, link, ended.chain)])
+        return sequel
 
     async def _release(self, handle: JobHandle, ledger: AttemptLedger, *, is_fresh: bool) -> None:
         try:
@@ -274,7 +321,7 @@ class JobRun:
                 check_fits_xcom([each.result for each in outputs if for_xcom], handle.directory)
                 await self._remember(ledger.attempt.work, outputs, outcome)
                 delivery = await self._hand_over(outputs)
-                if self._spec.reuse:
+                if self._spec.reuse or self._spec.checkpoint:
                     await ledger.save(is_delivered=True)
             except Outage as outage:
                 raise TryLater.after(outage) from None
@@ -346,4 +393,19 @@ class JobRun:
             previous.is_anew or (previous.is_delivered and self._this.follows_a_clear_of(previous))
         )
         fresh = replace(fresh, resumption=await resumption_after(self._site, previous), is_anew=is_anew)
+        fresh = await self._with_checkpoint_of(previous, fresh, is_retry=is_retry)
         return attempt_after(previous, fresh, self._spec, self._site.settings, self._log, is_retry=is_retry)
+
+    async def _with_checkpoint_of(self, previous: Attempt, fresh: Attempt, *, is_retry: bool) -> Attempt:
+        if previous.checkpoints is None or previous.conn_id != fresh.conn_id:
+            return fresh
+        if previous.is_delivered:
+            self._log.info(
+                "The task had succeeded, so it does not go on from its checkpoint in %s", previous.checkpoints
+            )
+            return fresh
+        if previous.outcome:
+            await checkpoints.survey(self._site, [(previous.outcome.status, Link(previous.checkpoints))])
+        if is_retry and previous.handle is None:  # the try ended between two links
+            fresh = replace(fresh, chain=previous.chain, work=previous.work)
+        return replace(fresh, checkpoints=previous.checkpoints)

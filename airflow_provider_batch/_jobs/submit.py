@@ -17,6 +17,8 @@ from functools import partial
 from airflow_provider_batch._jobs.ledger import Ledger, Refusals
 from airflow_provider_batch._jobs.refusals import TryLater, after_refusal, counting_refusals
 from airflow_provider_batch._jobs.stop import Keys, StopReason, stop, stop_by_key
+from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.checkpoint import Link
 from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.errors import AccessDenied, BatchError, InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle, index_of
@@ -29,9 +31,11 @@ from airflow_provider_batch._site.batcher import one_each
 from airflow_provider_batch._site.control import act_on_unfinished, name_of, summarise
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging import checkpoints
 from airflow_provider_batch._staging.inputs import send_inputs, share_inputs
 from airflow_provider_batch._staging.job_files import describe_submission, job_files, new_directory
 from airflow_provider_batch._staging.references import carried_beside, lay_out_for_transfer
+from airflow_provider_batch._staging.wrapper import link_file
 from airflow_provider_batch._transport import files
 
 
@@ -45,6 +49,7 @@ class Order:
     :param shares: a tree's directory, which has the inputs already. Its jobs are one for each node, and a key is used
         once.
     :param own_paths: for each job of a tree, the paths of the references that only it is given
+    :param links: with ``checkpoint``, one for each job
     :param what: for the log, after the job's id
     """
 
@@ -59,6 +64,7 @@ class Order:
     files: Mapping[str, bytes] = field(default_factory=dict)
     shares: str | None = None
     own_paths: Sequence[Sequence[str]] = ()
+    links: Sequence[Link] = ()
     what: str = ""
 
 
@@ -148,12 +154,16 @@ async def _prepare(site: Site, order: Order, directory: str, log: Log) -> Render
     rendered = await site.scheduler.render(submission)
     if order.shares and len(rendered.indexes or [0]) != (order.size or 1):
         raise InvalidInput("options must not ask for an array: each node or item is exactly one job.")
+    links = _links_by_directory(order, rendered)
     for warning in rendered.warnings:
         log.warning("%s", warning)
     if spec.kind.is_wrapped and not order.shares:
         await send_inputs(site, spec, directory, log, shared=rendered.indexes is not None)
     contents = await asyncio.to_thread(job_files, rendered, order.owner, is_node=bool(order.shares))
+    contents |= {f"{place}{job_directory.LINK}": link_file(link) for place, link in links.items()}
     await files.write(site.transport, directory, {**contents, **order.files})
+    if rendered.transfers:
+        await checkpoints.send(site, {f"{directory}/{place}": link for place, link in links.items()})
     if rendered.carries and order.size:
         await lay_out_for_transfer(site, directory, shared, dict(enumerate(order.own_paths)))
     elif rendered.carries:
@@ -161,6 +171,23 @@ async def _prepare(site: Site, order: Order, directory: str, log: Log) -> Render
     if order.shares:
         await share_inputs(site, spec, order.shares, directory)
     return rendered
+
+
+def _links_by_directory(order: Order, rendered: Rendered) -> dict[str, Link]:
+    """Relative to the submission's, and ready to have a name added."""
+    if not (checkpoint := order.spec.checkpointing):
+        return {}
+    if not order.links:
+        raise InvalidInput(
+            "A job with checkpoint needs its task to continue it. Clear the task: it keeps the checkpoint."
+        )
+    if rendered.indexes is not None and not order.shares:
+        raise InvalidInput(
+            "checkpoint cannot be used with a script or options that ask for an array. Use BatchArrayOperator."
+        )
+    checkpoint.check_fits(rendered.walltime)
+    places = [""] if rendered.indexes is None else [f"{index}/" for index in rendered.indexes]
+    return dict(zip(places, order.links, strict=True))
 
 
 async def _submit_held(site: Site, rendered: Rendered, ledger: Ledger) -> JobHandle:

@@ -19,9 +19,10 @@ from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.errors import SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome, most_telling
-from airflow_provider_batch._model.rules import Rules
+from airflow_provider_batch._model.policy import verdict_of
+from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.secrets import NO_SECRETS, Secrets
-from airflow_provider_batch._model.status import Hold, JobStatus, State
+from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State
 from airflow_provider_batch._model.wording import count_states, describe, describe_usage
 from airflow_provider_batch._site.batcher import all_or_none
 from airflow_provider_batch._site.control import name_of
@@ -114,6 +115,8 @@ class _JobLog:
         tracker, title = followed.tracker, self._title
         is_large = len(tracker.statuses) > MAX_JOBS_TOLD_SINGLY
         for status in news:
+            if status.cause is Cause.EXIT and verdict_of(status, self._rules) is Verdict.CONTINUE:
+                continue  # it is no failure, and the task tells what follows
             is_routine = status.state in (State.QUEUED, State.RUNNING, State.SUCCEEDED) or status.hold is Hold.SUBMITTED
             if is_routine and (not is_large or (tracker.follows_nodes and not status.dag_node)):
                 self._log.info("%s", describe(title, status))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from airflow_provider_batch._model.checkpoint import NO_CHAIN, Chain
 from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
@@ -81,8 +82,10 @@ class Attempt:
     :param earlier: the directories of the task's earlier jobs, oldest first
     :param work: with ``reuse``, the key of its work when it was submitted
     :param is_reused: an earlier run had done the work, so there is no job
-    :param is_delivered: with ``reuse``, the task has succeeded
+    :param is_delivered: with ``reuse`` or ``checkpoint``, the task has succeeded
     :param is_anew: it was cleared after that, and its entry has not been given up yet
+    :param checkpoints: our directory for the checkpoint of this work, as in ``Link``
+    :param chain: the jobs that this one continues
     """
 
     conn_id: str
@@ -109,6 +112,8 @@ class Attempt:
     is_reused: bool = False
     is_delivered: bool = False
     is_anew: bool = False
+    checkpoints: str | None = None
+    chain: Chain = NO_CHAIN
 
     def to_json(self) -> dict[str, Any]:
         handle = {"handle": self.handle.to_json()} if self.handle else {}
@@ -130,6 +135,7 @@ class TreeEntry:
     :param position: the journal's, when this try began
     :param offered: for ``finish``, the journal that ``start`` named. A changed spec makes it begin its own.
     :param is_done: the task has seen it succeed
+    :param checkpoints: as in ``Definition``
     """
 
     conn_id: str
@@ -143,6 +149,7 @@ class TreeEntry:
     is_done: bool = False
     retries: int | None = None
     clear_number: int | None = None
+    checkpoints: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **encode(self)}

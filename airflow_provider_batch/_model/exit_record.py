@@ -21,6 +21,7 @@ class ExitRecord:
     """
     :param stopped: the job was told to stop, so its exit code does not show that it did its work
     :param cpu: user and system time, as bash's ``times`` prints them
+    :param out_of_time: the wrapper ended it, so that its checkpoint could still be sent back
     """
 
     exit_code: int | None
@@ -32,6 +33,7 @@ class ExitRecord:
     cpu: str
     result_bytes: int
     spawn_bytes: int
+    out_of_time: bool = False
 
     @classmethod
     def parse(cls, data: bytes) -> ExitRecord | None:

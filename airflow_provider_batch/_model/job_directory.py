@@ -21,6 +21,7 @@ COMMAND = ".batch/command.sh"
 VARIABLES = ".batch/env.sh"
 SCRIPT = ".batch/script"  # the user's sbatch script, or an uploaded submit file
 NODE = ".batch/node.sh"  # the variables and the command of one item or node
+LINK = ".batch/link.sh"  # with ``checkpoint``: where that is, and the job's number in its chain
 PYTHON_RUNTIME = ".batch/python_job.py"
 PYTHON_CALL = ".batch/call.json"  # the function, or its source, and its arguments
 PYTHON_ITEM = ".batch/item.json"  # the first argument of one call of an array

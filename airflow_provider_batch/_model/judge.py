@@ -83,6 +83,8 @@ def failed_after_all(status: JobStatus, reason: str) -> JobStatus:
 def _sharpened(status: JobStatus, record: ExitRecord) -> JobStatus:
     # Schedulers sample CPU time, and so report none for a short job.
     status = replace(status, usage=replace(status.usage, cpu_time=status.usage.cpu_time or None).over(record.usage))
+    if record.out_of_time and status.cause is Cause.SIGNAL:
+        return replace(status, cause=Cause.WALLTIME)
     # A container's first process reports a signal as an exit code.
     if record.signal and (status.cause, status.exit_code) == (Cause.EXIT, 128 + record.signal):
         return replace(status, cause=Cause.SIGNAL, exit_code=None, signal=record.signal)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -165,6 +166,8 @@ def with_our_reason(status: JobStatus, known: PolicyState | None) -> JobStatus:
 
 
 def verdict_of(status: JobStatus, rules: Rules) -> Verdict:
+    if rules.checkpoint and status.state is State.FAILED and _was_cut_short(status, *rules.checkpoint):
+        return Verdict.CONTINUE
     if status.state is State.SUCCEEDED:
         # A submit file can call another code than 0 its success. An entry of exit_codes for that code still counts.
         is_named = any(first <= (status.exit_code or 0) <= last for first, last, _ in rules.exit_codes)
@@ -174,3 +177,11 @@ def verdict_of(status: JobStatus, rules: Rules) -> Verdict:
     if status.cause is Cause.HELD_TIMEOUT and status.hold is Hold.PERSON:
         return Verdict.FAIL  # a new job would undo that person's decision
     return Verdict.RETRY
+
+
+def _was_cut_short(status: JobStatus, exit_code: int, warning: str) -> bool:
+    """srun passes the warning to programs that do not catch it too, and then exits with 128 more."""
+    number = signal.Signals[f"SIG{warning}"]
+    if status.cause is Cause.EXIT:
+        return status.exit_code in (exit_code, 128 + number)
+    return status.cause in (Cause.WALLTIME, Cause.PREEMPTED) or (status.cause, status.signal) == (Cause.SIGNAL, number)

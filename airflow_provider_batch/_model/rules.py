@@ -21,6 +21,7 @@ class Verdict(Word):
 
     SUCCESS = "success"
     SKIP = "skip"
+    CONTINUE = "continue"  # from its checkpoint, in a new job
     RETRY = "retry"
     FAIL = "fail"
 
@@ -29,6 +30,7 @@ class Verdict(Word):
 class Rules:
     """
     :param exit_codes: first code, last code and verdict; the first match counts
+    :param checkpoint: the exit code with which a job asks to be continued, and the signal that warns it
     :param watch_only: the job is someone else's, so never cancel or release it
     """
 
@@ -37,6 +39,7 @@ class Rules:
     queue_timeout: timedelta | None = None
     wait_when_lost: bool = False
     watch_only: bool = False
+    checkpoint: tuple[int, str] | None = None
 
     @classmethod
     def parse(
@@ -48,7 +51,7 @@ class Rules:
         on_lost: str = "retry",
     ) -> Rules:
         check_names([on_lost], ("retry", "wait"), "on_lost value")
-        check_names((exit_codes or {}).values(), [verdict.value for verdict in Verdict], "exit_codes value")
+        check_names((exit_codes or {}).values(), ("success", "skip", "retry", "fail"), "exit_codes value")
         spans = [(*_parse_codes(codes), Verdict(verdict)) for codes, verdict in (exit_codes or {}).items()]
         return cls(
             exit_codes=tuple(sorted(spans, key=lambda span: span[1] - span[0])),  # the narrower entry wins

@@ -14,6 +14,7 @@ from typing import Any
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.call import parts_of_call
+from airflow_provider_batch._model.checkpoint import Checkpoint
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.options import check_options
 from airflow_provider_batch._model.products import parse_produces, parse_publish
@@ -47,8 +48,9 @@ _WITHOUT_REFERENCES = (
     "requirements",
     "python",
     "publish",
+    "checkpoint",
 )
-_NOT_THE_JOB = (*_RULE_NAMES, "escalate", "publish", "task_env")
+_NOT_THE_JOB = (*_RULE_NAMES, "escalate", "publish", "task_env", "checkpoint")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Linux refuses to start a program with one argument or variable that is longer.
 LONGEST_WORD = 128 * 1024 - 1
@@ -109,6 +111,7 @@ class JobSpec:
     produces: str | Sequence[str] | Mapping[str, Any] | None = None
     publish: str | None = None
     reuse: bool = False
+    checkpoint: bool | Mapping[str, Any] | None = None
     task_env: Mapping[str, Any] = field(default_factory=dict)
     requirements: Sequence[str] = field(default=(), repr=False)
     python: Sequence[str] = ()
@@ -144,6 +147,11 @@ class JobSpec:
             raise InvalidInput("command is empty.")
         if self.setup and not self.kind.is_wrapped:
             raise InvalidInput(f"setup cannot be used with {given[0]}, which runs as it is written.")
+        if self.checkpoint and not self.kind.is_wrapped:
+            raise InvalidInput(
+                f"checkpoint cannot be used with {given[0]}, which runs as it is written. Use command, or put "
+                "checkpoint_exit_code in the submit file."
+            )
         if self.args and self.kind is not Kind.SCRIPT:
             raise InvalidInput(f"args belongs to script, not to {given[0]}.")
         if self.macros and self.kind.is_wrapped:
@@ -162,6 +170,7 @@ class JobSpec:
         """Every field in its one plain form: words are ``str``, sizes are MiB, and no mapping is None."""
         paths = [name for name in (*_PAYLOADS, "cwd", "name") if name != "command" and getattr(self, name) is not None]
         setup = "\n".join(_words(self.setup, "setup")) if isinstance(self.setup, list | tuple) else self.setup
+        checkpoint = Checkpoint.parse(self.checkpoint)
         is_argv = self.command is not None and not isinstance(self.command, str)
         return {
             **self.resources.arguments(),
@@ -182,6 +191,7 @@ class JobSpec:
             "produces": parse_produces(self.produces),
             "publish": parse_publish(self.publish),
             "reuse": _switch(self.reuse, "reuse"),
+            "checkpoint": checkpoint and checkpoint.to_json(),
             "inputs": parse_staged(_mapping(self.inputs, "inputs"), "inputs"),
             "outputs": parse_staged(_mapping(self.outputs, "outputs"), "outputs"),
             "worker_dir": os.path.abspath(self.worker_dir or ".") if self.inputs or self.outputs else None,
@@ -217,7 +227,12 @@ class JobSpec:
 
     @property
     def rules(self) -> Rules:
-        return Rules.parse(**{name: getattr(self, name) for name in _RULE_NAMES})
+        rules, asked = Rules.parse(**{name: getattr(self, name) for name in _RULE_NAMES}), self.checkpointing
+        return replace(rules, checkpoint=(asked.exit_code, asked.signal)) if asked else rules
+
+    @cached_property
+    def checkpointing(self) -> Checkpoint | None:
+        return Checkpoint.parse(self.checkpoint)
 
     def with_resources(self, resources: Resources) -> JobSpec:
         return replace(self, **resources.arguments())

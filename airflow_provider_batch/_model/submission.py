@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.spec import JobSpec
@@ -61,6 +62,9 @@ class Rendered:
     :param cwd: where wrapped jobs run, when the user's file or options overrule ``Submission.cwd``
     :param user_hold: as in ``JobHandle``
     :param carries: the scheduler takes the files of references to the nodes, as ``job_directory.CARRIED`` says
+    :param transfers: a job runs in a copy of its directory, which comes back when it exits or is evicted
+    :param walltime: the time limit that has won, if any source gives one
+    :param warning: a signal that the scheduler will send to the wrapper, and that is meant for the user's program
     """
 
     submission: Submission
@@ -71,3 +75,6 @@ class Rendered:
     warnings: tuple[str, ...] = ()
     user_hold: bool = False
     carries: bool = False
+    transfers: bool = False
+    walltime: timedelta | None = None
+    warning: str | None = None

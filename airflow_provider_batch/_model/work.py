@@ -1,4 +1,4 @@
-"""What counts as the work of a job, for ``reuse``. Pure."""
+"""What counts as the work of a job, for ``reuse`` and ``checkpoint``. Pure."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ WORK = (
 NOT_WORK = (
     *("memory", "disk", "walltime", "partition", "account", "priority", "sites", "exclude_sites"),
     *("held_timeout", "queue_timeout", "on_lost", "escalate", "item_retries", "max_running", "deferrable"),
-    *("publish", "reuse", "name", "task_env", "worker_dir"),
+    *("publish", "reuse", "checkpoint", "name", "task_env", "worker_dir"),
 )
 _PLACES = "the order of its references"
 _INDEX = "BATCH_INDEX"

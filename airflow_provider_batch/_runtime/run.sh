@@ -24,7 +24,7 @@ _root=${BASH_SOURCE%/.batch/*}
 export BATCH_DIR=$_root${1:+/$1}
 _own=$BATCH_DIR/.batch
 export BATCH_RESULT=$_own/result BATCH_SPAWN=$_own/spawn
-_started=${EPOCHSECONDS:-$(date +%s)}
+_started=${EPOCHSECONDS:-$(date +%s)} _node=${SLURMD_NODENAME:-$HOSTNAME} _more=
 [ -n "$USER" ] || USER=$(id -un 2>/dev/null) || unset USER
 [ -z "$USER" ] || export USER LOGNAME=${LOGNAME:-$USER}
 
@@ -59,6 +59,8 @@ _unlink_inputs() {
         if [ -L "$BATCH_DIR$each" ]; then rm -f "$BATCH_DIR$each"; elif [ -d "$_inputs$each" ]; then _unlink_inputs "$each"; fi
     done
 }
+
+: checkpoint
 
 _trap_all() {
     local number
@@ -108,11 +110,13 @@ _guard() {
 }
 
 # Schedulers signal only this process, so pass signals on. A job that was told to stop may still exit 0.
-_stopped=false _has_relay=false _job= _early=
+_stopped=false _has_relay=false _is_ready=false _job= _early=
 _forward() {
     case $1 in 1 | 2 | 15) _stopped=true ;; esac
-    if [ -z "$_job" ]; then _early+=" $1"; else { $_has_relay && _tell_relay "$1"; } || kill -n "$1" "$_job"; fi 2>/dev/null
+    if $_is_ready; then _pass_on "$1"; else _early+=" $1"; fi 2>/dev/null
 }
+_signal_job() { { $_has_relay && _tell_relay "$1"; } || kill -n "$1" "$_job"; }
+_pass_on() { _signal_job "$1"; }
 _trap_all _forward
 
 exec 7>&1
@@ -120,6 +124,8 @@ exec 7>&1
 eval 'exec 8< <(_keeper)' && read -r _job <&8 || exit 125
 [ -z "$SLURM_TASK_PID" ] || { eval 'exec 9> >(_relay >/dev/null 2>&1)' && _has_relay=true; }
 [ -z "$SLURM_TASK_PID" ] || eval 'exec 6> >(_guard >/dev/null 2>&1 7>&- 8<&- 9>&-)'
+: warning
+_is_ready=true
 for _number in $_early; do _forward "$_number"; done
 # Only a `read` with a time limit gives way to WINCH. It may lose a dot when time is up, and before bash 5.2 it takes ALRM.
 if ((BASH_VERSINFO * 100 + BASH_VERSINFO[1] >= 502)); then while read -r -n 1 -t 1 <&8; [ $? -gt 128 ]; do :; done; fi
@@ -133,14 +139,15 @@ if [[ $_status -gt 128 && $_status -le 192 && $_table != *" Exit $_status "* ]];
     _exit_code=null _signal=$((_status - 128))
 fi
 
+: after checkpoint
 : products
 if $_transferred; then shopt -s dotglob nullglob && _unlink_inputs; fi
 _result_bytes=0 _spawn_bytes=0
 [ ! -s "$BATCH_RESULT" ] || _result_bytes=$(exec wc -c <"$BATCH_RESULT")
 [ ! -s "$BATCH_SPAWN" ] || _spawn_bytes=$(exec wc -c <"$BATCH_SPAWN")
-printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended":%d,"node":"%s","cpu":"%s","result_bytes":%d,"spawn_bytes":%d}\n' \
-    "$_exit_code" "$_signal" "$_stopped" "$_started" "${EPOCHSECONDS:-$(date +%s)}" "${HOSTNAME//[^[:alnum:]._-]/}" "$_cpu" \
-    "$_result_bytes" "$_spawn_bytes" >"$_own/exit.new" && mv -f "$_own/exit.new" "$_own/exit"
+printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended":%d,"node":"%s","cpu":"%s","result_bytes":%d,"spawn_bytes":%d%s}\n' \
+    "$_exit_code" "$_signal" "$_stopped" "$_started" "${EPOCHSECONDS:-$(date +%s)}" "${_node//[^[:alnum:]._-]/}" "$_cpu" \
+    "$_result_bytes" "$_spawn_bytes" "$_more" >"$_own/exit.new" && mv -f "$_own/exit.new" "$_own/exit"
 
 # Slurm kills what a job leaves running, and by the time of our exit that must be so here too.
 [ -z "$SLURM_TASK_PID" ] || kill -s KILL -- "-$_job" 2>/dev/null

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from airflow_provider_batch._model.judge import GOOD
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.settings import Settings
-from airflow_provider_batch._model.status import JobStatus, State
+from airflow_provider_batch._model.status import Cause, JobStatus, State
 
 
 class Sink(Protocol):
@@ -33,7 +33,9 @@ class Metrics:
     def ended(self, status: JobStatus, verdict: Verdict) -> None:
         """Counted as ``succeeded`` for whatever ``exit_codes`` accepts; otherwise under the cause, or ``lost``."""
         # Plain StatsD has no tags, so the outcome is part of the name.
-        self._count(f"outcomes.{State.SUCCEEDED if verdict in GOOD else status.cause or status.state}", 1)
+        has_saved = verdict is Verdict.CONTINUE and status.cause is Cause.EXIT
+        otherwise = "checkpointed" if has_saved else status.cause or status.state
+        self._count(f"outcomes.{State.SUCCEEDED if verdict in GOOD else otherwise}", 1)
         if status.usage.queue_time is not None:
             self._time("queue_time", status.usage.queue_time)
 

@@ -20,7 +20,8 @@ _DEFAULT_COMMAND = "apptainer exec"
 # Slurm sets the variables of both makers of GPUs, so the devices must tell which it is.
 _OPTIONS = r"""
 batch_options=(--pwd "$PWD") batch_mounted=()
-for batch_path in "$_CONDOR_SCRATCH_DIR" "$batch_root" "${BATCH_TEMP_DIR%/*}" "$PWD" "${batch_referred[@]}"; do
+for batch_path in "$_CONDOR_SCRATCH_DIR" "$batch_root" "${BATCH_TEMP_DIR%/*}" "$PWD" "$BATCH_CHECKPOINT_DIR" \
+    "${batch_referred[@]}"; do
     for batch_above in "${batch_mounted[@]}"; do [[ $batch_path/ != "$batch_above"/* ]] || continue 2; done
     [ -e "$batch_path" ] && [ "$batch_path" != / ] || continue
     batch_mounted+=("$batch_path")
@@ -35,6 +36,7 @@ else batch_options+=(--nv); fi
 # The image's own variables beat the host's, and a runtime may pass on none at all.
 _RESTORE_VARIABLES = f"""\
 export BATCH_DIR=$1 BATCH_RESULT=$1/{job_directory.RESULT} BATCH_SPAWN=$1/{job_directory.SPAWN}; shift
+[ ! -e "$BATCH_DIR/.batch/checkpoint.env" ] || . "$BATCH_DIR/.batch/checkpoint.env" || exit 125
 [ ! -e "${{0%/*}}/env.sh" ] || . "${{0%/*}}/env.sh" || exit 125
 [ ! -e "$BATCH_DIR/{job_directory.NODE}" ] || . "$BATCH_DIR/{job_directory.NODE}" || exit 125
 """

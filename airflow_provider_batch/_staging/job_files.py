@@ -9,14 +9,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
-from functools import cache
-from importlib import resources
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput, TooNew, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, attempt_of, token_of
-from airflow_provider_batch._model.products import patterns_in
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec, Kind
 from airflow_provider_batch._model.stored import check_version, decode, encode, reading
@@ -27,6 +24,7 @@ from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging import containers, user_file
 from airflow_provider_batch._staging.containers import container_command
 from airflow_provider_batch._staging.words import exports, shell_words
+from airflow_provider_batch._staging.wrapper import wrapper_files
 from airflow_provider_batch._transport import files
 
 
@@ -49,26 +47,12 @@ def job_files(rendered: Rendered, owner: Owner, *, is_node: bool = False) -> dic
         is_in_own_directory = submission.cwd == submission.directory and spec.kind is Kind.COMMAND
         cwd = rendered.cwd or (None if is_in_own_directory else submission.cwd)
         files |= _payload_files(rendered, cwd)
-        umask = f"umask {submission.umask}\n" if submission.umask else ""
-        wrapper = runtime_file("run.sh").replace(b": umask\n", umask.encode())
-        files[job_directory.WRAPPER] = wrapper.replace(b": products\n", to_bytes(_product_check(spec, ran_in)))
+        files |= wrapper_files(rendered, ran_in)
     if ran_in:
         files[job_directory.RAN_IN] = to_bytes(ran_in)
     if spec.kind is Kind.SCRIPT or spec.local_submit_file:
         files[job_directory.SCRIPT] = to_bytes(submission.source or "")
     return {**files, **rendered.files}
-
-
-def _product_check(spec: JobSpec, ran_in: str | None) -> str:
-    """What the node itself does not find is not worth waiting for on the submit host."""
-    if not spec.produces:
-        return ""
-    place = shlex.quote(ran_in) if ran_in else '"$BATCH_DIR"'
-    return (
-        f"(cd -- {place} && shopt -s globstar && for _each in {shlex.join(patterns_in(spec.produces))}; do "
-        f'[ -e "./$_each" ] || compgen -G "./$_each" || exit; done) >/dev/null || '
-        f': >"$BATCH_DIR/{job_directory.INCOMPLETE}"\n'
-    )
 
 
 def _variable_files(rendered: Rendered) -> dict[str, bytes]:
@@ -118,11 +102,6 @@ def _starting_script(source: str, args: Sequence[str]) -> str:
     script = '"${0%/*}/script"'
     call = f"{script} {shell_words(args)}"
     return f"[ -x {script} ] || exec {shlex.join(interpreter)} {call}; exec {call}"
-
-
-@cache
-def runtime_file(name: str) -> bytes:
-    return resources.files("airflow_provider_batch._runtime").joinpath(name).read_bytes()
 
 
 async def new_directory(site: Site, owner: Owner, key: str) -> str:

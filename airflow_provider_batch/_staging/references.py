@@ -125,7 +125,7 @@ async def _check_same(
 async def pinned(site: Site, spec: JobSpec, values: Any, settings_of: SettingsOf) -> tuple[JobSpec, Any]:
     """A spec, and JSON values that its jobs are given, with their references checked and complete."""
     own = list(references_in(values))
-    pin = await check_references(site, [*spec.references, *own], settings_of, deep=spec.reuse)
+    pin = await check_references(site, [*spec.references, *own], settings_of, deep=spec.reuse or bool(spec.checkpoint))
     return spec.with_references(pin), with_references(values, pin) if own else values
 
 

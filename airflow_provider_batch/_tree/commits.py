@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from airflow_provider_batch._jobs import chains
 from airflow_provider_batch._jobs.finish import Examined, explain
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import BadResult
@@ -26,9 +27,11 @@ from airflow_provider_batch._model.wording import describe_failure
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Slice
 from airflow_provider_batch._tree.definition import Definition
+from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Node
 from airflow_provider_batch._tree.spawn import MAX_SPAWN_BYTES, Spawn, messages_in, parse_spawn
 from airflow_provider_batch._tree.state import Event
+from airflow_provider_batch._tree.submission import link_of
 
 # Results pass through the journal and the triggerer's memory.
 LARGEST_FILES = FileSizes(result=1 * MIB, spawn=MAX_SPAWN_BYTES)
@@ -53,16 +56,17 @@ class NodeJob:
     attempt: int
 
 
-async def node_ends(site: Site, definition: Definition, jobs: Sequence[tuple[NodeJob, Examined]]) -> list[NodeEnd]:
+async def node_ends(journal: Journal, jobs: Sequence[tuple[NodeJob, Examined]]) -> list[NodeEnd]:
+    site, definition = journal.site, journal.state.definition
     good = [(job, each) for job, each in jobs if each.judgement.verdict in GOOD]
     failed = [(job, each.judgement.status) for job, each in jobs if each.judgement.verdict not in GOOD]
     ends = await asyncio.to_thread(lambda: [_commit(site, definition, job, each) for job, each in good])
-    return ends + await _failed_attempts(site, definition, failed)
+    return ends + await _failed_attempts(journal, failed)
 
 
-async def words_on(site: Site, definition: Definition, jobs: Sequence[tuple[NodeJob, JobStatus]]) -> list[Event]:
+async def words_on(journal: Journal, jobs: Sequence[tuple[NodeJob, JobStatus]]) -> list[Event]:
     """The scheduler's word on nodes that have committed early."""
-    overturned = await _failed_attempts(site, definition, [(job, word) for job, word in jobs if overturns(word)])
+    overturned = await _failed_attempts(journal, [(job, word) for job, word in jobs if overturns(word)])
     events: list[Event] = [{**each.event, "revokes": True} for each in overturned]
     if confirmed := [(job.node.id, word.usage.peak_memory) for job, word in jobs if not overturns(word)]:
         # No attempt has number 0, so to the first release this is an event that no longer fits.
@@ -113,25 +117,36 @@ def _parse(
     return value, spawn
 
 
-async def _failed_attempts(
-    site: Site, definition: Definition, failed: Sequence[tuple[NodeJob, JobStatus]]
-) -> list[NodeEnd]:
+async def _failed_attempts(journal: Journal, failed: Sequence[tuple[NodeJob, JobStatus]]) -> list[NodeEnd]:
+    site, spec = journal.site, journal.state.definition.spec
     spawn_files = [Slice(f"{status.directory}/{job_directory.SPAWN}", 0, _MAX_MESSAGE_BYTES) for _, status in failed]
     explained, spawned = await asyncio.gather(explain(site, [status for _, status in failed]), site.read(spawn_files))
-    ends, rules = [], definition.spec.rules
-    for (job, _), (status, stderr_tail), content in zip(failed, explained, spawned, strict=True):
+    ends, nodes, statuses = [], [job.node for job, _ in failed], [status for status, _ in explained]
+    sequels = await _sequels(journal, nodes, statuses)
+    for (job, _), (status, stderr_tail), content, sequel in zip(failed, explained, spawned, sequels, strict=True):
+        failure = "" if sequel.chain else describe_failure(site.scheduler.title, status, stderr_tail)
         details: dict[str, Any] = {
-            "verdict": verdict_of(status, rules),
+            "verdict": sequel.verdict,
             "cause": status.cause or status.state,
-            "message": storable(describe_failure(site.scheduler.title, status, stderr_tail)),
+            "message": storable(f"{sequel.words} {failure}".strip()),
             "avoid": failed_nodes([status]) or None,
+            "chain": sequel.chain and encode(sequel.chain),
         }
-        if definition.spec.escalate:
-            spec = definition.spec.with_resources(job.node.request.resources)
-            details["raised"] = encode(escalated(spec, [status]).clamp(site.settings.limits)[0]) or None
+        if spec.escalate:
+            raised = escalated(spec.with_resources(job.node.request.resources), [status])
+            details["raised"] = encode(raised.clamp(site.settings.limits)[0]) or None
         event = _event("setback", job, status.usage, **details)
         ends.append(NodeEnd(job.node, status.job_id, event, messages_in(content.data) if content else []))
     return ends
+
+
+async def _sequels(journal: Journal, nodes: Sequence[Node], statuses: Sequence[JobStatus]) -> list[chains.Sequel]:
+    spec = journal.state.definition.spec
+    if not spec.checkpoint:
+        rules = spec.rules
+        return [chains.Sequel(verdict_of(status, rules)) for status in statuses]
+    ended = [(status, await link_of(journal, node), node.chain) for node, status in zip(nodes, statuses, strict=True)]
+    return await chains.sequels(journal.site, spec, ended)
 
 
 def _event(kind: str, job: NodeJob, usage: Usage, **details: Any) -> Event:

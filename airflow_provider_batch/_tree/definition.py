@@ -28,6 +28,7 @@ class Definition:
     :param begun_from: the fingerprint of the arguments that began the journal
     :param secrets: the parts of those arguments that labels, logs and reports hide
     :param for_xcom: the result must be one that an XCom can hold
+    :param checkpoints: for an array, our directory for those of its items. It outlasts the journal.
     """
 
     spec_fields: Mapping[str, Any]
@@ -42,6 +43,7 @@ class Definition:
     secrets: tuple[str, ...] = field(default=(), repr=False)
     for_xcom: bool = True
     default_layout: Resources = Resources()  # noqa: RUF009 (frozen)
+    checkpoints: str | None = None
 
     @cached_property
     def spec(self) -> JobSpec:

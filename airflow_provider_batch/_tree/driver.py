@@ -207,7 +207,7 @@ class Driver:
             self._follower.drop(self._queued.pop(submission).followed)
 
     async def _record_ends(self) -> None:
-        site, definition, now = self._site, self._state.definition, time.monotonic()
+        site, now = self._site, time.monotonic()
         due: dict[Ended, NodeJob] = {}
         words = []
         for submission, queued in self._queued.items():
@@ -220,10 +220,10 @@ class Driver:
             return
         follower = self._follower
         examined = await examine(site, list(due), follower.rules, early=follower.early, read_up_to=LARGEST_FILES)
-        ends = await node_ends(site, definition, [(due[each.ended], each) for each in examined])
+        ends = await node_ends(self._journal, [(due[each.ended], each) for each in examined])
         for queued in self._queued.values() if ends else ():
             await queued.followed.copy_remaining_output()
-        if events := [*(each.event for each in ends), *await words_on(site, definition, words)]:
+        if events := [*(each.event for each in ends), *await words_on(self._journal, words)]:
             await self._journal.append(*events)
         for each in examined:
             site.metrics.ended(each.judgement.status, each.judgement.verdict)

@@ -63,6 +63,7 @@ async def reset(journal: Journal, this: Try, definition: Definition, *, cleared:
     this position. An array's retry gives them to the items that may be retried.
     """
     rules = {name: getattr(definition, name) for name in ("spec_fields", "retries", "max_running")}
+    rules |= {"checkpoints": definition.checkpoints} if definition.checkpoints else {}
     flags = {"cleared": cleared, "failed": definition.is_array, "since": since, "rules": rules}
     flags |= {"secrets": definition.secrets} if definition.secrets else {}
     await journal.append({"event": "reset", **_speaker(journal, this), **flags})

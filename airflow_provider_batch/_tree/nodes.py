@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from airflow_provider_batch._model.checkpoint import NO_CHAIN, Chain
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.references import is_reference, with_references
 from airflow_provider_batch._model.resources import Resources
@@ -107,6 +108,7 @@ class Node:
     :param failures: the failures that count against its retries
     :param submission: with ``member``, its latest job
     :param reset_at: the journal's position when its own row was last cleared together with ``finish``
+    :param chain: the jobs that its present or next one continues
     """
 
     id: int
@@ -131,6 +133,7 @@ class Node:
     is_skipped: bool = False
     peak_memory: int | None = None
     reset_at: int = -1
+    chain: Chain = NO_CHAIN
 
     @property
     def label(self) -> str:

@@ -130,7 +130,10 @@ class TreeLog:
             self._message_budget -= len(text)
             if self._message_budget <= 0:
                 self._log.warning("The jobs' messages have reached the connection's log_limit")
-        if event["event"] == "setback":
+        if "chain" in event:
+            if self._has_room("continuations"):
+                self._log.info("%s: %s", node.label, event["message"])
+        elif event["event"] == "setback":
             if self._has_room("failures"):
                 sequel = "has failed" if node.stage is Stage.FAILED else "will run again"
                 self._log.warning("%s %s. %s", node.label, sequel, event["message"])

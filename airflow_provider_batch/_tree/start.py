@@ -22,6 +22,7 @@ from airflow_provider_batch._model.stored import encode
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging import checkpoints
 from airflow_provider_batch._staging.inputs import send_inputs
 from airflow_provider_batch._staging.publishing import check_publishable
 from airflow_provider_batch._staging.python.environments import with_environment
@@ -81,7 +82,7 @@ def _for_a_command(item: object, name: str) -> Any:
 async def made_ready(
     site: Site, start: TreeStart, owner: Owner, settings_of: SettingsOf, log: Log, *, is_anew: bool
 ) -> TreeStart:
-    """With its references checked, the items that are reused marked, and an environment if anything is left to run."""
+    """With its references checked, the items that are reused marked, and what those left to run need."""
     await check_publishable(site, start.definition.spec.publish)
     spec, first = await pinned(site, start.definition.spec, start.first, settings_of)
     has_work = bool(first.get("items", True))
@@ -94,16 +95,32 @@ async def made_ready(
             for value, key, entry in zip(items, work.keys, found, strict=True)
         ]
         first, has_work = {**first, "items": marked}, not all(found)
-    definition = _with_spec(start.definition, await with_environment(site, spec, log) if has_work else spec)
+    definition = (
+        await _ready_to_run(site, start.definition, spec, owner, log)
+        if has_work
+        else _with_spec(start.definition, spec)
+    )
     return replace(start, definition=replace(definition, begun_from=start.fingerprint), first=first)
 
 
-async def ready_again(journal: Journal, definition: Definition, settings_of: SettingsOf, log: Log) -> Definition:
+async def ready_again(
+    journal: Journal, definition: Definition, owner: Owner, settings_of: SettingsOf, log: Log
+) -> Definition:
     """For a new try of a journal that has work left."""
     site, items = journal.site, journal.state.nodes[0].children if definition.is_array else ()
     left: Sequence[object] = [node.work.get("value") for node in items if node.stage is not Stage.COMMITTED]
     spec, _ = await pinned(site, definition.spec, left, settings_of)
-    return _with_spec(definition, await with_environment(site, spec, log))
+    return await _ready_to_run(
+        site, replace(definition, checkpoints=journal.state.definition.checkpoints), spec, owner, log
+    )
+
+
+async def _ready_to_run(site: Site, definition: Definition, spec: JobSpec, owner: Owner, log: Log) -> Definition:
+    ready = _with_spec(definition, await with_environment(site, spec, log))
+    if not (definition.is_array and spec.checkpointing and not spec.checkpointing.directory):
+        return ready
+    [work] = (await reuse.work_of(site, spec)).keys
+    return replace(ready, checkpoints=await checkpoints.directory_for(site, owner, work, definition.checkpoints, log))
 
 
 def _with_spec(definition: Definition, spec: JobSpec) -> Definition:

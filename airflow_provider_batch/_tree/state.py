@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from airflow_provider_batch._jobs.ledger import Refusals
+from airflow_provider_batch._model.checkpoint import NO_CHAIN, Chain
 from airflow_provider_batch._model.errors import TooNew
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import owner_prefix_of, token_of, try_prefix_of
@@ -163,7 +164,7 @@ class TreeState:
         for member, node in submission.open.items():
             self._move(node, Stage.CLAIMED)
             node.submission, node.member, node.attempts = submission, member, node.attempts + 1
-            self.totals[node.kind].retries += node.attempts > 1
+            self.totals[node.kind].retries += node.attempts > 1 and not node.chain.links
 
     def _on_released(self, event: Event) -> None:
         if submission := self.submissions.get(event["key"]):
@@ -178,7 +179,8 @@ class TreeState:
             return
         node, is_large = ended, event.get("result_bytes", 0) > _MAX_RESULT_BYTES_KEPT
         node.result = InJournal(self.position, self._event_number) if is_large else event.get("result")
-        node.peak_memory, node.is_skipped = event.get("peak_memory"), event.get("skipped", False)
+        node.peak_memory = max(event.get("peak_memory", 0), node.chain.usage.peak_memory or 0) or None
+        node.is_skipped = event.get("skipped", False)
         if event.get("early") and (submission := node.submission):
             submission.unconfirmed[node.member] = node
             self.unconfirmed[str(submission.handle.key)] = submission
@@ -203,13 +205,14 @@ class TreeState:
         if node.submission:
             node.failed_jobs += (FailedJob(node.submission.handle, node.member, failure),)
         after_cancel, node.after_cancel = node.after_cancel, None
+        node.chain = decode(Chain, event["chain"]) if "chain" in event and after_cancel is None else NO_CHAIN
         if event.get("revokes"):
             self._fail(node, failure)
             return
         if after_cancel is AfterCancel.STOP:
             self._fail(node, Failure("Its job was cancelled, because its task was stopped in Airflow.", "stop"))
             return
-        if after_cancel is None:
+        if after_cancel is None and not node.chain.links:
             node.failures += 1
             resources = decode(Resources, event.get("raised", {})).over(node.request.resources)
             node.request = Request(

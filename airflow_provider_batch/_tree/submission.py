@@ -10,14 +10,16 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from airflow_provider_batch._jobs.chains import link_for
 from airflow_provider_batch._jobs.submit import Order
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.attempt import Try
+from airflow_provider_batch._model.checkpoint import Link
 from airflow_provider_batch._model.key import new_tree_key, token_of
 from airflow_provider_batch._model.references import ReferenceWord, is_reference, references_in, with_references
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.text import to_bytes
-from airflow_provider_batch._model.work import needs_index
+from airflow_provider_batch._model.work import digest, needs_index
 from airflow_provider_batch._staging.python.code import python_command, runtime_files
 from airflow_provider_batch._staging.words import exports, json_word, shell_word, shell_words
 from airflow_provider_batch._tree.definition import Definition
@@ -86,8 +88,18 @@ async def order_for(journal: Journal, this: Try, nodes: Sequence[Node], throttle
         files=await asyncio.to_thread(_node_files, definition, tree, nodes, modules, results),
         shares=tree,
         own_paths=[_paths_for(node, results.get(node.id)) for node in nodes],
+        links=[await link_of(journal, node) for node in nodes if definition.spec.checkpoint],
         what=f" for {nodes[0].label}" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""),
     )
+
+
+async def link_of(journal: Journal, node: Node) -> Link:
+    """An item's directory is named for its work, so that a new journal finds it too."""
+    definition, name = journal.state.definition, str(node.id)
+    if definition.is_array:
+        name = node.work.get("key") or f"{node.index}-{digest(node.work)[:12]}"
+    ours = f"{definition.checkpoints or f'{journal.directory}/checkpoints'}/{name}"
+    return await link_for(journal.site, definition.spec, ours, node.chain, node.index)
 
 
 def _paths_for(node: Node, child_results: object) -> list[str]:

@@ -66,6 +66,8 @@ class BatchHook(BaseHook):
         """Queue a job, once, and return its handle as a JSON-able dict. The job is then the caller's to cancel."""
         if spec.reuse:
             raise InvalidInput("reuse is for tasks. The hook's submit always makes a job.")
+        if spec.checkpoint:
+            raise InvalidInput("A job with checkpoint needs its task to continue it. The hook's submit makes one job.")
         owner = Owner()
         with contextlib.suppress(RuntimeError):  # not inside a task
             owner = owner_of(get_current_context()["ti"])

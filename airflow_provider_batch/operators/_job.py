@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import socket
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow_provider_batch._airflow import compat
@@ -18,7 +19,6 @@ from airflow_provider_batch.operators._base import BaseBatchOperator
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
-    from datetime import timedelta
 
     import jinja2
     from airflow.sdk import Context
@@ -37,6 +37,7 @@ _TEMPLATED = (
     "outputs",
     "produces",
     "publish",
+    "checkpoint",
     *RESOURCE_NAMES,
 )
 _AS_TEXT = f"{MARKER!r}: "
@@ -63,6 +64,8 @@ class BaseJobOperator(BaseBatchOperator):
         The task returns references to these, which later jobs take in place of paths.
     :param publish: a directory on the cluster, to which the products are copied when the job has succeeded
     :param reuse: submit nothing if an earlier run has done the same work, and its products are unchanged
+    :param checkpoint: go on in a new job when this one stops at its walltime or is preempted. True, or a dict with any
+        of ``signal``, ``before``, ``exit_code``, ``max_continuations`` and ``directory``.
     :param cpus: CPUs for each task of the job
     :param memory: such as ``"16G"``; a bare number is MiB
     :param disk: scratch space, written like ``memory``
@@ -102,6 +105,7 @@ class BaseJobOperator(BaseBatchOperator):
         produces: str | Sequence[str] | Mapping[str, Any] | None = None,
         publish: str | None = None,
         reuse: bool = False,
+        checkpoint: bool | Mapping[str, Any] | None = None,
         cpus: int | str | None = None,
         memory: int | float | str | None = None,
         disk: int | float | str | None = None,
@@ -133,6 +137,7 @@ class BaseJobOperator(BaseBatchOperator):
         self.produces = produces
         self.publish = publish
         self.reuse = reuse
+        self.checkpoint = checkpoint
         self.cpus = cpus
         self.memory = memory
         self.disk = disk
@@ -155,13 +160,15 @@ class BaseJobOperator(BaseBatchOperator):
         # Whatever needs no rendering is checked while the DAG is parsed.
         Rules.parse(exit_codes=exit_codes, held_timeout=held_timeout, queue_timeout=queue_timeout, on_lost=on_lost)
         amounts = {name: getattr(self, name) for name in RESOURCE_NAMES}
-        Resources.parse({name: value for name, value in amounts.items() if _is_literal(value)})
+        asked = Resources.parse({name: value for name, value in amounts.items() if _is_literal(value)})
         if isinstance(options, dict):  # a template, or a task's output, may yet become a type's dict
             check_options({name: each for name, each in options.items() if isinstance(each, dict) or _is_literal(each)})
+        if checkpoint is not None:
+            _check_checkpoint(checkpoint, walltime if isinstance(walltime, timedelta) else asked.walltime)
         if produces is not None or publish is not None:
             _check_products(produces, publish)
         self._task_env: dict[str, str] = {}
-        self._own_subdirectory = ""
+        self._row_directories: dict[str, str] = {}
 
     def render_template(
         self,
@@ -229,14 +236,18 @@ class BaseJobOperator(BaseBatchOperator):
         if is_first:
             with without_futile_retries():
                 refuse_parts_of_a_reference(self, context)
-        if self.publish and not compat.differs_by_row(self.dag.get_task(self.task_id), "publish"):
-            self._own_subdirectory = f"/{row}"
+        self._row_directories = {
+            name: f"/{row}"
+            for name in ("publish", "checkpoint")
+            if getattr(self, name) and not compat.differs_by_row(self.dag.get_task(self.task_id), name)
+        }
 
     def _returned(self, value: Any) -> Any:
         """From the JSON that jobs wrote to what the task returns."""
         return value
 
     def _spec(self, **payload: Any) -> JobSpec:
+        from airflow_provider_batch._model.checkpoint import Checkpoint
         from airflow_provider_batch._model.products import parse_publish
         from airflow_provider_batch._model.spec import JobSpec
 
@@ -247,8 +258,10 @@ class BaseJobOperator(BaseBatchOperator):
         worker_dir = self.dag.folder if self.inputs or self.outputs else None
         if self.publish and not (self.produces or payload):
             raise InvalidInput("publish copies the job's products. Name them in produces.")
-        if self._own_subdirectory:
-            arguments["publish"] = f"{parse_publish(self.publish)}{self._own_subdirectory}"
+        if own := self._row_directories.get("publish"):
+            arguments["publish"] = f"{parse_publish(self.publish)}{own}"
+        if (own := self._row_directories.get("checkpoint")) and (asked := Checkpoint.parse(self.checkpoint)):
+            arguments["checkpoint"] = asked.to_json() | {"directory": asked.directory and asked.directory + own}
         return JobSpec(**arguments | payload, worker_dir=worker_dir, task_env=self._task_env)
 
     def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
@@ -264,6 +277,19 @@ def _check_products(produces: object, publish: object) -> None:
         parse_produces(produces)
     if _is_literal(publish):
         parse_publish(publish)
+
+
+def _check_checkpoint(given: object, walltime: timedelta | None) -> None:
+    from airflow_provider_batch._model.checkpoint import Checkpoint
+
+    def is_template(value: object) -> bool:
+        return "{{" in str(value) or "{%" in str(value)  # another task's output reads as one too
+
+    is_before_known = not (isinstance(given, dict) and is_template(given.get("before")))
+    if isinstance(given, dict):
+        given = {name: None if is_template(value) else value for name, value in given.items()}
+    if not is_template(given) and (checkpoint := Checkpoint.parse(given)) and is_before_known:
+        checkpoint.check_fits(walltime)
 
 
 def _is_literal(value: object) -> bool:

@@ -92,6 +92,10 @@ class JobTree(TaskGroup):
             raise InvalidInput(
                 "reuse cannot be used with a job tree, whose work is known only as it runs. Give reuse=False."
             )
+        if isinstance(start.checkpoint, Mapping) and start.checkpoint.get("directory"):
+            raise InvalidInput(
+                "checkpoint['directory'] cannot be used with a job tree: each node has its own. Leave it out."
+            )
         chain = [f"{self.group_id}.{kind}_{wave}" for wave in range(1, waves + 1) for kind in ("plan", "wave")]
         previous: Any = start
         for wave in range(1, waves + 1):

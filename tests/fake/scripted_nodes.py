@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
+import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.checkpoint import Link
 from airflow_provider_batch._model.status import Cause, State
 from tests.fake.clock import Clock
 from tests.fake.cluster import NODE, FakeCluster, Job
@@ -29,6 +32,7 @@ class Script:
     :param children: the commands that it adds to its tree, as does ``follow_on``
     :param files: what it writes in its directory
     :param cause: the scheduler calls the job failed for this reason, whatever its exit record says
+    :param saves: it writes a checkpoint
     :param lag: seconds from the exit record to the scheduler's word
     """
 
@@ -41,6 +45,7 @@ class Script:
     files: Mapping[str, str] = field(default_factory=dict)
     cause: Cause | None = None
     lag: float = 0
+    saves: bool = False
 
 
 @dataclass
@@ -51,20 +56,22 @@ class Start:
     job: Job
     earlier: list[bool | None]  # how the starts before it stood then
     has_succeeded: bool | None = None
+    link: Link | None = None
 
 
 class ScriptedNodes:
     """
     A job's work is named by its item, or else by the last word of its command.
 
-    :ivar scripts: by work, a script or a function that makes one for each start
+    :ivar scripts: by work, a script or a function that makes one for each start. In a list, the number of checkpoints
+        that the job finds says which.
     :ivar default: for other work. With None, that returns its own name.
     :ivar starts: by work
     """
 
     def __init__(self, clock: Clock, disk: Disk) -> None:
         self._clock, self._disk = clock, disk
-        self.scripts: dict[str, Script | Callable[[], Script]] = {}
+        self.scripts: dict[str, Script | list[Script] | Callable[[], Script]] = {}
         self.default: Script | None = None
         self.starts: dict[str, list[Start]] = {}
         self._running: dict[Job, Start] = {}
@@ -76,9 +83,11 @@ class ScriptedNodes:
             self._clock.after(1, lambda: job.state is State.RUNNING and cluster.end(job, State.FAILED, Cause.LAUNCH))
             return
         planned = self.scripts.get(work, self.default or Script(result=work))
+        if isinstance(planned, list):
+            planned = planned[min(len(planned) - 1, _saves_in(_link_of(job)))]
         script = planned if isinstance(planned, Script) else planned()
         earlier = self.starts.setdefault(work, [])
-        start = self._running[job] = Start(work, job, [each.has_succeeded for each in earlier])
+        start = self._running[job] = Start(work, job, [each.has_succeeded for each in earlier], link=_link_of(job))
         earlier.append(start)
         Path(job.directory, job_directory.EXIT_RECORD).unlink(missing_ok=True)
 
@@ -89,6 +98,8 @@ class ScriptedNodes:
             elif start.has_succeeded is None:
                 if not self._disk.is_full:
                     self._clock.after(self._disk.lag, partial(_write, job, _files_left(job, script)))
+                    if script.saves and start.link:
+                        _save(job, start.link)
                 start.has_succeeded = not (script.exit_code or script.cause)
                 self._clock.after(script.lag, tell)
 
@@ -122,6 +133,24 @@ def _command_file(job: Job) -> Path:
 
 def _work_of(job: Job) -> str:
     return str(re.findall(r"[\w.-]+", _command_file(job).read_text(errors="replace"))[-1])
+
+
+def _link_of(job: Job) -> Link | None:
+    if not (file := Path(job.directory, job_directory.LINK)).exists():
+        return None
+    given = dict(word.split("=", 1) for word in shlex.split(file.read_text()))
+    return Link(given["_home"], given["_is_users"] == "true", int(given["_link"]))
+
+
+def _saves_in(link: Link | None) -> int:
+    return len(list(Path(link.directory).glob("0/*"))) if link else 0
+
+
+def _save(job: Job, link: Link) -> None:
+    """Virtual time passes in no real time, so the submission is made to look older."""
+    (file := Path(link.directory, "0", str(_saves_in(link)))).parent.mkdir(parents=True, exist_ok=True)
+    file.touch()
+    os.utime(Path(job.directory, job_directory.LINK), (0, 0))
 
 
 def _files_left(job: Job, script: Script) -> dict[str, str]:

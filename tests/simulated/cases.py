@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from airflow_provider_batch import BatchArrayOperator, BatchJobOperator, JobTree
+from airflow_provider_batch._model.status import Cause
 from tests.fake.audit import Expected
 from tests.fake.scripted_nodes import Script
 from tests.fake.world import dag_of
@@ -38,3 +39,13 @@ JOB = Case(BatchJobOperator, {"command": "a"}, ["a"], "a")
 ARRAY = Case(BatchArrayOperator, {"command": "work", "items": ["a", "b"]}, ["a", "b"], ["a", "b"])
 TREE = Case(JobTree, {"command": "root", "waves": 0}, ["root", "a", "b", "merge"], "a+b", _SPLIT_AND_MERGE)
 KINDS = {"job": JOB, "array": ARRAY, "tree": TREE}
+
+
+SAVES = Script(exit_code=85, saves=True)
+OUT_OF_TIME = Script(exit_code=1, cause=Cause.WALLTIME, saves=True)
+
+
+def chained(case, *links):
+    """Its work ``a`` takes these jobs, each of which saves, and then one more."""
+    scripts = {**case.scripts, "a": [*links, Script(result="a")]}
+    return replace(case, arguments={**case.arguments, "checkpoint": True}, scripts=scripts)

@@ -11,7 +11,7 @@ import pytest
 from tests.fake.audit import broken_promises
 from tests.fake.scripted_nodes import Script
 from tests.fake.world import World
-from tests.simulated.cases import ARRAY, JOB, TREE
+from tests.simulated.cases import ARRAY, JOB, OUT_OF_TIME, SAVES, TREE, chained
 
 CASES = {
     "job": JOB,
@@ -20,6 +20,13 @@ CASES = {
     "tree": replace(TREE, arguments={"command": "root", "waves": 1}),
 }
 CASES |= {f"failing {name}": CASES[name].failing() for name in ("job", "array", "tree")}
+CASES |= {
+    "chain": chained(JOB, SAVES, OUT_OF_TIME),
+    "chain in the worker": chained(CASES["job in the worker"], SAVES),
+    "chain in an array": chained(
+        replace(ARRAY, arguments={"command": "work", "items": ["a"]}, work=["a"], result=["a"]), SAVES
+    ),
+}
 
 
 def calls_of(case, directory):

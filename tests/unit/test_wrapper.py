@@ -8,7 +8,7 @@ import pytest
 
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._schedulers.local.execution import restore_signals
-from airflow_provider_batch._staging.job_files import runtime_file
+from airflow_provider_batch._staging.wrapper import runtime_file
 from tests.testbed.mounts import mounted
 from tests.testbed.waiting import is_gone, wait_for
 

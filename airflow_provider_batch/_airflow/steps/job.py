@@ -13,6 +13,7 @@ from airflow_provider_batch._airflow.steps.base import JobWait, Pause, Step, Wai
 from airflow_provider_batch._airflow.task import AttemptStore, push_job, try_of
 from airflow_provider_batch._airflow.verdicts import enact
 from airflow_provider_batch._jobs.attempts import JobRun
+from airflow_provider_batch._jobs.logs import OutputCopier
 from airflow_provider_batch._jobs.replacements import standing_for
 from airflow_provider_batch._jobs.reuse import reused_from
 from airflow_provider_batch._jobs.stop import StopReason
@@ -23,10 +24,13 @@ from airflow_provider_batch._model.errors import NoSpace, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.secrets import Secrets
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.stored import decode
+from airflow_provider_batch._model.wording import describe_usage
+from airflow_provider_batch._site.log import masked
 from airflow_provider_batch._staging.job_files import secrets_file, stored_secrets
 
 
@@ -50,30 +54,43 @@ class JobStep(Step):
         return Pause(seconds, self._run.key_in_queue)
 
     async def advance(self) -> Any:
-        if "outcomes" in self.event and not await self._run.has_job():
+        run, told = self._run, decode(Outcome, self.event["outcomes"][0]) if "outcomes" in self.event else None
+        if told and not await run.has_job() and not (run.attempt and run.attempt.chain.links):
             raise Unreadable(
                 f"The entry {STORE_KEY!r} was deleted from the task's state store while its job ran, so the job's "
-                f"result cannot be fetched. {decode(Outcome, self.event['outcomes'][0]).message}"
+                f"result cannot be fetched. {told.message}"
             )
-        if self.spec.reuse and (reused := await self._run.reuse()):
+        if self.spec.reuse and (reused := await run.reuse()):
             entry, delivery = reused
             status = JobStatus(entry.source.job_id, State.SUCCEEDED, directory=entry.directory)
             await push_job(self.context, status, reused_from=reused_from(entry.source))
             return delivery
-        handle = await self._run.start()
-        if "outcomes" in self.event:
-            outcome = decode(Outcome, self.event["outcomes"][0])
-        elif self._run.attempt and self._run.attempt.outcome:
-            outcome = self._run.attempt.outcome
-        else:
-            await self._push(handle, JobStatus(handle.job_id, State.QUEUED))
-            if self.deferrable and (wait := await self._wait_for(handle)):
-                return wait
-            outcome = await watch(self.site, handle, self.spec.rules, self.log, self._secrets, for_task=True)
-        outcome, delivery = await self._run.finish(outcome, for_xcom=self.for_xcom)
-        await self._push(handle, outcome.status)
-        enact(outcome, self.log)
-        return delivery
+        while True:
+            handle = await run.start()
+            assert run.attempt is not None
+            # In a chain, what the trigger told may be of the link before.
+            is_current = told and (not run.attempt.chain.links or told.status.directory == handle.directory)
+            outcome = told if is_current else None
+            if outcome and outcome.verdict is Verdict.CONTINUE:
+                await self._keep_output(outcome.status)
+            if not (outcome := outcome or run.attempt.outcome):
+                await self._push(handle, JobStatus(handle.job_id, State.QUEUED))
+                if self.deferrable and (wait := await self._wait_for(handle)):
+                    return wait
+                outcome = await watch(self.site, handle, self.spec.rules, self.log, self._secrets, for_task=True)
+            outcome, delivery = await run.finish(outcome, for_xcom=self.for_xcom)
+            if last := await run.continues(outcome):
+                if run.attempt.chain.links:
+                    self.log.info("Usage of the whole chain: %s", describe_usage(last.status))
+                await self._push(handle, last.status)
+                enact(last, self.log)
+                return delivery
+
+    async def _keep_output(self, status: JobStatus) -> None:
+        """Airflow empties a trigger's log when the same try defers again."""
+        output = OutputCopier(self.site, masked(self.log, self._secrets))
+        output.follow(status, name_job=True)
+        await output.drain()
 
     async def _wait_for(self, handle: JobHandle) -> Wait | None:
         """None if the triggerer cannot be told what to hide of the job's output."""
@@ -85,7 +102,7 @@ class JobStep(Step):
             except NoSpace as full:
                 self.log.warning("We wait in the worker, which knows the job's secrets. %s", full)
                 return None
-        attempt = self._run.attempt
+        attempt = None if self.spec.checkpoint else self._run.attempt  # a step of a chain must see the latest entry
         return JobWait(handle, self.spec.rules, path, entry=attempt.to_json() if attempt else None)
 
     async def stop(self, why: StopReason) -> None:

@@ -60,7 +60,7 @@ class JournalStep(Step):
         self._known_entry = entry
 
     def _entry(self, journal: Journal, **details: Any) -> TreeEntry:
-        marks = try_of(self.context).marks
+        marks, details["checkpoints"] = try_of(self.context).marks, journal.state.definition.checkpoints
         return TreeEntry(self._conn_id, journal.directory, position=journal.state.position, **marks, **details)
 
     def _is_of_this_try(self, entry: TreeEntry) -> bool:
@@ -75,6 +75,13 @@ class JournalStep(Step):
     async def _begin_afresh(self, start: TreeStart, previous: TreeEntry | None, **details: Any) -> Journal:
         await self._see_gone(previous)
         owner, is_anew = try_of(self.context).owner, bool(previous and previous.is_done and self._was_cleared(previous))
+        if previous and previous.checkpoints and previous.conn_id == self._conn_id:
+            if previous.is_done:
+                self.log.info(
+                    "The task had succeeded, so it does not go on from its checkpoints in %s", previous.checkpoints
+                )
+            else:
+                start = replace(start, definition=replace(start.definition, checkpoints=previous.checkpoints))
         try:
             ready = await made_ready(self.site, with_secrets(start), owner, settings_of, self.log, is_anew=is_anew)
             journal = await begin(self.site, owner, ready)
@@ -126,7 +133,7 @@ class DrivingStep(JournalStep):
     async def _reset(self, journal: Journal, start: TreeStart, entry: TreeEntry) -> None:
         this, cleared, definition = try_of(self.context), self._was_cleared(entry), with_secrets(start).definition
         if not journal.state.is_done:
-            definition = await ready_again(journal, definition, settings_of, self.log)
+            definition = await ready_again(journal, definition, this.owner, settings_of, self.log)
             await ship_code(journal, start.modules)
             await send_inputs(self.site, definition.spec, journal.directory, None, shared=True, again=cleared)
         await lifecycle.reset(journal, this, definition, cleared=cleared, since=entry.position)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import json
 import os
 import threading
+import time
 from collections.abc import Callable
 
 from . import results
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from pathlib import Path
+    from typing import Any, NoReturn
 
 _ADDING = threading.Lock()
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 def function_name(function: Callable[..., Any]) -> str:
@@ -29,7 +32,8 @@ class Job:
 
     def __init__(self, is_in_tree: bool) -> None:
         self._is_in_tree = is_in_tree
-        self._has_follow_on = False
+        self._has_follow_on = self._should_stop = False
+        self._looked_at: float | None = None
 
     def add_child(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         """
@@ -62,6 +66,39 @@ class Job:
         os.makedirs(path, exist_ok=True)
         return path
 
+    @property
+    def checkpoint_dir(self) -> Path:
+        """With ``checkpoint``: the directory that every continuation and retry of this work has."""
+        from pathlib import Path
+
+        return Path(_of_checkpoint("BATCH_CHECKPOINT_DIR", "checkpoint_dir"))
+
+    @property
+    def should_stop(self) -> bool:
+        """With ``checkpoint``: the walltime is near, or the job is preempted. It is cheap enough for any loop."""
+        if self._looked_at is None:
+            _of_checkpoint("BATCH_CHECKPOINT_DIR", "should_stop")
+            self._outlast_term()
+        elif self._should_stop or time.monotonic() < self._looked_at + _SECONDS_BETWEEN_LOOKS:
+            return self._should_stop
+        # The wrapper leaves this file. The signal stays free for the libraries and programs that the function uses.
+        self._looked_at = time.monotonic()
+        if os.path.exists(os.path.join(os.environ["BATCH_DIR"], ".batch/warned")):
+            self._should_stop = True
+        return self._should_stop
+
+    def continue_later(self) -> NoReturn:
+        """With ``checkpoint``: end this job, and have a new one call the function again."""
+        raise SystemExit(int(_of_checkpoint("BATCH_CHECKPOINT_EXIT_CODE", "continue_later")))
+
+    def _outlast_term(self) -> None:
+        """On most Slurm sites TERM is the only warning of a preemption. A forked worker must still die of it."""
+        import signal
+
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_should_stop", True))
+            os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
     def _add(self, kind: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not self._is_in_tree:
             raise RuntimeError("Only a job of a JobTree can add jobs")
@@ -81,6 +118,12 @@ class Job:
                 "kwargs": {key: encoded(each, f"argument {key}") for key, each in kwargs.items()},
             }
             spawn({kind: work})
+
+
+def _of_checkpoint(variable: str, member: str) -> str:
+    if variable not in os.environ:
+        raise RuntimeError(f"job.{member} needs checkpoint=True on the task")
+    return os.environ[variable]
 
 
 def spawn(line: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
@@ -70,7 +71,7 @@ class Renderer:
         self._options = self._commands(spec.options, "The option")
         self._macros = from_macros(spec.macros)
         self._cwd: str | None = None
-        self._is_user_hold = self._carries = False
+        self._is_user_hold = self._transfers = False
         self._files: dict[str, bytes] = {}
         self.unread_includes: set[str] = set()
 
@@ -105,8 +106,10 @@ class Renderer:
                         defined.define(name, value)
         indexes = None if submission.size is None else tuple(range(submission.size))
         warnings = tuple(dict.fromkeys(self._warnings))
-        flags = (self._is_user_hold, self._carries)
-        return Rendered(submission, "".join(text), self._files, indexes, self._cwd, warnings, *flags)
+        rendered = Rendered(submission, "".join(text), self._files, indexes, self._cwd, warnings, self._is_user_hold)
+        walltime = self._resources.clamp(self._settings.limits)[0].walltime
+        carries = self._transfers and bool(submission.referred)
+        return replace(rendered, carries=carries, transfers=self._transfers, walltime=walltime)
 
     def _with_clean_items(self, statement: Statement, defined: Definitions) -> str:
         """The statement's text, reading from our copy of its file of items if that has blank lines."""
@@ -247,7 +250,7 @@ class Renderer:
         is_needed = self._settings.file_transfer or self._container(defined)
         if self._settings.spool or asked == "YES" or (is_needed and asked != "NO"):
             commands = with_file_transfer(submission, defined, stream=not self._settings.spool)
-            self._carries = bool(submission.referred)
+            self._transfers = True
         else:
             commands = on_shared_files(submission, defined)
         return commands | merged_environment(defined, ENVIRONMENT, {})
@@ -334,6 +337,7 @@ def with_file_transfer(submission: Submission, defined: Definitions, *, stream: 
         "should_transfer_files": "YES",
         **{name: ", ".join(filter(None, (ours, defined.values.get(name)))) for name, ours in lists.items()},
         **streams,
+        **({"when_to_transfer_output": "ON_EXIT_OR_EVICT"} if submission.spec.checkpoint else {}),
     }
 
 

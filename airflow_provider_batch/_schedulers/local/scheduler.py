@@ -79,6 +79,7 @@ class LocalScheduler(Scheduler):
             cwd=plan.cwd,
             warnings=plan.warnings,
             user_hold=plan.user_hold,
+            walltime=plan.jobs[0].resources.walltime if plan.jobs else None,
         )
 
     async def submit_held(self, rendered: Rendered) -> JobHandle:

@@ -7,15 +7,18 @@ import os
 import posixpath
 import re
 import shlex
+import signal
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.checkpoint import SIGNALS
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import KEY_PATTERN
 from airflow_provider_batch._model.resources import Resources, format_amount, overrides
 from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.slurm import directives
@@ -29,6 +32,7 @@ from airflow_provider_batch._schedulers.slurm.notation import (
 )
 
 _LONGEST_TEXT = 1024  # bytes of a job's name or comment
+_LONGEST_WARNING = 65535  # seconds
 # These come from the session and not from the profile, so the node's login does not have them.
 LOCALE = "LANG,LANGUAGE,LC_ALL,LC_COLLATE,LC_CTYPE,LC_MESSAGES,LC_NUMERIC,LC_TIME"
 _REFUSED = {
@@ -84,6 +88,13 @@ def render(submission: Submission, settings: Settings, avoided: Sequence[str] = 
     if avoided:
         options["exclude"] = ",".join(filter(None, (options.get("exclude"), *avoided)))
     indexes = _add_array(options, submission)
+    walltime = parse_time(time) if (time := options.get("time")) else None
+    if checkpoint := spec.checkpointing:
+        if "signal" in options:
+            warnings.append(f"checkpoint overrides the option {as_flag('signal', options['signal'])}")
+        # Slurm's timer is up to a minute off, so the wrapper keeps its own. At 0, only a preemption sends the signal.
+        seconds = 0 if walltime else min(_LONGEST_WARNING, int(checkpoint.before.total_seconds()))
+        options["signal"] = f"B:{checkpoint.signal}@{seconds}"
     cwd = posixpath.join(submission.cwd, chdir) if (chdir := options.get("chdir")) else None
     if cwd:
         options["chdir"] = cwd
@@ -101,7 +112,17 @@ def render(submission: Submission, settings: Settings, avoided: Sequence[str] = 
         f". {shlex.quote(f'{submission.directory}/{job_directory.WRAPPER}')}{index}{redirections}",
     ]
     text = "\n".join(lines) + "\n"
-    return Rendered(submission, text, indexes=indexes, cwd=cwd, warnings=tuple(warnings), user_hold="hold" in options)
+    rendered = Rendered(
+        submission, text, indexes=indexes, cwd=cwd, warnings=tuple(warnings), user_hold="hold" in options
+    )
+    return replace(rendered, walltime=walltime, warning=_warning(options) if spec.kind is Kind.COMMAND else None)
+
+
+def _warning(options: Options) -> str | None:
+    """The signal that ``--signal=B:...`` sends to the batch shell. A command has none of its own that could trap it."""
+    found = re.match(r"R?BR?:(?:SIG)?(\w+)", (options.get("signal") or "").upper())
+    names = {str(signal.Signals[f"SIG{name}"].value): name for name in SIGNALS} | {name: name for name in SIGNALS}
+    return names.get(found[1]) if found else None
 
 
 def _request(submission: Submission, settings: Settings, in_file: Options) -> tuple[Options, list[str]]:

@@ -13,8 +13,8 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.result import MAX_RESULT_BYTES
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._model.units import format_size
-from airflow_provider_batch._staging.job_files import runtime_file
 from airflow_provider_batch._staging.python.shipment import Shipment
+from airflow_provider_batch._staging.wrapper import runtime_file
 
 _RUNTIME = ("__init__", "calling", "job", "pickles", "results", "sources", "values")
 

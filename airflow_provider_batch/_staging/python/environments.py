@@ -16,8 +16,8 @@ from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._runtime import environment_builder as builder
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._staging.job_files import runtime_file
 from airflow_provider_batch._staging.python.requirements import lines_of
+from airflow_provider_batch._staging.wrapper import runtime_file
 from airflow_provider_batch._transport import files
 
 DIRECTORY = "environments"
