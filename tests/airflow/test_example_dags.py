@@ -24,6 +24,7 @@ def runs(airflow, site):
     for route in ("here", "ssh"):
         conf = {"slurm": f"slurm_{route}", "htcondor": f"htcondor_{route}"}
         started["files", route] = airflow.trigger("batch_own_files", conf)
+    started["training"] = airflow.trigger("batch_training")
     for run in started.values():
         run.wait(timeout=500)
     return started
@@ -77,3 +78,11 @@ def test_each_outcome_ends_its_task_in_its_own_way(runs, site, conn_id):
     assert (held["state"], held["cause"]) == ("cancelled", "held_timeout")
     assert "JobCancelled" in run.log("stays_held")
     assert held["job_id"] not in site.live_jobs(conn_id.split("_")[0])
+
+
+def test_training_takes_several_jobs_and_one_try_whose_log_has_them_all(runs):
+    run = runs["training"]
+    assert (run.state(), run.tasks()[0]["try_number"]) == ("success", 1), run.describe()
+    result, log = run.xcom("train"), run.log("train")
+    assert result["accuracy"] > 0.95
+    assert log.count("stdout] Saved after") == log.count("has stopped at a checkpoint") == result["jobs"] - 1 >= 2

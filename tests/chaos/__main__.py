@@ -78,7 +78,7 @@ def main():
         campaign.cancel_what_is_left()
         print(f"Seed {arguments.seed}: {len(jobs)} jobs in {time.monotonic() - began:.0f} s. Logs: {airflow.home}")
 
-    print(f"Shapes: {counted(job.shape for job in jobs)}")
+    print(f"Shapes: {counted(job.shape for job in jobs)}. Chains: {sum(job.is_chain for job in jobs)}")
     print(f"Faults of single jobs: {counted(job.fault for job in jobs if job.fault)}")
     print(f"Of those, never inflicted: {campaign.faults_not_inflicted}")
     print(f"Faults of the site: {counted(inflicted)}")

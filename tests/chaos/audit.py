@@ -26,8 +26,9 @@ def duplicate(job, seen):
     for ledger in (seen.ledger, *seen.others):
         if ledger.overlaps:
             return f"{ledger.overlaps[0]} started while another job ran for the same work"
-        if len(set(ledger.starts)) > job.submissions_allowed:
-            return f"ran as {', '.join(ledger.starts)}"
+        for ids in (ledger.starts, ledger.links):
+            if len(set(ids)) > job.submissions_allowed:
+                return f"ran as {', '.join(ids)}"
     return None
 
 
@@ -42,7 +43,7 @@ def wrong_verdict(job, seen):
         return f"is {seen.state}, not {job.right_state}"
     if not job.runs_to_its_end:
         return None
-    if not seen.ledger.ends:
+    if not seen.ledger.ends or (job.is_chain and not seen.ledger.links):
         return f"is {seen.state}, but no job ran to its end"
     if seen.state == "success" and not all(each.ends for each in seen.others):
         return "is success, but not all its jobs ran to their ends"

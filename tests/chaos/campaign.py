@@ -38,12 +38,13 @@ class Campaign(ExitStack):
         self._requeued = {}
         self._disks = {}
         self._late = [job for job in jobs if job.fault == "late_files"]
+        self._chains = [job for job in jobs if job.fault == "clear_between_links"]
         self._to_mend = []
         self.seconds_until_gone = []
 
     @property
     def faults_not_inflicted(self):
-        return len(self._pending) + len(self._late)
+        return len(self._pending) + len(self._late) + len(self._chains)
 
     def forget_one(self):
         """Its first start is left to run, so its task does not end."""
@@ -76,6 +77,7 @@ class Campaign(ExitStack):
         """Inflict the faults that have come due, and time how long the jobs of stopped tasks take to go."""
         states, triggerer = self._run.states(), newest_triggerer(self._airflow)
         stopped = {}
+        self._clear_between_links()
         for job in [job for job in self._pending if self._is_watched(job, states, triggerer)]:
             self._pending.remove(job)
             job_id = self._ledger(job).starts[0]
@@ -85,7 +87,7 @@ class Campaign(ExitStack):
                 stopped[job.kind, job_id] = began
             self._note_gone(stopped)
         with suppress(TimeoutError):  # the audit will find them
-            wait_for(lambda: self._note_gone(stopped), CANCEL_PATIENCE, interval=0.5)
+            wait_for(lambda: self._clear_between_links() or self._note_gone(stopped), CANCEL_PATIENCE, interval=0.5)
         self._hurry_requeued()
         self._mend_storage()
 
@@ -141,6 +143,7 @@ class Campaign(ExitStack):
             "conn_id": self._connection(job),
             "command": shapes.command_of(self._scenario.directory, job),
             "step": step,
+            "checkpoint": job.is_chain,
         }
 
     def _ledger(self, job, part="main"):
@@ -151,7 +154,7 @@ class Campaign(ExitStack):
         if states.get(row, [None])[0] != "deferred" or not self._ledger(job).starts:
             return False
         log = self._run.log(task_id, states[row][1], index, triggerer=triggerer)
-        return bool(log) if OTHER_PARTS[job.shape] else " is running" in log
+        return bool(log) if OTHER_PARTS[job.shape] else f"{self._ledger(job).starts[0]} is running" in log
 
     def _act(self, job, job_id):
         task_id, index = self._rows[job.number]
@@ -166,6 +169,12 @@ class Campaign(ExitStack):
         else:
             self._site.user(*(["scontrol", "requeue"] if is_slurm else ["condor_vacate_job", "-fast"]), job_id)
             self._requeued[job] = time.monotonic()
+
+    def _clear_between_links(self):
+        """Or just after, if the next one has been quicker."""
+        for job in [job for job in self._chains if self._ledger(job).links]:
+            self._chains.remove(job)
+            self._run.clear(*self._rows[job.number])
 
     def _spoil_storage(self, job):
         if job.fault == "full_disk":

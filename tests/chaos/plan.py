@@ -3,13 +3,13 @@
 import itertools
 from dataclasses import dataclass
 
-KILLS = ("before_submit", "after_submit", "after_record", "after_release", "after_outcome")
+KILLS = ("before_submit", "after_submit", "after_record", "after_release", "after_outcome", "between_links")
 MARKS = {"mark_failed": "failed", "mark_success": "success"}
 # Done to a job while it runs. Its first start never ends by itself, so a job that is left behind stays in sight.
 CLEARS = ("clear", "full_disk", "purged", "damaged")  # the last three are followed by a clear
 ACTIONS = (*CLEARS, "outside_cancel", "requeue", *MARKS)
 FINAL_TRY = ("execution_timeout", "kill_on_last_try")
-JOB_FAULTS = (*KILLS, "lost_reply", "late_files", *ACTIONS, *FINAL_TRY)
+JOB_FAULTS = (*KILLS, "lost_reply", "late_files", "clear_between_links", *ACTIONS, *FINAL_TRY)
 SITE_FAULTS = (
     *(f"triggerer_{how}" for how in ("stopped", "killed", "frozen")),
     *(f"{daemon}_stopped" for daemon in ("slurmctld", "slurmdbd", "schedd", "sshd")),
@@ -21,6 +21,7 @@ STATE_BY_EXIT_CODE = {0: "success", 3: "failed", 99: "skipped"}
 # The other jobs of each shape of task. The faults hit the main one.
 OTHER_PARTS = {"job": (), "function": (), "array": ("first", "second"), "tree": ("root", "sibling", "follow-on")}
 _SHARE_WITH_FAULT = 0.45
+_SHARE_OF_CHAINS = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Job:
     exit_code: int = 0
     fault: str | None = None
     shape: str = "job"
+    is_chain: bool = False
 
     @property
     def kind(self):
@@ -42,7 +44,7 @@ class Job:
 
     @property
     def submissions_allowed(self):
-        return 2 if self.fault in (*CLEARS, "outside_cancel") else 1
+        return 2 if self.fault in (*CLEARS, "outside_cancel", "clear_between_links") else 1
 
     @property
     def runs_to_its_end(self):
@@ -70,6 +72,7 @@ def plan_jobs(random, count, routes, faults):
         shape = "job" if fault in (*KILLS, *FINAL_TRY) else next(shapes[fault])
         route = random.choice([each for each in routes if fault != "full_disk" or each.endswith("_ssh")])
         exit_code = random.choice([0, 0, 0, 0, 3, 0 if OTHER_PARTS[shape] else 99])
-        return Job(number, route, random.randint(1, 8), exit_code, fault, shape)
+        is_chain = "between_links" in str(fault) or random.random() < _SHARE_OF_CHAINS
+        return Job(number, route, random.randint(1, 8), exit_code, fault, shape, is_chain)
 
     return [plan(number, fault) for number, fault in enumerate(drawn)]

@@ -21,13 +21,17 @@ def ledger_path(directory, job, part="main"):
 
 
 def command_of(directory, job, part="main"):
-    behaviour = [job.seconds, job.exit_code, job.blocks, job.fault == "late_files"] if part == "main" else [1, 0]
+    main = [job.seconds, job.exit_code, job.blocks, job.fault == "late_files", job.is_chain]
+    behaviour = main if part == "main" else [1, 0]
     return ["bash", *map(str, (directory / "job.sh", ledger_path(directory, job, part), *behaviour))]
 
 
 def task_of(directory, job, conn_id):
     """The id of the task that stands for it, and the code. The main job's result is, or leads, that task's."""
-    name, arguments = f"{job.shape}_{job.number}", {"conn_id": conn_id, "retries": 3, **SHARED}
+    name, arguments = (
+        f"{job.shape}_{job.number}",
+        {"conn_id": conn_id, "retries": 3, "checkpoint": job.is_chain, **SHARED},
+    )
     commands = {part: shlex.join(command_of(directory, job, part)) for part in ("main", *OTHER_PARTS[job.shape])}
     if job.shape == "function":
         return name, f"function.override(task_id={name!r}, **{arguments!r})({command_of(directory, job)!r})"

@@ -24,6 +24,9 @@ CLEAN = Seen(Ledger(("7",), ("7",)), "success", exit_code=0, result="7")
         (Job(0, shape="array"), {"others": (Ledger(("8", "9"), ("9",)),)}, ["duplicates"]),
         (Job(0, shape="tree"), {"others": (Ledger(("8",)),)}, ["wrong verdicts"]),
         (Job(0), {"ledger": Ledger(("7",))}, ["wrong verdicts"]),
+        (Job(0, is_chain=True), {"ledger": Ledger(("7",), ("7",), links=("6",))}, []),
+        (Job(0, is_chain=True), {"ledger": Ledger(("7",), ("7",), links=("5", "6"))}, ["duplicates"]),
+        (Job(0, is_chain=True), {}, ["wrong verdicts"]),
         (Job(0), {"result": "6"}, ["wrong verdicts"]),
     ],
 )

@@ -8,9 +8,11 @@ import pytest
 from airflow_provider_batch import BatchHook, JobSpec, cluster_file
 from airflow_provider_batch._staging import containers
 from tests.cluster import staged_jobs
+from tests.cluster.test_checkpoint import COMMAND, SOON
 from tests.testbed import apptainer, machine
 from tests.testbed.backend import on
 from tests.testbed.functions import as_job
+from tests.testbed.in_worker import Run
 from tests.testbed.skipping import skip_if_unavailable
 from tests.testbed.trees import Tree, array, tree
 from tests.testbed.waiting import wait_for
@@ -121,3 +123,8 @@ def test_files_of_references_can_be_read_in_the_image(backend, hook):
     jobs = [{"command": [*count, each], "container": cluster_file(IMAGE), "produces": "out"} for each in (few, many)]
     statuses = hook.wait([backend.submit(hook=hook, **job) for job in jobs], timeout=180)
     assert [Path(each.result["path"]).read_text() for each in statuses] == ["11", "1" * 60]
+
+
+@on("local", "slurm", "htcondor")
+def test_warning_reaches_the_program_in_the_image_and_its_checkpoint_lasts(hook):
+    assert Run(hook.conn_id).job("train", **COMMAND, **SOON, container=IMAGE).value == ["01"]

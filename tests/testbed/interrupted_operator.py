@@ -18,6 +18,8 @@ def _steps_around_saving(attempt):
         return None, "after_outcome"
     if attempt.released:
         return "after_release", "before_deferral"
+    if attempt.chain.links and not attempt.may_have_copies and not attempt.handle:
+        return None, "between_links"
     return ("after_submit", "after_record") if attempt.handle else (None, "before_submit")
 
 
