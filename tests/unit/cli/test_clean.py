@@ -15,6 +15,7 @@ from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.references import cluster_file
 from airflow_provider_batch._model.secrets import NO_SECRETS
 from airflow_provider_batch.cli import _leftovers
+from tests.testbed.in_worker import Run
 from tests.testbed.trees import THIS, Transcript, Tree, array
 from tests.unit.cli.tasks import OWNER, Records, submit_for
 
@@ -284,3 +285,12 @@ def test_a_real_job_spares_the_one_whose_file_it_was_given(backend, batch, recor
     [maker] = old_jobs(backend, 1)
     taker = backend.run(["cat", cluster_file(maker / "stdout")]).directory
     assert f"it was given to {taker}, which stays\n  {maker}" in batch("clean", "--older-than", "30d").err
+
+
+def test_checkpoint_stays_until_its_task_has_succeeded(backend, batch, records):
+    row = (run := Run(backend.conn_id)).job("task", 'touch "$BATCH_CHECKPOINT_DIR/saved"', checkpoint=True)
+    owner, [saved] = Owner("dag", run.run_id, "task"), backend.directory.glob("**/saved")
+    records.set(owner, "failed", job=row._store["batch_job"])
+    assert cleaned(batch) == [Path(row.xcoms["job"]["directory"])]
+    records.set(owner, "success", job=row._store["batch_job"])
+    assert (cleaned(batch), saved.exists()) == ([saved.parents[2]], False)
