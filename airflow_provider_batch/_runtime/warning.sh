@@ -20,9 +20,10 @@ _read_processes() {
 _warn_from() {
     local name child
     read -r -d '' name <"/proc/$1/cmdline"
+    [[ $name != *' runtime parent'* ]] || name=appinit
     case ${name##*/} in
     bash | sh | dash | ksh | zsh) ! _has_trap "$1" || _warn "$1" ;;
-    *' runtime parent' | appinit | sinit) ;;
+    appinit | sinit) ;;
     *) ! (((_caught[$1] | _blocked[$1]) >> (_warning - 1) & 1)) || { _warn "$1" "${name##*/}"; return; } ;;
     esac
     for child in ${_children[$1]}; do _warn_from "$child"; done

@@ -47,7 +47,8 @@ def test_checkpoint_travels_with_file_transfer_and_what_was_deleted_stays_so(bac
     run = Run(backend.connect(file_transfer=True))
     assert run.job("train", **COMMAND, **SOON).value == ["01"]
     assert run.array("items", items=["a", "b"], **COMMAND, **SOON).value == [["01"], ["01"]]
-    assert len(list(backend.directory.glob("work/**/01"))) == 3
+    kept = backend.directory.glob("work/jobs/**/checkpoint-*/**/[0-9]/*")
+    assert [each.name for each in kept] == ["01"] * 3
 
 
 @on("local", "slurm")
