@@ -37,17 +37,12 @@ _NO_VALUE = 0xFFFFFFFE
 
 
 def _gres(text: str) -> dict[str, int]:
-    """
-    From ``gpu:a100:2,nic``.
-
-    pyslurm puts ``gres:`` before each name, which Slurm refuses: since 23.11 it is ``gres/``. Slurm does pass over an
-    entry with a count of 0, so each name starts with one that takes pyslurm's prefix.
-    """
+    """From ``gpu:a100:2,nic,fs:4G``. pyslurm's own reading of the text needs a plain count after each name."""
     counts = {}
     for entry in text.split(",") if text.lower() != "none" else ():
         if not (match := re.fullmatch(r"(?:gres[/:])?([^:]+(?::[^:]+)??)(?::(\d+[KMGTPkmgtp]?))?", entry)):
             raise ValueError(text)
-        counts[f"gpu=0,gres/{match[1]}"] = parse_bytes((match[2] or "1").upper(), unit="") or 0
+        counts[match[1]] = parse_bytes((match[2] or "1").upper(), unit="") or 0
     return counts
 
 

@@ -74,14 +74,6 @@ def _tres(value, kind=""):
     return ",".join(f"gres:{name if kind in name else f'{kind}:{name}'}:{int(count)}" for name, count in value.items())
 
 
-def _as_the_controller_reads(tres):
-    """It passes over counts of 0, and knows a name only after ``gres/``."""
-    entries = [each for each in tres.split(",") if not re.search(r"[:=]0$", each)]
-    if not all(each.startswith("gres/") for each in entries):
-        raise RPCError(2072, "Invalid generic resource (gres) specification")
-    return ",".join(entries)
-
-
 def _warning(value):
     if isinstance(value, str):
         flags, name, seconds = re.fullmatch(r"(?:(\w*):)?(\w+)(?:@(\w+))?", value).groups("")
@@ -114,7 +106,7 @@ class JobSubmitDescription:
         message |= {"priority": self.priority, "is_requeueable": self.is_requeueable}
         message |= {"nice": int(self.nice) if self.nice else None, "signal": self.signal and _warning(self.signal)}
         for name, tres in (("gpus", _tres(self.gpus, "gpu")), ("gres_per_node", _tres(self.gres_per_node))):
-            message[name] = tres and _as_the_controller_reads(tres)
+            message[name] = tres and tres.replace("gres:", "gres/")  # as the controller does on arrival
         return {name: value for name, value in message.items() if value is not None}
 
     def submit(self):
