@@ -4,12 +4,13 @@ PYTHON ?= python3
 WORKERS ?= 3
 # Not the ports of `make test`: a site that is already up there would be used as it is.
 LATEST_PORT ?= 23000
+OLDEST_PORT ?= 23500
 # Of these, tests/conftest.py marks most as fast. `make test SKIP_FAST=1` runs all other tests.
 NEED_NO_SITE := tests/simulated tests/unit tests/released
 BIN := .venv/bin
 AIRFLOW_RANGE := $(shell grep -o 'apache-airflow>=[^"]*' pyproject.toml)
 
-.PHONY: bench chaos demo simulate test test-fast test-latest lint newest-airflow pythons
+.PHONY: bench chaos demo simulate test test-fast test-latest test-oldest lint newest-airflow pythons
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
@@ -22,6 +23,10 @@ test-fast: .venv/.installed-dev
 
 test-latest: .venv/.installed-dev
 	TESTBED_SUITE=forky TESTBED_PORT=$(LATEST_PORT) \
+		$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup tests/cluster $(PYTEST_ARGS)
+
+test-oldest: .venv/.installed-dev
+	TESTBED_SUITE=bookworm TESTBED_PORT=$(OLDEST_PORT) \
 		$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup tests/cluster $(PYTEST_ARGS)
 
 chaos: .venv/.installed-dev

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.testbed.scenario import ROUTES, Scenario
+from tests.testbed.site import NO_ACCOUNTING
 from tests.testbed.waiting import wait_for
 
 LEFT_ALONE = "so the job is left alone"
 LONG_PAUSE = 86400
-NO_ACCOUNTING = dict.fromkeys(["AccountingStorageType", "AccountingStorageEnforce", "AccountingStoreFlags"])
 
 
 @pytest.fixture(scope="module")

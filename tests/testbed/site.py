@@ -8,12 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
+
 from tests.testbed import machine
 from tests.testbed.ports import reserved
 from tests.testbed.waiting import wait_for
 
 SCRIPT = Path(__file__).with_name("testbed")
 SSHD_LOG = "/var/log/sshd.log"
+PORTS = 13
+NO_ACCOUNTING = dict.fromkeys(
+    ["AccountingStorageType", "AccountingStorageEnforce", "AccountingStorageTRES", "AccountingStoreFlags"]
+)
 
 
 @dataclass(frozen=True)
@@ -37,10 +43,11 @@ class Daemon:
 
 # The bindings find the schedd through the collector, which hears of it a little later.
 _SCHEDD_PROBE = "condor_q -totals && condor_status -schedd -af Name | grep -q ."
+_START_NODES = "for node in {}; do unshare --uts slurmd -N $node; done"
 DAEMONS = {
     "slurmctld": Daemon("slurmctld", "slurmctld", "sinfo -h -p main -o %t | grep -qxE 'idle|mix|alloc|comp'"),
     "slurmdbd": Daemon("slurmdbd", "slurmdbd", "sacctmgr -n show cluster"),
-    "slurmd": Daemon("slurmd", "slurmd -N localhost", "scontrol show slurmd"),
+    "slurmd": Daemon("slurmd", _START_NODES.format("localhost n1 n2 n3"), "scontrol show slurmd"),
     # A graceful stop would evict the running jobs; after a fast one the schedd reconnects to them.
     "schedd": Daemon("condor_schedd", "condor_on -schedd", _SCHEDD_PROBE, stop="condor_off -fast -schedd"),
     # The pattern takes in the process behind each open connection.
@@ -60,10 +67,15 @@ class SmallDisk:
         self.site.user("rm", "-f", f"{self.path}/filler")
 
 
+def _subject(line):
+    """What a line of slurm.conf sets. Each node and each partition has a line of its own."""
+    return line.split()[0] if line.startswith(("NodeName=", "PartitionName=")) else line.partition("=")[0]
+
+
 def default_port():
-    """TESTBED_PORT, moved up by ten for each pytest-xdist worker so that each has a site of its own."""
+    """TESTBED_PORT, moved up by twenty for each pytest-xdist worker so that each has a site of its own."""
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    return int(os.environ.get("TESTBED_PORT", "22000")) + 10 * worker
+    return int(os.environ.get("TESTBED_PORT", "22000")) + 20 * worker
 
 
 class Site:
@@ -73,7 +85,16 @@ class Site:
 
     Slurm has the partitions `main`, `short` (10 minutes) and `closed`; the accounts `science` (the default)
     and `other`; and the QOS `two_jobs` and `five_minutes`, which refuse a job beyond their limit,
-    and `five_minutes_pending`, which leaves it pending.
+    and `five_minutes_pending`, which leaves it pending. Those partitions have one node, `localhost`.
+
+    The nodes `n1` and `n2` have two GPUs of type `a100`, `n3` has one `v100`, and each has 4 CPUs and 4000 MB.
+    All three are in the partitions `gpu`, `requeue`, `cancel` and `urgent`. A job in `urgent` preempts those in
+    `requeue` and `cancel`, which get their `--signal` and 5 s of grace.
+
+    HTCondor has a slot of 16 CPUs, and two of 4 for jobs that ask for GPUs: one has two A100s, the other a V100
+    and a TITAN RTX.
+
+    A test that uses what an old site lacks, HTCondor or a REST API that we speak, is skipped.
     """
 
     def __init__(self, port=None):
@@ -83,7 +104,7 @@ class Site:
         machine.require_root_on_debian()
         machine.require_namespaces()
         with ExitStack() as undo:
-            undo.enter_context(reserved(range(self.port, self.port + 8)))  # the last two are Airflow's
+            undo.enter_context(reserved(range(self.port, self.port + PORTS)))  # Airflow's among them
             if self.root("true", check=False).returncode:
                 undo.callback(self._testbed, "down")
                 self._testbed("up", timeout=900)
@@ -110,10 +131,22 @@ class Site:
             key=Path(values["TESTBED_SSH_KEY"]),
             known_hosts=Path(values["TESTBED_KNOWN_HOSTS"]),
         )
-        self.rest_url = values["TESTBED_SLURM_URL"]
+        self.any_rest_url = values["TESTBED_SLURM_URL"]
         self.jwt = Path(values["TESTBED_SLURM_JWT"]).read_text().strip()
         self.collector = values["TESTBED_COLLECTOR"]
         self.token = Path(values["TESTBED_CONDOR_TOKEN"]).read_text().strip()
+        self.slurm_release = tuple(map(int, re.findall(r"\d+", self.user("sinfo", "--version").stdout)[:2]))
+        self.has_rest = self.slurm_release >= (24, 11)
+
+    @property
+    def rest_url(self):
+        if not self.has_rest:
+            pytest.skip("client=rest needs API v0.0.42, which came with Slurm 24.11")
+        return self.any_rest_url
+
+    def require(self, kind):
+        if kind == "htcondor" and not self.token:
+            pytest.skip("this release of Debian has no HTCondor")
 
     def path(self, path_on_site):
         """Where a file of the site, such as a daemon's log, is found from outside."""
@@ -134,6 +167,7 @@ class Site:
 
     def connection(self, kind, *, ssh, work_dir, **extra):
         """The fields of an Airflow connection to this site's "slurm" or "htcondor"."""
+        self.require(kind)
         login = {"host": None, "port": None, "login": None}
         extra = {"work_dir": str(work_dir), "poll_interval": 1, **extra}
         if ssh:
@@ -188,6 +222,41 @@ class Site:
             self._signal(daemon, "CONT")
             self._wait_healthy(daemon)
 
+    def preempt(self, *job_ids):
+        """Start to preempt all jobs on the nodes of these. That waits for any there that cannot be preempted."""
+        nodes = self.root("squeue", "-h", "-o", "%N", f"--jobs={','.join(job_ids)}").stdout.split()
+        names = set(self.root("scontrol", "show", "hostnames", ",".join(nodes)).stdout.split())
+        for name in names:
+            self.root("sbatch", "-p", "urgent", "-w", name, "--exclusive", "--output=/dev/null", "--wrap=true")
+
+    def skip_requeue_delay(self, job_id):
+        """Wait until Slurm has requeued the job, and spare it the two minutes for which it would be kept back."""
+        state = ["squeue", "-h", "-o", "%T", f"--jobs={job_id}"]
+        wait_for(lambda: self.root(*state).stdout.strip() == "PENDING", 120, f"job {job_id} to be requeued")
+        # A node refuses a job that comes back within a second or so.
+        self.root("scontrol", "update", f"JobId={job_id}", "StartTime=now+3")
+
+    @contextmanager
+    def dead_node(self, node, *, tell=True):
+        """
+        A Slurm node loses power: its slurmd and its jobs are killed. It is back in service after the block.
+
+        :param tell: mark it as down at once. Slurm would do so itself after `SlurmdTimeout`.
+        """
+        slurmd = self.path(f"/run/slurm/slurmd-{node}.pid").read_text().strip()
+        pids = self.root("pgrep", "--ns", slurmd, "--nslist", "uts").stdout.split()
+        try:
+            for signal in ("STOP", "KILL"):  # so that none sees another end
+                self.root("kill", f"-{signal}", *pids, check=False)
+            if tell:
+                self.root("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
+            yield
+        finally:
+            self._launch(_START_NODES.format(node))
+            self.root("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)  # it may be back already
+            state = ["sinfo", "-h", "-p", "main,gpu", "-n", node, "-o", "%t"]
+            wait_for(lambda: {"idle", "mix", "alloc"} & {*self.root(*state).stdout.split()}, what=f"{node} to be back")
+
     @contextmanager
     def profile(self, text, bash_env=""):
         """For a block, the user has this ~/.bash_profile, and a ~/.bash_env that it may name."""
@@ -225,13 +294,14 @@ class Site:
     def slurm_conf(self, **settings):
         """Change slurm.conf for a block; None removes a setting. Restarts slurmctld and slurmd."""
         path = self.path("/etc/slurm/slurm.conf")
-        kept = [line for line in path.read_text().splitlines() if line.partition("=")[0] not in settings]
+        replaced = {_subject(f"{name}={value}") for name, value in settings.items()}
+        kept = [line for line in path.read_text().splitlines() if _subject(line) not in replaced]
         added = [f"{name}={value}" for name, value in settings.items() if value is not None]
         return self._configured(path, kept + added, lambda: self._restart("slurmctld", "slurmd"))
 
     def without_accounting(self):
         """Slurm runs as on a site that has no slurmdbd."""
-        return self.slurm_conf(AccountingStorageType=None, AccountingStorageEnforce=None, AccountingStoreFlags=None)
+        return self.slurm_conf(**NO_ACCOUNTING)
 
     def sshd_config(self, **settings):
         """Change sshd's settings for a block. Open connections are dropped at both ends of it."""
@@ -241,6 +311,8 @@ class Site:
 
     def condor_conf(self, **settings):
         """Change HTCondor's settings for a block. Restarts the schedd and reconfigures the other daemons."""
+
+        self.require("htcondor")
 
         def reload():
             # condor_reconfig does not wait; a new schedd is sure to have read the file.
@@ -280,9 +352,12 @@ class Site:
             wait_for(lambda: not self._signal(daemon, "TERM"), what=f"{daemon} to stop")
 
     def _start(self, daemon):
-        command = f"{DAEMONS[daemon].start} </dev/null >>/var/log/restarts.log 2>&1"
-        self.root("env", "-i", "PATH=/usr/sbin:/usr/bin", "sh", "-c", command)
+        self._launch(DAEMONS[daemon].start)
         self._wait_healthy(daemon)
+
+    def _launch(self, command):
+        quietly = f"{command} </dev/null >>/var/log/restarts.log 2>&1"
+        self.root("env", "-i", "PATH=/usr/sbin:/usr/bin", "sh", "-c", quietly)
 
     def _restart(self, *daemons):
         for daemon in daemons:

@@ -84,11 +84,11 @@ def test_usage_is_the_total_over_all_starts(pool):
 
 def test_waiting_job_says_when_no_slot_is_large_enough(pool, monkeypatch):
     monkeypatch.setattr(ads, "PROMPT_MATCH_SECONDS", 0)
-    asked = ({"cpus": 99}, {"memory": "900G"}, {"gpus": 1}, {"options": {"requirements": "false"}})
+    asked = ({"cpus": 99}, {"memory": "900G"}, {"gpus": 3}, {"options": {"requirements": "false"}})
     statuses = [pool.status(pool.start("true", **each)) for each in asked]
     assert {status.state for status in statuses} == {State.QUEUED}
     words = "no slot can match: it asks for {}, and the largest slot now in the pool has {}"
-    amounts = [("99 CPUs", "16 CPUs"), ("900G of memory", "15.6G of memory"), ("1 GPUs", "0 GPUs")]
+    amounts = [("99 CPUs", "16 CPUs"), ("900G of memory", "15.6G of memory"), ("3 GPUs", "2 GPUs")]
     assert [status.reason for status in statuses] == [*(words.format(*each) for each in amounts), ""]
 
 

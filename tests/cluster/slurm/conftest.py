@@ -30,7 +30,9 @@ def client(request, connect, site, monkeypatch):
     """A driver for each client in turn."""
     if request.param == "pyslurm":
         use_pyslurm(site, monkeypatch)
-    return connect(client=request.param, rest_url=site.rest_url, token=site.jwt)
+    return connect(
+        client=request.param, token=site.jwt, **({"rest_url": site.rest_url} if request.param == "rest" else {})
+    )
 
 
 @pytest.fixture

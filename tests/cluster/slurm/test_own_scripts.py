@@ -83,8 +83,6 @@ def test_request_that_no_node_can_meet_ends_at_once_and_names_the_largest(client
     for handle, words in expected.items():
         statuses = client.until(lambda status: status.reason, handle)
         assert {(status.hold, status.reason.partition(": ")[2]) for status in statuses} == {("permanent", words)}
-    with pytest.raises(SubmitRefused, match="it asks for 2 GPUs, and the largest node of the cluster has 0 GPUs"):
-        client.held("true", gpus=2)
 
 
 def test_limit_of_one_partition_does_not_hold_a_job_that_names_another(client):

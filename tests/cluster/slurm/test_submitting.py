@@ -164,18 +164,11 @@ def test_only_node_is_not_avoided(client):
     assert "localhost failed before" in rendered.warnings[0]
 
 
-def test_failed_node_is_avoided_and_any_of_the_sites_will_do(slurm, site):
-    with site.slurm_conf(MaxNodeCount=4):
-        site.root("scontrol", "create", "NodeName=far", "CPUs=16", "RealMemory=16000", "State=CLOUD")
-        site.root("scontrol", "create", "PartitionName=two", "Nodes=localhost,far")
-        try:
-            avoiding = slurm.prepare("true", partition="two", avoid_nodes=("far",))
-            assert ("--exclude=far" in avoiding.text, avoiding.warnings) == (True, ())
-            [status] = slurm.ended(slurm.start("true", partition="two", sites=["far", "localhost"]))
-            assert (status.state, status.usage.node) == ("succeeded", "localhost")
-        finally:
-            site.root("scontrol", "delete", "PartitionName=two")
-            site.root("scontrol", "delete", "NodeName=far")
+def test_failed_node_is_avoided_and_any_of_the_sites_will_do(slurm):
+    avoiding = slurm.prepare("true", partition="gpu", avoid_nodes=("n1",))
+    assert ("--exclude=n1" in avoiding.text, avoiding.warnings) == (True, ())
+    [status] = slurm.ended(slurm.start("true", partition="gpu", sites=["n2", "n3"]))
+    assert (status.state, status.usage.node) in [("succeeded", "n2"), ("succeeded", "n3")]
 
 
 def test_pbs_lines_count_but_lose_to_arguments(slurm):
