@@ -33,7 +33,7 @@ ACCOUNTING_FIELDS = (
 )
 _BLANK = frozenset({"(null)", "N/A", "n/a", "None assigned", "Unknown"})
 _NO_VALUE = 0xFFFFFFFE
-_ROWS_PER_SPLIT = 500  # splitting all at once would take much memory, and keep the GIL
+_CHARACTERS_PER_SPLIT = 100_000  # splitting all at once would take much memory, and keep the GIL
 _ID = r"\d+(?:[_+][\d,:%\[\].-]*)?(?:\.[\w.+-]*)?"
 _JOB_ID = re.compile(_ID, re.ASCII)
 # Outside the rows, this is no banner: a list in a site's own form, or the start of a row.
@@ -83,21 +83,25 @@ class Table:
     def rows(self, text: str, is_wanted: Callable[[str], bool] = bool) -> Iterator[dict[str, str]]:
         """The rows whose first field, a job's id or another number, is wanted."""
         width = len(self.fields)
-        rest = text.rpartition(self.separator)[2]
+        rest = text[text.rfind(self.separator) + len(self.separator) :] if self.separator in text else text
         if text.count(self.separator) % width or _OTHER_LIST.search(rest):
             error = Outage if self.separator in text else OtherColumns
             raise error(f"Slurm's list was cut short, or has other columns than were asked for: {text[-200:]!r}")
         shared = dict.fromkeys(_BLANK, "")  # the elements of an array repeat most values, so each is kept once
-        while self.separator in text:
-            *values, text = text.split(self.separator, width * _ROWS_PER_SPLIT)
-            for start in range(0, len(values), width):
-                # Before the id stand the last row's newline, and any banner.
-                values[start] = values[start].rpartition("\n")[2].strip()
-                if not _JOB_ID.fullmatch(values[start]):
-                    raise Outage(f"Slurm's list is garbled: a row starts with {values[start][-200:]!r}")
-                if is_wanted(values[start]):
-                    row = values[start : start + width]
-                    yield dict(zip(self.fields, map(shared.setdefault, row, row), strict=True))
+        for row in map(list, zip(*[self._values(text)] * width, strict=True)):
+            # Before the id stand the last row's newline, and any banner.
+            row[0] = row[0].rpartition("\n")[2].strip()
+            if not _JOB_ID.fullmatch(row[0]):
+                raise Outage(f"Slurm's list is garbled: a row starts with {row[0][-200:]!r}")
+            if is_wanted(row[0]):
+                yield dict(zip(self.fields, map(shared.setdefault, row, row), strict=True))
+
+    def _values(self, text: str) -> Iterator[str]:
+        start, last = 0, text.rfind(self.separator)
+        while start <= last:
+            end = text.find(self.separator, min(last, start + _CHARACTERS_PER_SPLIT))
+            yield from text[start:end].split(self.separator)
+            start = end + len(self.separator)
 
 
 def queue_records(table: Table, text: str, is_wanted: Callable[[str], bool] = bool) -> list[Record]:

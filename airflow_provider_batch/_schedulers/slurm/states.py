@@ -60,7 +60,7 @@ class Step:
     peak_memory: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     """
     One row of the queue or of accounting. Times are epoch seconds; what a source does not know stays empty.
