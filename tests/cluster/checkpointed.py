@@ -26,3 +26,13 @@ def root(job):
 
 def gather(job, results):
     return results
+
+
+def saves_when_warned(job):
+    while not (file := job.checkpoint_dir / "state").exists():
+        if job.should_stop:
+            file.write_text("saved")
+            job.continue_later()
+        print("waiting")
+        time.sleep(0.2)
+    return file.read_text()

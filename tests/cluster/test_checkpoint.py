@@ -1,5 +1,7 @@
 """Chains of real jobs."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from airflow.sdk import task
 
@@ -101,6 +103,51 @@ def test_retry_goes_on_from_what_the_failed_job_saved(backend):
     assert run.rows["train"].run().value == 11
     with pytest.raises(JobFailed, match="exit code 1"):  # after a success it starts empty
         run.rows["train"].clear()
+
+
+def interrupted(backend, interrupt, run_task):
+    """The result of a task whose first job is interrupted once it has printed."""
+    with ThreadPoolExecutor() as pool:
+        row = pool.submit(run_task)
+        wait_for(lambda: any("waiting" in each.read_text() for each in backend.directory.glob("work/**/stdout")), 120)
+        interrupt(backend.hook.jobs()[0]["job_id"])
+        return row.result()
+
+
+@on("slurm")
+@pytest.mark.parametrize(("partition", "submissions"), [("requeue", 1), ("cancel", 2)])
+def test_preempted_job_saves_and_a_requeue_is_its_next_link(backend, partition, submissions):
+    def preempt(job_id):
+        backend.site.preempt(job_id)
+        if partition == "requeue":
+            backend.site.skip_requeue_delay(job_id)
+
+    given = {**COMMAND, "env": {"TRAIN": TRAIN, "LAST": 1}, "partition": partition, "checkpoint": True}
+    row = interrupted(backend, preempt, lambda: Run(backend.conn_id).job("train", **given))
+    assert (row.value, row.log.text.count("Submitted")) == (["0"], submissions)
+
+
+@on("slurm")
+def test_function_saves_on_a_site_whose_only_warning_is_term(backend):
+    def run():
+        return Run(backend.conn_id).call(
+            task.batch(partition="cancel", checkpoint=True), checkpointed.saves_when_warned
+        )
+
+    with backend.site.slurm_conf(PreemptParameters=None):
+        assert interrupted(backend, backend.site.preempt, run).value == "saved"
+
+
+@on("htcondor")
+@pytest.mark.parametrize("file_transfer", [False, True])
+def test_evicted_job_saves_and_starts_again_from_there(backend, file_transfer):
+    def evict(job_id):
+        backend.site.user("condor_vacate_job", job_id)
+        wait_for(lambda: backend.site.user("condor_reschedule") and not backend.hook.jobs(), 120, interval=2)
+
+    given = {**COMMAND, "env": {"TRAIN": TRAIN, "LAST": 1}, "checkpoint": True}
+    row = interrupted(backend, evict, lambda: Run(backend.connect(file_transfer=file_transfer)).job("train", **given))
+    assert (row.value, row.log.text.count("Submitted")) == (["0"], 1)
 
 
 @on("slurm")

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from airflow_provider_batch._model.errors import SubmitRefused
 from tests.cluster.slurm.test_submitting import script
 from tests.testbed.backend import on
 from tests.testbed.waiting import wait_for
