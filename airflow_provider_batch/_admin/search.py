@@ -112,7 +112,7 @@ async def failed(site: Site, scope: Scope) -> list[JobHandle]:
     noted = await _search(site, scope, f'"key": "{prefix}', unwanted=f'"verdict": "{Verdict.SUCCESS}"')
     latest = [each for each in noted if not each.is_replaced and (each.handle.key or "").startswith(prefix)]
     unjudged = [each.handle for each in latest if each.verdict is None]
-    handles = [each.handle for each in latest if each.verdict in (Verdict.RETRY, Verdict.FAIL)]
+    handles = [each.handle for each in latest if each.verdict in (Verdict.CONTINUE, Verdict.RETRY, Verdict.FAIL)]
     for handle, statuses in zip(unjudged, await control.statuses(site, unjudged), strict=True):
         states = {status.state for status in statuses}
         if all(state.is_final for state in states) and states != {State.SUCCEEDED}:

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from airflow_provider_batch import BatchHook
 from airflow_provider_batch._model.status import Cause
 from tests.fake.audit import broken_promises
 from tests.fake.scripted_nodes import Script
-from tests.fake.world import World
+from tests.fake.world import CONN_ID, World
 from tests.simulated.cases import ARRAY, JOB, KINDS, OUT_OF_TIME, SAVES, chained
 
 each_kind = pytest.mark.parametrize("case", KINDS.values(), ids=KINDS)
@@ -116,3 +117,9 @@ def test_clear_or_mark_at_any_moment_between_two_links(case, action, tmp_path):
             if is_last:
                 return
     pytest.fail("The second link never began")
+
+
+def test_only_the_link_that_ends_a_chain_badly_is_listed_as_failed(world):
+    row = once(world, failing(JOB, Script(exit_code=85)))
+    failed = world.call(BatchHook(CONN_ID).jobs, failed=True)
+    assert [each["job_id"] for each in failed] == [row.xcoms["job"]["job_id"]]
