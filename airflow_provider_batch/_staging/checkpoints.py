@@ -61,6 +61,9 @@ async def directory_for(site: Site, owner: Owner, work: str, last: str | None, l
 
     :param last: the one that the task used before, unless it is to start anew
     """
+    if last and not await _is_there(site, posixpath.dirname(last)):
+        log.warning("The checkpoints in %s are gone from %s, so the work begins again", last, site.transport.host)
+        last = None
     if last is None:
         key = new_key(site.settings.deployment, owner, 0)
         base = f"{posixpath.dirname(await new_directory(site, owner, key))}/{PREFIX}{token_of(key)}"
@@ -74,6 +77,13 @@ async def directory_for(site: Site, owner: Owner, work: str, last: str | None, l
     elif directory != last:
         log.warning("The work has changed, so its checkpoints are now in %s. The old ones are in %s", directory, last)
     return directory
+
+
+async def _is_there(site: Site, directory: str) -> bool:
+    answer = await files.shell(site.transport, '[ -d "$1" ] || echo gone', directory)
+    if answer.returncode:
+        raise files.failure(f"Could not look for {directory} on {site.transport.host}", answer)
+    return answer.stdout.strip() != b"gone"
 
 
 async def send(site: Site, links: Mapping[str, Link]) -> None:

@@ -1,6 +1,8 @@
 """When a job with ``checkpoint`` is continued, and with which directory."""
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -123,3 +125,14 @@ def test_only_the_link_that_ends_a_chain_badly_is_listed_as_failed(world):
     row = once(world, failing(JOB, Script(exit_code=85)))
     failed = world.call(BatchHook(CONN_ID).jobs, failed=True)
     assert [each["job_id"] for each in failed] == [row.xcoms["job"]["job_id"]]
+
+
+@tasks_of_their_own
+@pytest.mark.parametrize("is_all_gone", [True, False])
+def test_checkpoints_begin_anew_only_if_their_directory_is_gone(case, is_all_gone, world):
+    row = once(world, failing(case, Script(exit_code=1, saves=True)))
+    [base] = world.work_dir.glob("jobs/**/checkpoint-*")
+    shutil.rmtree(base if is_all_gone else base / ".batch")
+    row.clear()
+    world.wait(lambda: len(links(world)) == 2)
+    assert Path(links(world)[1].directory).is_relative_to(base) != is_all_gone
