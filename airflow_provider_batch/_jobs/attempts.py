@@ -404,8 +404,12 @@ class JobRun:
                 "The task had succeeded, so it does not go on from its checkpoint in %s", previous.checkpoints
             )
             return fresh
-        if previous.outcome:
-            await checkpoints.survey(self._site, [(previous.outcome.status, Link(previous.checkpoints))])
+        ended = [previous.outcome.status] if previous.outcome else []
+        if previous.handle and not ended:  # it may have sent a checkpoint back, or been lost, with nobody watching
+            with contextlib.suppress(InvalidInput):  # it is out of reach, which was told
+                self._site.check_type(previous.handle)
+                [ended] = await control.statuses(self._site, [previous.handle])
+        await checkpoints.survey(self._site, [(status, Link(previous.checkpoints)) for status in ended])
         if is_retry and previous.handle is None:  # the try ended between two links
             fresh = replace(fresh, chain=previous.chain, work=previous.work)
         return replace(fresh, checkpoints=previous.checkpoints)

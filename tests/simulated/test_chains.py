@@ -136,3 +136,12 @@ def test_checkpoints_begin_anew_only_if_their_directory_is_gone(case, is_all_gon
     row.clear()
     world.wait(lambda: len(links(world)) == 2)
     assert Path(links(world)[1].directory).is_relative_to(base) != is_all_gone
+
+
+def test_clear_keeps_what_a_link_has_sent_back_before_its_task_saw_it_end(world):
+    returns = Script(exit_code=85, files={".batch/checkpoint/state": "saved"})
+    [run] = chained(JOB, returns).start(world)
+    world.wait(lambda: any(each.job.state.is_final for each in world.nodes.starts.get("a", ())))
+    run.last.clear()
+    world.wait(lambda: len(links(world)) == 2)
+    assert Path(links(world)[1].directory, "1/state").read_text() == "saved"
