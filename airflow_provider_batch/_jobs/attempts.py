@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import posixpath
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -265,7 +266,9 @@ class JobRun:
             attempt = replace(attempt, work=None)
         if spec.checkpointing and not spec.checkpointing.directory:
             directory = await checkpoints.directory_for(site, self._this.owner, work, attempt.checkpoints, self._log)
-            attempt = replace(attempt, checkpoints=directory)
+            is_restart = attempt.chain.links and not str(attempt.checkpoints).endswith(posixpath.basename(directory))
+            chain = attempt.chain.restarted() if is_restart else attempt.chain
+            attempt = replace(attempt, checkpoints=directory, chain=chain)
         ledger.attempt = attempt
         return await chains.link_for(site, spec, attempt.checkpoints, attempt.chain)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import timedelta
 from typing import Any
 
@@ -16,6 +16,7 @@ from airflow_provider_batch._model.units import format_duration, parse_count, pa
 # Those that a program can catch, and that do not also come by themselves.
 SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "XCPU")
 MOST_IDLE_LINKS = 3
+_MOST_RESTARTS = 3
 _FIRST_CODE_OF_THE_SHELL = 125
 
 
@@ -82,11 +83,22 @@ class Chain:
     The links that have ended in this try. A start after a requeue counts as one.
 
     :param idle: how many of the last jobs, in a row, have changed nothing
+    :param restarts: how often the work has changed between two of them
     """
 
     links: int = 0
     idle: int = 0
     usage: Usage = NO_USAGE
+    restarts: int = 0
+
+    def restarted(self) -> Chain:
+        if self.restarts + 1 >= _MOST_RESTARTS:
+            raise InvalidInput(
+                f"The work has changed between two jobs {_MOST_RESTARTS} times, and each change starts from an empty "
+                "checkpoint. Look for an argument that renders differently each time, or a given file that keeps "
+                "changing. checkpoint['directory'] names a directory that is kept whatever changes."
+            )
+        return replace(self, restarts=self.restarts + 1)
 
 
 NO_CHAIN = Chain()
@@ -116,4 +128,4 @@ def chain_after(chain: Chain, ended: JobStatus, checkpoint: Checkpoint, *, has_c
         return f"It asked to be continued, but {idle} jobs in a row have changed nothing in the checkpoint directory."
     if links > checkpoint.max_continuations:
         return f"It is not continued, since checkpoint['max_continuations'] is {checkpoint.max_continuations}."
-    return Chain(links, idle, chain.usage.plus(ended.usage))
+    return Chain(links, idle, chain.usage.plus(ended.usage), chain.restarts)

@@ -145,3 +145,14 @@ def test_clear_keeps_what_a_link_has_sent_back_before_its_task_saw_it_end(world)
     run.last.clear()
     world.wait(lambda: len(links(world)) == 2)
     assert Path(links(world)[1].directory, "1/state").read_text() == "saved"
+
+
+def test_chain_whose_work_changes_at_every_link_ends_soon(world):
+    def edit_and_save():
+        run.dag.get_task("task").env = {"NOW": len(world.nodes.starts.get("a", ()))}
+        return SAVES
+
+    [run] = failing(JOB, edit_and_save).start(world)
+    row = world.finish(run)
+    assert (row.state, len(links(world))) == ("failed", 3)
+    assert "renders differently" in str(row.errors[0])
