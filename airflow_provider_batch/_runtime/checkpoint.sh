@@ -40,7 +40,10 @@ _warn_at=${_end:+$((_end - _before))} _kill_at=
 
 _after_checkpoint() {
     # Slurm's TERM ends the shell around a program at once, while the program may still be saving.
-    while $_stopped && kill -0 -- "-$_job" 2>/dev/null; do sleep 0.2; done
+    if $_stopped && ((_status != 0 && _status != _continue_code)); then
+        [ -z "$_CONDOR_JOB_AD" ] || kill -s TERM -- "-$_job" # HTCondor has told only us
+        while kill -0 -- "-$_job"; do sleep 0.2; done
+    fi 2>/dev/null
     [ ! -e "$_own/out-of-time" ] || _more=',"out_of_time":true'
     $_transfers && ! $_is_news || return 0
     (shopt -s globstar dotglob nullglob; for _each in "$_checkpoint"/**/*; do [ "$_each" -nt "$_own/checkpoint.env" ] && exit; done; exit 1) ||

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from datetime import timedelta
 
 import pytest
@@ -110,6 +111,20 @@ def test_eviction_is_a_warning_if_anything_catches_that_and_else_a_stop(run, job
 def test_program_may_finish_saving_when_term_has_ended_its_shell(run, tmp_path):
     record = run(f"{TRAIN} term; exit $?", signal.SIGTERM, to_all=True, env={"SLURM_TASK_PID": "1"})
     assert (record.signal, (tmp_path / "home/0/saved").exists()) == (signal.SIGTERM, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "env"),
+    [
+        (f"sleep 20 & {TRAIN}; exit $?", {}),
+        ("sleep 20 & touch ready; wait", {"_CONDOR_JOB_AD": "/dev/null"}),
+    ],
+    ids=["it has saved", "only the wrapper is signalled"],
+)
+def test_stopped_job_does_not_wait_for_what_it_leaves_running(command, env, run):
+    began = time.monotonic()
+    assert run(command, signal.SIGTERM, env=env).stopped
+    assert time.monotonic() - began < 15
 
 
 def test_signal_option_without_checkpoint_reaches_the_program(run, tmp_path):
