@@ -16,6 +16,7 @@ from typing import Any
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.references import with_references
 from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, format_amount
+from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.units import MIB, format_duration, format_size
 from airflow_provider_batch._site.control import name_of
@@ -35,10 +36,12 @@ _TIME_STEP = timedelta(minutes=5)
 
 
 def state_of(job: Job) -> str:
-    """A state, or ``ended`` or ``submitted`` where nobody has noted more."""
+    """A state, ``checkpointed``, or ``ended`` or ``submitted`` where nobody has noted more."""
     status = job.notes.status
     if job.has_left and not (status and status.state.is_final):
         return "ended"
+    if status and status.cause is Cause.EXIT and job.notes.verdict == Verdict.CONTINUE:
+        return "checkpointed"
     return str(status.state) if status else "submitted"
 
 
@@ -52,7 +55,7 @@ def actions_on(job: Job, node: Node | None) -> list[str]:
     if job.spec is None:
         return []
     if job.is_over:
-        return [] if node else ["resubmit"]  # a node runs again when its row is cleared
+        return [] if node or job.spec.get("checkpoint") else ["resubmit"]  # those run again when their row is cleared
     waiting = {"held": ["release", "resubmit"], "running": ["hold"]}
     return [*waiting.get(state_of(job), ["hold", "resubmit"]), "cancel"]
 
@@ -80,7 +83,7 @@ async def job_page(site: Site, jobs: Sequence[Job], index: int, node: Node | Non
         "Scheduler state": None if state_of(job) == "ended" else status.native_state or None,
         "Connection": site.settings.conn_id,
     }
-    has_failed = status.state.is_final and status.state is not State.SUCCEEDED
+    has_failed = status.state.is_final and state_of(job) not in ("succeeded", "checkpointed")
     return {
         "attempts": [{"job_id": name_of(each.handle), "state": state_of(each)} for each in jobs],
         "attempt": index,

@@ -19,7 +19,7 @@ from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.outcome import most_telling
-from airflow_provider_batch._model.rules import Rules
+from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.files import Slice
@@ -65,6 +65,8 @@ async def jobs_of_task(site: Site, queue: SharedQueue, owner: Owner, attempt: At
     for job in jobs:
         if job.spec is None and job.handle == attempt.handle and attempt.outcome:
             job.notes = WatchNotes(attempt.outcome.status, message=attempt.outcome.message)
+        elif job.notes.verdict == Verdict.CONTINUE and job.handle == attempt.handle and attempt.outcome:
+            job.notes.verdict, job.notes.message = attempt.outcome.verdict, attempt.outcome.message  # the task decides
     if jobs and attempt.handle and jobs[-1].spec is not None and not jobs[-1].is_over:
         _see(jobs[-1], await queue.glimpse([jobs[-1].handle]))
     for job in jobs:
@@ -88,6 +90,7 @@ async def jobs_of_node(site: Site, queue: SharedQueue, node: Node) -> list[Job]:
         if failure := failures.get((key, name)):
             _close(job, _status_of(name, failure))
             job.notes.message = failure.message
+            job.notes.verdict = Verdict.CONTINUE if failure.verdict == Verdict.CONTINUE else None
         elif stage is Stage.COMMITTED:
             _close(job, JobStatus(name, State.SUCCEEDED, usage=Usage(peak_memory=peak_memory)))
         else:

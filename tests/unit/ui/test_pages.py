@@ -15,6 +15,7 @@ from airflow_provider_batch import cluster_file
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
 from airflow_provider_batch._model.units import MIB
@@ -44,6 +45,18 @@ def test_env_values_and_airflows_secrets_are_masked_everywhere(view):
     assert re.fullmatch(r"Local job \d+ failed with exit code 1 [^/]*\. \*\*\*", response.json()["job"]["why"])
     for secret in ("first line", "second line", "known-to-airflow"):
         assert secret not in response.text
+
+
+@pytest.mark.parametrize(
+    ("verdict", "state", "why"),
+    [(Verdict.CONTINUE, "checkpointed", ""), (Verdict.RETRY, "failed", "The task's words.")],
+)
+def test_link_that_asks_to_be_continued_is_no_failure_unless_its_chain_ends_there(view, verdict, state, why):
+    attempt = view.submit("task", "exit 85", checkpoint=True, wait=True)
+    outcome = replace(attempt.outcome, verdict=verdict, message="The task's words.")
+    view.entries[Owner("ours", "run", "task")] = replace(attempt, outcome=outcome)
+    job = view.state().json()["job"]
+    assert (job["state"], job["why"], job["actions"]) == (state, why, [])
 
 
 def test_secret_is_masked_in_the_quoted_forms_that_a_script_has_it_in(view):
