@@ -35,7 +35,9 @@ done
 # HTCondor does not delete what the job has deleted, so a checkpoint leaves under one name and returns under another.
 _SEND = r"""
 visit() {
-    rm -rf -- "$own/checkpoint.in" && { [ ! -d "$home/$latest" ] || cp -Rl -- "$home/$latest" "$own/checkpoint.in"; }
+    local from=$home/$latest to=$own/checkpoint.in
+    copy() { rm -rf -- "$to" && { [ ! -d "$from" ] || cp "$1" -- "$from" "$to"; }; }
+    copy -Rl 2>/dev/null || copy -Rp
 }
 """
 _SURVEY = r"""

@@ -1,11 +1,18 @@
 """Chains of real jobs."""
 
+import asyncio
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from airflow.sdk import task
 
 from airflow_provider_batch import InvalidInput, JobFailed, SlurmJobOperator
+from airflow_provider_batch._airflow.connections import load_settings
+from airflow_provider_batch._model.checkpoint import Link
+from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._staging import checkpoints
 from tests.cluster import checkpointed
 from tests.testbed.backend import on
 from tests.testbed.in_worker import Run
@@ -170,3 +177,17 @@ def test_what_cannot_work_is_refused_before_anything_is_submitted(backend, tmp_p
         with pytest.raises(InvalidInput, match=words):
             Run(backend.conn_id).job("job", operator=SlurmJobOperator, local_script=str(script), checkpoint=True)
     assert not list(backend.directory.glob("work/**/started"))
+
+
+@on("local")
+def test_checkpoint_is_sent_where_no_hard_link_can_be_made(backend, tmp_path):
+    async def send(home):
+        async with Site(load_settings(backend.conn_id)) as site:
+            await checkpoints.send(site, {str(tmp_path / "job"): Link(home)})
+
+    (tmp_path / "job/.batch").mkdir(parents=True)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
+        Path(home, "0").mkdir()
+        Path(home, "0/state").write_text("saved")
+        asyncio.run(send(home))
+    assert (tmp_path / "job/.batch/checkpoint.in/state").read_text() == "saved"
