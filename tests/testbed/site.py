@@ -227,7 +227,7 @@ class Site:
         nodes = self.root("squeue", "-h", "-o", "%N", f"--jobs={','.join(job_ids)}").stdout.split()
         names = set(self.root("scontrol", "show", "hostnames", ",".join(nodes)).stdout.split())
         for name in names:
-            self.root("sbatch", "-p", "urgent", "-w", name, "--exclusive", "--output=/dev/null", "--wrap=true")
+            self.user("sbatch", "-p", "urgent", "-w", name, "--exclusive", "--output=/dev/null", "--wrap=true")
 
     def skip_requeue_delay(self, job_id):
         """Wait until Slurm has requeued the job, and spare it the two minutes for which it would be kept back."""
