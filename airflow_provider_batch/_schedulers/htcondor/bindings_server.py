@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import tempfile
 import time
 import warnings
@@ -108,8 +109,15 @@ def setting(location: Any, name: str) -> str | None:
 
 
 def machines(pool: str | None, schedd: str | None, token: str | None, constraint: str, attributes: list[str]) -> Any:
+    import classad2  # type: ignore[import-untyped,import-not-found,unused-ignore]
+
+    names = re.findall(r"\w+", " ".join(attributes))
     with _identity(token):
-        return _evaluated(htcondor2.Collector(pool).query(htcondor2.AdType.Startd, constraint, attributes), attributes)
+        found = htcondor2.Collector(pool).query(htcondor2.AdType.Startd, constraint, names)
+    for expression in set(attributes).difference(names):
+        for ad in found:
+            ad[expression] = classad2.ExprTree(expression)
+    return _evaluated(found, attributes)
 
 
 @_located

@@ -81,7 +81,7 @@ class Client(ABC):
 
     @abstractmethod
     async def machines(self, constraint: str, attributes: Sequence[str], *, limit: int) -> Sequence[Ad]:
-        """The ads of the pool's slots."""
+        """The ads of the pool's slots. An attribute may be an expression."""
 
     async def has_machine(self, constraint: str) -> bool:
         return bool(await self.machines(constraint, ["Machine"], limit=1))

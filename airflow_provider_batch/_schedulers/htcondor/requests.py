@@ -117,7 +117,7 @@ def settle(
     """
     The commands that give each resource the value of the strongest layer that has one, within the limits.
 
-    :param layers: by canonical name: the arguments, the options, the user's file, and any weaker ones
+    :param layers: by canonical name: the arguments, the options, the user's file, the default resources and options
     """
     commands: dict[str, str] = {}
     warnings: list[str] = []
@@ -159,10 +159,11 @@ def settle(
 
 def _gpu_type(layers: Sequence[Mapping[str, str]], defined: Definitions) -> dict[str, str]:
     """The type goes with the count that wins, and adds to what the user requires of a GPU."""
-    deciding = _strongest(layers, _GPUS.spellings) or {}
-    ours, theirs = deciding.get("require_gpus"), defined.values.get("require_gpus")
-    if ours is None or ours == theirs:
+    deciding = _strongest(layers, _GPUS.spellings)
+    is_ours = deciding is layers[0] or deciding is layers[3]
+    if not (deciding and is_ours and (ours := deciding.get("require_gpus"))):
         return {}
+    theirs = defined.values.get("require_gpus")
     return {"require_gpus": f"({defined.expand(theirs)}) && {ours}" if theirs else ours}
 
 

@@ -43,6 +43,10 @@ _DEFAULT_MAX_JOBS = 20_000  # HTCondor's own default
 _MOST_INCLUDES = 100
 _OLDEST_RELEASE = "10.0"
 _SLOT_SIZE = ("TotalSlotCpus", "TotalSlotMemory", "TotalSlotGPUs")
+# Busy ones too. A GPU leaves AvailableGPUs some seconds before the collector hears of the slot that took it.
+_ALL_GPUS = 'eval(strcat("{GPUs_", join(",GPUs_", split(replaceAll("[^A-Za-z0-9, ]", AssignedGPUs, "_"))), "}"))'
+# GPUs_DeviceName is there only if all GPUs of the slot have one name.
+_GPU_NAMES = 'GPUs_DeviceName ?: join(",", evalInEachContext(DeviceName ?: "", AvailableGPUs))'
 _MOST_SLOTS = 20_000
 _SIZES_SECONDS = 600
 
@@ -104,10 +108,12 @@ class HTCondorScheduler(Scheduler):
     async def _check_gpu_type(self, gpu_type: str) -> None:
         """A pool that shows no machine may get them on demand."""
         with contextlib.suppress(Outage):
-            if await self.client.has_machine(f"countMatches({requests.device_is(gpu_type)}, AvailableGPUs) > 0"):
+            if await self.client.has_machine(f"countMatches({requests.device_is(gpu_type)}, {_ALL_GPUS}) > 0"):
                 return
-            if slots := await self.client.machines("true", ["GPUs_DeviceName"], limit=_MOST_SLOTS):
-                names = ", ".join(sorted({str(name) for slot in slots if (name := slot.get("GPUs_DeviceName"))}))
+            if await self.client.has_machine("true"):
+                slots = await self.client.machines("TotalSlotGPUs > 0", [_GPU_NAMES], limit=_MOST_SLOTS)
+                found = {name for slot in slots for name in slot.get(_GPU_NAMES, "").split(",") if name}
+                names = ", ".join(sorted(found))
                 raise InvalidInput(
                     f"No GPU in the pool is of type {gpu_type!r}. It has {names or 'none with a name'}. To wait for a "
                     "machine that is yet to join, give gpus as a number, and require_gpus in options."

@@ -19,6 +19,7 @@ from airflow_provider_batch._schedulers.slurm.cli_output import Table
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,
     OLDEST_RELEASE,
+    UNEDITABLE,
     Action,
     Client,
     Complaints,
@@ -38,6 +39,7 @@ from airflow_provider_batch._transport.process import Completed
 
 _LONGEST_LIST = 100_000  # bytes of job ids in one argument; Linux takes 128 KiB
 
+_BEFORE_24_11 = r"^SLURM_VERSION\s*= (2[0-3]\.|24\.05)"
 _ALL_MINE = ["--me", "--states=all"]
 
 _UPDATE_FIELDS = {
@@ -48,7 +50,6 @@ _UPDATE_FIELDS = {
     "time": "TimeLimit",
     "nodes": "NumNodes",
     "ntasks": "NumTasks",
-    "ntasks-per-node": "TasksPerNode",
     "partition": "Partition",
     "account": "Account",
     "nice": "Nice",
@@ -204,6 +205,11 @@ class CliClient(Client):
                 found |= await self._control(["scontrol", *_on(cluster), *_VERBS[action], ids], split_hosts(ids))
         return found
 
+    async def uneditable(self, cluster: str | None, resources: set[str]) -> set[str]:
+        # 22.05 takes the change, but srun starts as many tasks as before. 24.11 is the first known to do better.
+        is_old = "ntasks" in resources and re.search(_BEFORE_24_11, await self._config_text(cluster), re.MULTILINE)
+        return resources & (UNEDITABLE | {"ntasks"} if is_old else UNEDITABLE)
+
     async def update(
         self, cluster: str | None, targets: Sequence[str], options: Mapping[str, str | None]
     ) -> Complaints:
@@ -251,7 +257,7 @@ class CliClient(Client):
         self._has_sacct = True
         if "accounting storage is disabled" in answer.err:
             return []
-        unknown = re.search(r'Invalid field requested: "(Restarts|StdOut|StdErr|SubmitLine)"', answer.err)
+        unknown = re.search(r'Invalid field requested: "(Restarts|FailedNode|StdOut|StdErr|SubmitLine)"', answer.err)
         if unknown and unknown[1] in table.fields:
             self._accounting_fields = tuple(name for name in table.fields if name != unknown[1])
             return await self._sacct(where, ids, timeout)

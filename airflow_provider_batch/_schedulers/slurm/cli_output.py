@@ -23,13 +23,13 @@ QUEUE_FIELDS = (
     *("JobArrayID", "JobID", "Cluster", "State", "Reason", "exit_code", "DerivedEC", "RestartCnt", "SubmitTime"),
     *("StartTime", "EndTime", "TimeUsed", "NodeList", "BatchHost", "tres-alloc", "cpus-per-task", "MinTmpDisk"),
     *("TimeLimit", "Partition", "Account", "Nice", "ReqNodes", "ExcNodes", "UserName", "Name", "WorkDir", "StdOut"),
-    *("StdErr", "Comment", "PriorityLong", "Command"),
+    *("StdErr", "Comment", "PriorityLong", "Command", "tres-per-job", "tres-per-node"),
 )
 NODE_FIELDS = ("CPUs", "Memory", "Disk", "NodeList", "PartitionName", "StateLong", "Features", "Gres")
 ACCOUNTING_FIELDS = (
     *("JobID", "JobIDRaw", "State", "ExitCode", "DerivedExitCode", "Restarts", "Submit", "Start", "End", "ElapsedRaw"),
     *("TotalCPU", "MaxRSS", "NodeList", "ReqTRES", "Timelimit", "Partition", "Account", "User", "JobName", "WorkDir"),
-    *("StdOut", "StdErr", "Comment", "SubmitLine"),
+    *("StdOut", "StdErr", "Comment", "SubmitLine", "FailedNode", "TRESUsageInTot", "NNodes"),
 )
 _BLANK = frozenset({"(null)", "N/A", "n/a", "None assigned", "Unknown"})
 _NO_VALUE = 0xFFFFFFFE
@@ -125,6 +125,7 @@ def queue_records(table: Table, text: str, is_wanted: Callable[[str], bool] = bo
             requested=_requested(
                 *(row[name] for name in ("tres-alloc", "TimeLimit", "Partition", "Account", "cpus-per-task")),
                 *(row[name] for name in ("MinTmpDisk", "Nice", "ReqNodes", "ExcNodes")),
+                *(row.get(name, "") for name in ("tres-per-job", "tres-per-node")),
             ),
             name=row["Name"],
             user=row["UserName"],
@@ -158,7 +159,7 @@ def accounting_records(table: Table, text: str) -> list[Record]:
         job_id, is_step, _ = row["JobID"].partition(".")
         if is_step:
             if records and records[-1].job_id == job_id:
-                records[-1].steps.append(Step(row["State"], parse_bytes(row["MaxRSS"], unit="")))
+                records[-1].steps.append(_step(row))
             continue
         records.append(
             Record(
@@ -175,6 +176,7 @@ def accounting_records(table: Table, text: str) -> list[Record]:
                 elapsed=_integer(row["ElapsedRaw"]),
                 cpu_time=_seconds(row["TotalCPU"]),
                 nodes=row["NodeList"],
+                failed_node=row["FailedNode"],
                 requested=_requested(row["ReqTRES"], row["Timelimit"], row["Partition"], row["Account"]),
                 name=row["JobName"],
                 user=row["User"],
@@ -186,6 +188,12 @@ def accounting_records(table: Table, text: str) -> list[Record]:
             )
         )
     return records
+
+
+def _step(row: dict[str, str]) -> Step:
+    in_all = f",{row['TRESUsageInTot']}".partition(",mem=")[2].partition(",")[0]
+    largest, total = (parse_bytes(text, unit="") for text in (row["MaxRSS"], in_all))
+    return Step.of_tasks(row["State"], largest, total, _integer(row["NNodes"]))
 
 
 def submitted_job(stdout: str) -> tuple[str, str | None] | None:
@@ -227,6 +235,8 @@ def _requested(
     nice: str = "",
     sites: str = "",
     excluded: str = "",
+    per_job: str = "",
+    per_node: str = "",
 ) -> Resources:
     seconds, niceness = _seconds(limit), _integer(nice)
     return Resources(
@@ -238,7 +248,7 @@ def _requested(
         priority=None if niceness is None else -niceness,
         sites=split_hosts(sites) or None,
         exclude_sites=split_hosts(excluded) or None,
-    ).over(parse_tres(tres))
+    ).over(parse_tres(tres, per_job, per_node))
 
 
 def _exit(text: str) -> tuple[int | None, int | None]:

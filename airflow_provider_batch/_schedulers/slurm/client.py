@@ -18,6 +18,8 @@ from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 
 BRIEF_TIMEOUT = 5.0
 OLDEST_RELEASE = "21.08"
+# Slurm refuses ntasks_per_node to all but operators, and only after it has made the other changes.
+UNEDITABLE = frozenset({"gpus", "ntasks_per_node"})
 
 # Slurm's words on each job that an action failed for. An array's base id stands for all its elements.
 Complaints = dict[str, str]
@@ -116,6 +118,10 @@ class Client(ABC):
 
     @abstractmethod
     async def act(self, cluster: str | None, action: Action, targets: Sequence[str]) -> Complaints: ...
+
+    async def uneditable(self, cluster: str | None, resources: set[str]) -> set[str]:
+        """Those of these names that ``update`` must not be given."""
+        return resources & {"gpus"}
 
     @abstractmethod
     async def update(

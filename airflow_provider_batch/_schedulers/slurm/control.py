@@ -79,8 +79,9 @@ class Control:
         return {member: result(member) for member in self._members}
 
     async def edit(self, resources: Resources) -> Results:
-        if resources.gpus is not None:
-            return {job: ActionResult(job, False, "the gpus of a Slurm job cannot be edited") for job in self._members}
+        if fixed := " and ".join(sorted(await self._client.uneditable(self._cluster, set(resources.given())))):
+            why = f"the {fixed} of a Slurm job cannot be edited"
+            return {job: ActionResult(job, False, why) for job in self._members}
         statuses = await self._statuses()
         results = {}
         by_cpus: dict[int | None, list[str]] = defaultdict(list)

@@ -50,7 +50,7 @@ def shortfall(asked: Resources, nodes: Sequence[Node]) -> str | None:
     count = asked.nodes or 1
     per_node = replace(asked, gpus=asked.gpus and math.ceil(asked.gpus / count))
     if unmet := per_node.beyond(sizes.values(), f"node of {where}"):
-        return unmet
+        return unmet.replace(" GPUs", f" {asked.gpu_type} GPUs") if asked.gpu_type else unmet
     if (wanted := (asked.ntasks or 0) * (asked.cpus or 1)) > (cpus := sum(each.cpus or 0 for each in sizes.values())):
         return f"its {asked.ntasks} tasks need {wanted} CPUs, and {where} has {cpus}"
     return f"it needs {count} nodes, and {where} has {len(sizes)}" if count > len(sizes) else None

@@ -15,6 +15,7 @@ from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION
 from airflow_provider_batch._model.units import MIB
 
 _NO_ARRAY_INDEX = 4294967294  # what %a becomes outside an array
+_GPUS = re.compile(r"(?:^|,)(?:gres[/:])?gpu(?::([^:=,]+))??(?:[:=](\d+))?(?=,|$)")
 
 
 def parse_time(text: str) -> timedelta | None:
@@ -53,15 +54,22 @@ def parse_bytes(text: str, *, unit: str) -> int | None:
 
 
 @lru_cache(maxsize=1024)
-def parse_tres(text: str) -> Resources:
-    """From ``cpu=8,mem=32G,node=2,gres/gpu=1``. That is the memory of all nodes, and ours is of one."""
+def parse_tres(text: str, per_job: str = "", per_node: str = "") -> Resources:
+    """
+    From ``cpu=8,mem=32G,node=2,gres/gpu=1``. That is the memory of all nodes, and ours is of one.
+
+    It has only the GPUs and the types that accounting tracks. The other two have all, like ``gres/gpu:a100:2``.
+    """
     amounts = dict(each.partition("=")[::2] for each in text.split(","))
     cpus, nodes, gpus = (parse_bytes(amounts.get(name, ""), unit="") for name in ("cpu", "node", "gres/gpu"))
     memory = parse_bytes(amounts.get("mem", ""), unit="M")
-    per_node = math.ceil(memory / MIB / (nodes or 1)) if memory else None
+    memory = math.ceil(memory / MIB / (nodes or 1)) if memory else None
     types = [name.removeprefix("gres/gpu:") for name in amounts if name.startswith("gres/gpu:")]
     gpu_type = types[0] if gpus and len(types) == 1 else None
-    return Resources(cpus=cpus, memory=per_node, gpus=gpus, nodes=nodes, gpu_type=gpu_type)
+    for asked, times in ((per_job, 1), (per_node, nodes or 1)):
+        if len(found := _GPUS.findall(asked)) == 1:
+            gpus, gpu_type = gpus or int(found[0][1] or 1) * times, gpu_type or found[0][0] or None
+    return Resources(cpus=cpus, memory=memory, gpus=gpus, nodes=nodes, gpu_type=gpu_type)
 
 
 def parse_array(text: str) -> tuple[tuple[int, ...], int | None]:

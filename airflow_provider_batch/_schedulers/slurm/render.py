@@ -108,6 +108,7 @@ def render(submission: Submission, settings: Settings, avoided: Sequence[str] = 
         *(directives.write(name, value) for name, value in options.items()),
         *file.foreign,
         "unset SLURM_JWT",
+        *_task_count_restored(options),
         "export PATH HOME=${HOME:-~} SLURM_EXPORT_ENV=ALL # srun passes on the job's variables",
         f". {shlex.quote(f'{submission.directory}/{job_directory.WRAPPER}')}{index}{redirections}",
     ]
@@ -123,6 +124,18 @@ def _warning(options: Options) -> str | None:
     found = re.match(r"R?BR?:(?:SIG)?(\w+)", (options.get("signal") or "").upper())
     names = {str(signal.Signals[f"SIG{name}"].value): name for name in SIGNALS} | {name: name for name in SIGNALS}
     return names.get(found[1]) if found else None
+
+
+def _task_count_restored(options: Options) -> list[str]:
+    """When a job is released, Slurm 24.11 raises its count of tasks until each node has ``--ntasks-per-node``."""
+    tasks, most = _count(options, "ntasks", 0), _count(options, "ntasks-per-node", 0)
+    if not most or not (nodes := max(_count(options, "nodes"), math.ceil(tasks / most))) <= tasks < nodes * most:
+        return []
+    full, rest = divmod(tasks - nodes, most - 1)  # each node has one, and the first ones get the others
+    runs = [(most, full), (rest + 1, 1), (1, nodes - full - 1)]
+    layout = ",".join(f"{count}(x{times})" for count, times in runs if times)
+    restore = f"export SLURM_NTASKS={tasks} SLURM_NPROCS={tasks} SLURM_TASKS_PER_NODE='{layout}'"
+    return [f'[ "$SLURM_NTASKS" != {nodes * most} ] || {restore}']
 
 
 def _request(submission: Submission, settings: Settings, in_file: Options) -> tuple[Options, list[str]]:

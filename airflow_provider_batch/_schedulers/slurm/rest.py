@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from airflow_provider_batch._schedulers.commands import pass_on_warnings
 from airflow_provider_batch._schedulers.slurm import native, rest_output, states
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,
+    UNEDITABLE,
     Action,
     Client,
     Complaints,
@@ -82,6 +84,12 @@ def _description(rendered: Rendered) -> dict[str, Any]:
     fields = _fields(native.job_options(rendered, "rest"))
     # What sbatch would add. The first variable asks for the user's login environment.
     environment = ["SLURM_GET_USER_ENV=1", f"SLURM_SUBMIT_DIR={rendered.submission.cwd}"]
+    if per_node := fields.get("tasks_per_node"):
+        # Left to itself, the controller takes one node and drops the other tasks, and srun starts one on each node.
+        environment.append(f"SLURM_NTASKS_PER_NODE={per_node}")
+        fields.setdefault("nodes", str(math.ceil(fields.get("tasks", 1) / per_node)))
+        if fields["nodes"].isdecimal():
+            fields.setdefault("tasks", int(fields["nodes"]) * per_node)
     key = rendered.submission.key
     return {**fields, "script": rendered.text, "environment": environment, "hold": True, "argv": [key]}
 
@@ -163,6 +171,9 @@ class RestClient(Client):
         with reading():
             failures = [each for each in body["status"] or () if each["error"]["code"]]
             return {job: each["error"]["string"] for each in failures for job in unfold(each["step_id"])}
+
+    async def uneditable(self, cluster: str | None, resources: set[str]) -> set[str]:
+        return resources & UNEDITABLE
 
     async def update(
         self, cluster: str | None, targets: Sequence[str], options: Mapping[str, str | None]

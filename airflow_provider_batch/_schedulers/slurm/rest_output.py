@@ -94,7 +94,7 @@ def queue_record(job: Json) -> Record:
             priority=-job["nice"],
             sites=split_hosts(job["required_nodes"]) or None,
             exclude_sites=split_hosts(job["excluded_nodes"]) or None,
-        ).over(parse_tres(job["tres_alloc_str"] or job["tres_req_str"])),
+        ).over(parse_tres(job["tres_alloc_str"] or job["tres_req_str"], job["tres_per_job"], job["tres_per_node"])),
         name=job["name"],
         user=job["user_name"],
         comment=job["comment"],
@@ -128,6 +128,7 @@ def accounting_record(job: Json) -> Record:
         elapsed=times["elapsed"],
         cpu_time=sum(each["seconds"] + each["microseconds"] / 1e6 for each in spent),
         nodes="" if job["nodes"] == "None assigned" else job["nodes"],
+        failed_node=job.get("failed_node", ""),
         requested=Resources(
             walltime=_limit(times["limit"]), partition=job["partition"] or None, account=job["account"] or None
         ).over(parse_tres(tres)),
@@ -138,7 +139,7 @@ def accounting_record(job: Json) -> Record:
         cwd=job["working_directory"],
         stdout=job.get("stdout", ""),
         stderr=job.get("stderr", ""),
-        steps=[Step(step["state"][0], _peak_memory(step)) for step in job["steps"]],
+        steps=[*map(_step, job["steps"])],
     )
 
 
@@ -177,5 +178,9 @@ def _unless_clean(exit_code: Json) -> str:
     return f"{code}:{signal}" if code or signal else ""
 
 
-def _peak_memory(step: Json) -> int | None:
-    return next((each["count"] for each in step["tres"]["requested"]["max"] if each["type"] == "mem"), None)
+def _step(step: Json) -> Step:
+    used = step["tres"]["requested"]
+    largest, total = (
+        next((each["count"] for each in used[name] if each["type"] == "mem"), None) for name in ("max", "total")
+    )
+    return Step.of_tasks(step["state"][0], largest, total, step["nodes"]["count"])

@@ -114,9 +114,13 @@ class SlurmScheduler(Scheduler):
     async def _cause_of(self, refusal: str, rendered: Rendered) -> str | None:
         if "unsupported by configured SelectType" in refusal:
             return "This site counts GPUs only by node: write options={'gres': 'gpu:2'} in place of gpus=2."
+        options = directives.parse(rendered.text).options
+        if "invalid number of nodes" in refusal and "nodelist" in options:
+            return (
+                "An older Slurm cannot choose among the nodes named. Name no more than it needs, or use exclude_sites."
+            )
         if not _TOO_LARGE.search(refusal):
             return None
-        options = directives.parse(rendered.text).options
         nodes = [node for each in _candidates(options) for node in await self._nodes_of(each)]
         unmet = shortfall(as_resources(options), nodes)
         return unmet and f"No node will do: {unmet}."
@@ -284,7 +288,7 @@ def _present_statuses(found: Iterable[Jobs], listing: Listing, nodes: Sequence[N
 
     def status_of(job: str, record: Record) -> JobStatus:
         status = states.status_of(record, job, listing.now)
-        if record.may_be_too_large and (unmet := shortfall_of(record.per_node)):
+        if record.may_be_too_large and (unmet := shortfall_of(record.in_all) or shortfall_of(record.per_node)):
             return replace(status, state=State.HELD, hold=Hold.PERMANENT, reason=f"{status.reason}: {unmet}")
         return status
 

@@ -54,10 +54,15 @@ _MEMORY_KILL = re.compile(
 
 @dataclass(frozen=True)
 class Step:
-    """The batch script, or one srun, as accounting has it. ``peak_memory`` is bytes."""
+    """The batch script, or one srun, as accounting has it. ``peak_memory`` is bytes, on one node."""
 
     state: str
     peak_memory: int | None = None
+
+    @classmethod
+    def of_tasks(cls, state: str, largest: int | None, total: int | None, nodes: int | None) -> Step:
+        """Slurm measures the memory of tasks, but gives it out by node."""
+        return cls(state, max(largest or 0, (total or 0) // (nodes or 1)) or None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +75,7 @@ class Record:
     :param state: such as ``PENDING`` or ``CANCELLED by 1000``
     :param derived_exit: the worst ``code:signal`` among the job's steps, unless that is 0:0
     :param batch_host: the node that runs the script
+    :param failed_node: the one of its nodes that went down
     :param stdout: a file name pattern, unexpanded
     :param is_exit_code_cut: the true one may be 128 more
     :param cpus: of all its tasks
@@ -107,6 +113,7 @@ class Record:
     cpus: int | None = None
     command: str = ""
     earlier: Usage = NO_USAGE
+    failed_node: str = ""
 
     @property
     def state_name(self) -> str:
@@ -133,11 +140,18 @@ class Record:
         peak = max((step.peak_memory or 0 for step in self.steps), default=0) or None
         cpu_time = _duration(self.cpu_time) if self.steps else None
         queue_time = _duration(self.started - self.submitted if self.submitted else None)
-        return self.earlier.plus(Usage(cpu_time, peak, _duration(self.elapsed), queue_time, self.nodes))
+        node = (self.state_name == "NODE_FAIL" and self.failed_node) or self.nodes  # a retry avoids what is named
+        return self.earlier.plus(Usage(cpu_time, peak, _duration(self.elapsed), queue_time, node))
 
     @property
     def may_be_too_large(self) -> bool:
         return self.state_name == "PENDING" and self.reason in _OF_SIZE
+
+    @property
+    def in_all(self) -> Resources:
+        """Its tasks, wherever they go."""
+        each = self.requested.cpus or 1
+        return Resources(cpus=each, ntasks=(self.cpus or each) // each, partition=self.requested.partition)
 
     @property
     def per_node(self) -> Resources:
@@ -215,7 +229,7 @@ def with_accounting(status: JobStatus, record: Record) -> JobStatus:
         notes.append("a step ran out of memory")
     status = replace(status, reason="; ".join(notes), usage=record.usage.over(status.usage))
     # Without cgroups, Slurm kills a job that it measured above its request, and calls that a plain failure.
-    was_killed = status.signal == 9 or status.exit_code == 137
+    was_killed = status.signal == 9 or status.exit_code in (137, 125)  # 125: the wrapper outlived its helper
     was_over = peak and status.requested.memory and peak > status.requested.memory * MIB
     if status.cause in (Cause.EXIT, Cause.SIGNAL) and (step_ran_out or (was_killed and was_over)):
         return replace(status, cause=Cause.OUT_OF_MEMORY, exit_code=None)

@@ -76,7 +76,7 @@ def test_request_that_no_node_can_meet_ends_at_once_and_names_the_largest(client
         client.start("true", cpus=17, size=2): f"it asks for 17 CPUs, {largest} main has 16 CPUs",
         client.start("true", memory="1T"): f"it asks for 1T of memory, {largest} main has 15.6G of memory",
         client.start("true", cpus=20, partition="main,short"): f"it asks for 20 CPUs, {largest} main,short has 16 CPUs",
-        client.start("true", options={"ntasks-per-node": 20}): f"it asks for 20 CPUs, {largest} main has 16 CPUs",
+        client.start("true", options={"ntasks-per-node": 20}): "its 20 tasks need 20 CPUs, and partition main has 16",
         client.start("true", nodes=3): "it needs 3 nodes, and partition main has 1",
     }
     for handle, words in expected.items():

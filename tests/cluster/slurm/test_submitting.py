@@ -32,9 +32,9 @@ def test_request_is_read_back_as_it_was_made(client):
     assert client.statuses(handle)[0].requested == Resources.parse({**asked, "walltime": "1m"})
 
 
-def test_users_script_runs_unchanged(slurm, shared_dir):
+def test_users_script_runs_unchanged(slurm, site, shared_dir):
     cwd = shared_dir / "100%j of it"
-    (cwd / "sub").mkdir(parents=True)
+    (cwd / ("sub/new" if site.slurm_release < (23, 2) else "sub")).mkdir(parents=True)  # a newer one makes it
     source = (
         "#!/usr/bin/python3\n#SBATCH -J 'my job' --comment=mine --wait\n#SBATCH --array=1-7:3%2 -D sub\n"
         "#SBATCH -o new/%x-%2a.out\nimport json, os, sys\n"
@@ -164,9 +164,13 @@ def test_only_node_is_not_avoided(client):
     assert "localhost failed before" in rendered.warnings[0]
 
 
-def test_failed_node_is_avoided_and_any_of_the_sites_will_do(slurm):
+def test_failed_node_is_avoided_and_any_of_the_sites_will_do(slurm, site):
     avoiding = slurm.prepare("true", partition="gpu", avoid_nodes=("n1",))
     assert ("--exclude=n1" in avoiding.text, avoiding.warnings) == (True, ())
+    if site.slurm_release < (23, 2):
+        with pytest.raises(SubmitRefused, match="cannot choose among the nodes named"):
+            slurm.held("true", partition="gpu", sites=["n2", "n3"])
+        return
     [status] = slurm.ended(slurm.start("true", partition="gpu", sites=["n2", "n3"]))
     assert (status.state, status.usage.node) in [("succeeded", "n2"), ("succeeded", "n3")]
 

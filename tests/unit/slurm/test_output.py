@@ -9,12 +9,12 @@ from airflow_provider_batch._model.errors import AccessDenied, Outage, QueueFull
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner, new_key
 from airflow_provider_batch._schedulers.slurm import cli_output, identity, rest_output, states
-from airflow_provider_batch._schedulers.slurm.notation import unfold
+from airflow_provider_batch._schedulers.slurm.notation import parse_tres, unfold
 from airflow_provider_batch._schedulers.slurm.states import Record
 
 NOW = 1798201370
-QUEUE = cli_output.Table(cli_output.QUEUE_FIELDS[:-2], "~=~")  # recorded without priority and command
-ACCOUNTING = cli_output.Table(cli_output.ACCOUNTING_FIELDS, "~=~")
+QUEUE = cli_output.Table(cli_output.QUEUE_FIELDS[:-4], "~=~")  # recorded without priority, command and GPUs
+ACCOUNTING = cli_output.Table(cli_output.ACCOUNTING_FIELDS[:-3], "~=~")  # ... and without the fields on nodes
 OUTCOMES = {
     "success": ("succeeded", None, 0, None),
     "step": ("succeeded", None, 0, None),
@@ -88,6 +88,22 @@ def test_memory_kill_is_read_from_stderr_unless_it_was_an_earlier_start():
     assert (
         states.explain(killed, f"{said}*** JOB 7 ON c1 CANCELLED AT 12:00 DUE TO JOB REQUEUE ***\n").cause == "signal"
     )
+
+
+@pytest.mark.parametrize(
+    ("per_job", "per_node", "expected"),
+    [
+        ("gres/gpu:h100:3", "", "h100:3"),
+        ("gres:gpu:3", "", 3),
+        ("gres/gpu=3", "", 3),
+        ("", "gres/nic:1,gres/gpu:1g.5gb", "1g.5gb:2"),
+        ("", "gpu:2080:2", "2080:4"),
+        ("", "gres/gpu", 2),
+        ("", "gres/gpumem:4", None),
+    ],
+)
+def test_gpus_that_accounting_does_not_track_are_read_from_the_request(per_job, per_node, expected):
+    assert parse_tres("cpu=2,node=2", per_job, per_node).arguments().get("gpus") == expected
 
 
 def test_answer_that_is_cut_short_is_an_outage():
