@@ -30,7 +30,7 @@ def pool_with_apptainer(site):
 
     with skip_if_unavailable():
         apptainer.install(site)
-    if not offers_containers():  # a machine looks for a runtime only when it starts
+    if site.has_htcondor and not offers_containers():  # a machine looks for a runtime only when it starts
         site.path("/etc/condor/config.d/60-apptainer").write_text(f"SINGULARITY = {apptainer.PROGRAM}\n")
         site.root("condor_restart", "-fast", "-startd")
         wait_for(offers_containers, timeout=120, what="the pool to offer containers")

@@ -136,6 +136,7 @@ class Site:
         self.collector = values["TESTBED_COLLECTOR"]
         self.token = Path(values["TESTBED_CONDOR_TOKEN"]).read_text().strip()
         self.slurm_release = tuple(map(int, re.findall(r"\d+", self.user("sinfo", "--version").stdout)[:2]))
+        self.has_htcondor = bool(self.token)
         self.has_rest = self.slurm_release >= (24, 11)
 
     @property
@@ -145,7 +146,7 @@ class Site:
         return self.any_rest_url
 
     def require(self, kind):
-        if kind == "htcondor" and not self.token:
+        if kind == "htcondor" and not self.has_htcondor:
             pytest.skip("this release of Debian has no HTCondor")
 
     def path(self, path_on_site):

@@ -140,8 +140,7 @@ class Record:
         peak = max((step.peak_memory or 0 for step in self.steps), default=0) or None
         cpu_time = _duration(self.cpu_time) if self.steps else None
         queue_time = _duration(self.started - self.submitted if self.submitted else None)
-        node = (self.state_name == "NODE_FAIL" and self.failed_node) or self.nodes  # a retry avoids what is named
-        return self.earlier.plus(Usage(cpu_time, peak, _duration(self.elapsed), queue_time, node))
+        return self.earlier.plus(Usage(cpu_time, peak, _duration(self.elapsed), queue_time, self.nodes))
 
     @property
     def may_be_too_large(self) -> bool:
@@ -227,7 +226,9 @@ def with_accounting(status: JobStatus, record: Record) -> JobStatus:
     step_ran_out = any(step.state.startswith("OUT_OF_ME") for step in record.steps)
     if step_ran_out and status.state is State.SUCCEEDED:
         notes.append("a step ran out of memory")
-    status = replace(status, reason="; ".join(notes), usage=record.usage.over(status.usage))
+    # For its first seconds, the accounting of 22.05 names only one of a job's nodes.
+    node = (record.state_name == "NODE_FAIL" and record.failed_node) or status.usage.node  # a retry avoids that
+    status = replace(status, reason="; ".join(notes), usage=Usage(node=node).over(record.usage).over(status.usage))
     # Without cgroups, Slurm kills a job that it measured above its request, and calls that a plain failure.
     was_killed = status.signal == 9 or status.exit_code in (137, 125)  # 125: the wrapper outlived its helper
     was_over = peak and status.requested.memory and peak > status.requested.memory * MIB

@@ -42,6 +42,7 @@ OURS = ("direct", "ssh")
 @pytest.fixture(scope="module")
 def seen(site):
     """By way and case: all that the job saw, and how it ended. Every job is submitted before any is waited for."""
+    site.require("htcondor")
     with site.profile(PROFILE, bash_env=BASH_ENV), pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(4) as pool:
         (home := site.directory()).joinpath(".bash_profile").write_text(PROFILE)
         for name, value in {"HOME": str(home), "SHELL": "/bin/bash", "LANG": "C.UTF-8"}.items():

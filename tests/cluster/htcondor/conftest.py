@@ -3,6 +3,11 @@ import pytest
 from tests.cluster.htcondor.pool import Pool, bindings
 
 
+@pytest.fixture(scope="module", autouse=True)
+def site_has_htcondor(site):
+    site.require("htcondor")
+
+
 @pytest.fixture(scope="module", params=["cli", "bindings"])
 def pool(request, site):
     """The scheduler through each client in turn."""

@@ -17,7 +17,6 @@ A100, V100, TITAN = "A100-SXM4-40GB", "Tesla V100-PCIE-16GB", "TITAN RTX"
 @pytest.fixture(scope="module")
 def devices(site):
     """The names of the GPUs that a job was given."""
-    site.require("htcondor")
     pairs = 'join(",", evalInEachContext(strcat(Id, "=", DeviceName), AvailableGPUs))'
     listed = site.user("condor_status", "-constraint", "GPUs > 0", "-af", pairs).stdout
     names = dict(pair.split("=") for line in listed.splitlines() for pair in line.split(","))

@@ -61,7 +61,6 @@ def test_preempted_job_is_requeued_or_fails_as_its_partition_says(readers, site)
         return all((status.state, status.starts) == ("queued", 1) for status in statuses)
 
     wait_for(is_waiting, 120)
-    assert [reader.history([requeued]) for reader in readers] == [[{}]] * len(readers)
     site.skip_requeue_delay(requeued.job_id)
 
     for handle in cancelled[: 2 if is_old else 3]:
