@@ -15,9 +15,9 @@ BURN = "/usr/bin/python3 -c 'import time\nwhile time.process_time() < 1: pass'"
 UNTIL_REQUEUED = f'{BURN}; echo $SLURMD_NODENAME; [ -n "$SLURM_RESTART_COUNT" ] || {{ sleep 600 & wait; }}'
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="module")
 def overdue(site):
-    """Slurm's shortest limit is a minute, which passes while the other tests run. The last one looks."""
+    """Slurm's shortest limit is a minute, which passes while other tests run. The last one looks."""
     slurm = Driver(site)
     handle = slurm.start("trap 'exit 0' TERM; sleep 600 & wait", walltime="1m")
     yield handle
@@ -41,6 +41,22 @@ def nodes_so_far(handle):
     return output.read_text().split() if output.exists() else []
 
 
+def test_job_whose_node_falls_silent_starts_again_on_another(readers, site):
+    slurm = readers[0]
+    with site.slurm_conf(SlurmdTimeout=20):  # with less, healthy nodes are taken for dead too
+        handle = slurm.start(UNTIL_REQUEUED, partition="gpu")
+        [first] = wait_for(lambda: nodes_so_far(handle))
+        with site.dead_node(first, tell=False):
+            site.skip_requeue_delay(handle.job_id)
+            slurm.ended(handle)
+    _, second = nodes_so_far(handle)
+    assert second != first
+    for status in views(readers, handle):
+        assert (status.state, status.starts, status.usage.node) == ("succeeded", 2, second)
+        assert status.usage.wall_time.total_seconds() > 10
+
+
+@pytest.mark.usefixtures("overdue")
 def test_preempted_job_is_requeued_or_fails_as_its_partition_says(readers, site):
     slurm = readers[0]
     obliging, warning = f"trap 'echo warned; exit 0' USR1; {UNTIL_REQUEUED}", {"signal": "B:USR1@10"}
@@ -73,21 +89,6 @@ def test_preempted_job_is_requeued_or_fails_as_its_partition_says(readers, site)
         assert (status.state, status.starts, status.usage.node) == ("succeeded", 2, nodes_so_far(requeued)[-1])
         assert status.usage.cpu_time.total_seconds() > 1.9
         assert status.usage.wall_time.total_seconds() >= 2
-
-
-def test_job_whose_node_falls_silent_starts_again_on_another(readers, site):
-    slurm = readers[0]
-    with site.slurm_conf(SlurmdTimeout=10):
-        handle = slurm.start(UNTIL_REQUEUED, partition="gpu")
-        [first] = wait_for(lambda: nodes_so_far(handle))
-        with site.dead_node(first, tell=False):
-            site.skip_requeue_delay(handle.job_id)
-            slurm.ended(handle)
-    _, second = nodes_so_far(handle)
-    assert second != first
-    for status in views(readers, handle):
-        assert (status.state, status.starts, status.usage.node) == ("succeeded", 2, second)
-        assert status.usage.wall_time.total_seconds() > 10
 
 
 def lose_last_node_and_retry(backend, **arguments):
