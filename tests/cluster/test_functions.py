@@ -60,7 +60,8 @@ def test_objects_and_files_pass_from_a_function_through_an_array_to_a_tree(backe
     (data := backend.directory / "data").write_text("3")
     run = Run(backend.connect(**extra), python="python3" if backend.site else python_of(OLDEST))
     trained = run.call(task.batch, train, cluster_file(data)).value
-    assert tuple(trained["python"]) != sys.version_info[:2]
+    if not backend.site or backend.site.slurm_release > (22, 5):  # Debian 12's Python may be ours too
+        assert tuple(trained["python"]) != sys.version_info[:2]
     items = [{"day": date(2030, 1, day)} for day in (1, 2)]
     scores = run.call(task.batch_array, score, items, model=trained["model"]).value
     assert [Path(file["path"]).read_text() for file, _ in scores] == ["103", "106"]
