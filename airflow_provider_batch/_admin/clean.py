@@ -157,9 +157,8 @@ class _Judge:
 
     def _tree(self, leftover: Leftover, journal: Journal) -> Leftover | None:
         state, owner = journal.state, leftover.owner
-        keys = (
-            {str(node.submission.handle.key) for node in state.nodes if node.submission} | state.intents | state.voided
-        )
+        jobs = [*state.nodes, *(pilot.job for pilot in state.packing.pilots)]
+        keys = {str(node.submission.handle.key) for node in jobs if node.submission} | state.intents | state.voided
         if not all(key.startswith(self._prefix) for key in keys):
             return None
         task = self._records.task(owner) if owner.dag_id else None

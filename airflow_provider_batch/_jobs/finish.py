@@ -122,15 +122,18 @@ def _written_files(ended: Ended, read_up_to: FileSizes) -> list[Slice]:
     ]
 
 
-async def examine_all(site: Site, finished: Collection[JobStatus], rules: Rules, log: Log) -> list[Examined]:
+async def examine_all(
+    site: Site, finished: Collection[JobStatus], rules: Rules, log: Log, read_up_to: FileSizes = _NOTHING
+) -> list[Examined]:
     """In the same order. It waits through outages, and for a file system that lags."""
     jobs = waiting = [Ended(status) for status in finished]
     done: dict[Ended, Examined] = {}
     for looks in itertools.count():
-        done |= {each.ended: each for each in await site.retry_outages(partial(examine, site, waiting, rules), log)}
+        look = partial(examine, site, waiting, rules, read_up_to=read_up_to)
+        done |= {each.ended: each for each in await site.retry_outages(look, log)}
         if not (waiting := [each for each in waiting if each not in done]):
             break
-        if not looks:
+        if not looks and waiting[0].waits_for:
             first = waiting[0]
             log.info("Job %s has ended, but %s. Waiting for the file system.", first.status.job_id, first.waits_for)
         await asyncio.sleep(waiting[0].look_at - time.monotonic())

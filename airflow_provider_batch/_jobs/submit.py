@@ -50,6 +50,7 @@ class Order:
         once.
     :param own_paths: for each job of a tree, the paths of the references that only it is given
     :param links: with ``checkpoint``, one for each job
+    :param pilot: a script that the jobs run in place of the spec's command, which is then that of its items
     :param what: for the log, after the job's id
     """
 
@@ -65,6 +66,7 @@ class Order:
     shares: str | None = None
     own_paths: Sequence[Sequence[str]] = ()
     links: Sequence[Link] = ()
+    pilot: bytes | None = None
     what: str = ""
 
 
@@ -161,6 +163,8 @@ async def _prepare(site: Site, order: Order, directory: str, log: Log) -> Render
         await send_inputs(site, spec, directory, log, shared=rendered.indexes is not None)
     contents = await asyncio.to_thread(job_files, rendered, order.owner, is_node=bool(order.shares))
     contents |= {f"{place}{job_directory.LINK}": link_file(link) for place, link in links.items()}
+    if order.pilot:
+        contents |= {job_directory.ITEM_COMMAND: contents[job_directory.COMMAND], job_directory.COMMAND: order.pilot}
     await files.write(site.transport, directory, {**contents, **order.files})
     if rendered.transfers:
         await checkpoints.send(site, {f"{directory}/{place}": link for place, link in links.items()})

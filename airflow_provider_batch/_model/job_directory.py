@@ -18,6 +18,8 @@ REPLACEMENT_RELEASED = ".batch/successor-released"
 
 WRAPPER = ".batch/run.sh"
 COMMAND = ".batch/command.sh"
+ITEM_COMMAND = ".batch/item.sh"  # of a pilot, whose own command runs this for each item
+DISMISSED = ".batch/dismissed"  # tells a pilot that no more items will come
 VARIABLES = ".batch/env.sh"
 SCRIPT = ".batch/script"  # the user's sbatch script, or an uploaded submit file
 NODE = ".batch/node.sh"  # the variables and the command of one item or node

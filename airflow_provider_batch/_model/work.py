@@ -19,7 +19,7 @@ WORK = (
 )
 NOT_WORK = (
     *("memory", "disk", "walltime", "partition", "account", "priority", "sites", "exclude_sites"),
-    *("held_timeout", "queue_timeout", "on_lost", "escalate", "item_retries", "max_running", "deferrable"),
+    *("held_timeout", "queue_timeout", "on_lost", "escalate", "item_retries", "max_running", "pilots", "deferrable"),
     *("publish", "reuse", "checkpoint", "name", "task_env", "worker_dir"),
 )
 _PLACES = "the order of its references"

@@ -10,6 +10,6 @@ if __name__ == "__main__":
     # Sites count files, so bytecode is kept only where many jobs share it.
     as_set = sys.dont_write_bytecode
     sys.dont_write_bytecode = as_set or os.path.samefile(os.path.dirname(here), os.environ["BATCH_DIR"])
-    calling = importlib.import_module("batch_runtime.calling")
+    part = importlib.import_module(f"batch_runtime.{'serving' if os.environ.pop('BATCH_SERVE', '') else 'calling'}")
     sys.dont_write_bytecode = as_set
-    sys.exit(calling.main(here))
+    sys.exit(part.main(here))

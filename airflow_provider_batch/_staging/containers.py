@@ -21,7 +21,7 @@ _DEFAULT_COMMAND = "apptainer exec"
 _OPTIONS = r"""
 batch_options=(--pwd "$PWD") batch_mounted=()
 for batch_path in "$_CONDOR_SCRATCH_DIR" "$batch_root" "${BATCH_TEMP_DIR%/*}" "$PWD" "$BATCH_CHECKPOINT_DIR" \
-    "${batch_referred[@]}"; do
+    "${batch_referred[@]}" "${batch_own_paths[@]}"; do
     for batch_above in "${batch_mounted[@]}"; do [[ $batch_path/ != "$batch_above"/* ]] || continue 2; done
     [ -e "$batch_path" ] && [ "$batch_path" != / ] || continue
     batch_mounted+=("$batch_path")

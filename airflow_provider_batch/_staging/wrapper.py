@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Mapping
 from functools import cache
 from importlib import resources
 
@@ -56,6 +57,12 @@ def wrapper_files(rendered: Rendered, ran_in: str | None) -> dict[str, bytes]:
     for name, text in parts.items():
         wrapper = wrapper.replace(f"\n: {name}\n".encode(), b"\n" + text)
     return {**files, job_directory.WRAPPER: wrapper}
+
+
+def pilot_script(spec: JobSpec, settings: Mapping[str, object]) -> bytes:
+    assigned = _assignments(**{f"_{name}": value for name, value in settings.items()})
+    script = runtime_file("pilot.sh").replace(b": products\n", to_bytes(_product_check(spec, None) or "\n"))
+    return script.replace(b": settings\n", assigned, 1)
 
 
 def _assignments(**values: object) -> bytes:

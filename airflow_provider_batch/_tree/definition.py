@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from airflow_provider_batch._model.pilots import Pilots
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.stored import encode
@@ -44,6 +45,7 @@ class Definition:
     for_xcom: bool = True
     default_layout: Resources = Resources()  # noqa: RUF009 (frozen)
     checkpoints: str | None = None
+    pilots: Pilots | None = None
 
     @cached_property
     def spec(self) -> JobSpec:
@@ -52,6 +54,7 @@ class Definition:
     def fingerprint(self, first_work: object) -> str:
         """Changes with what the tree would compute or ask for; not with its pace, its patience or its code."""
         what = [self.spec.fingerprint(), self.python, self.max_nodes, self.max_cpus, first_work]
+        what += ["pilots"] * bool(self.pilots)
         return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()[:16]
 
     def to_json(self) -> dict[str, Any]:

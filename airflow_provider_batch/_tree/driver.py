@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from airflow_provider_batch._jobs.finish import Ended, examine
 from airflow_provider_batch._jobs.follow import Followed, Follower
 from airflow_provider_batch._jobs.ledger import Refusals
 from airflow_provider_batch._jobs.refusals import TryLater, counting_refusals
-from airflow_provider_batch._jobs.submit import release, submit
+from airflow_provider_batch._jobs.submit import Order, release, submit
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import InvalidInput, Outage, QueueFull, SubmitRefused
 from airflow_provider_batch._model.key import owner_prefix
@@ -22,9 +23,12 @@ from airflow_provider_batch._site.log import Log, WarnOnce, masked
 from airflow_provider_batch._site.poller import saving_pause
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._tree.commits import LARGEST_FILES, NodeJob, node_ends, words_on
+from airflow_provider_batch._tree.fleet import Fleet
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.ledger import JournalLedger, void
 from airflow_provider_batch._tree.nodes import Node, NodeSubmission, Stage
+from airflow_provider_batch._tree.packing import Pilot, is_pilot
+from airflow_provider_batch._tree.pilot_orders import order_for_pilots
 from airflow_provider_batch._tree.report import TreeLog
 from airflow_provider_batch._tree.state import TreeState
 from airflow_provider_batch._tree.submission import MAX_NODES_PER_SUBMISSION, SubmitDelay, choose, order_for
@@ -39,7 +43,8 @@ def is_settled(state: TreeState, node: Node | None) -> bool:
     """No job is in the queue, and none can be submitted."""
     if node:
         return node.stage is not Stage.CLAIMED and (node.stage is not Stage.READY or bool(state.closed))
-    return not (state.submissions or state.unconfirmed) and (not state.ready or bool(state.closed))
+    has_work = bool(state.ready or state.packing.chunks) and not state.closed
+    return not (state.submissions or state.unconfirmed or has_work)
 
 
 @dataclass(eq=False)
@@ -59,17 +64,20 @@ class Driver:
         self._journal, self._site, self._state = journal, site, state
         self._this, self._node, self._log = this, node, log
         # A transferred job's exit record may arrive before the files that its result refers to.
-        early = node is None and not (state.definition.is_array or site.scheduler.may_transfer(state.definition.spec))
-        self._follower = Follower(site, state.definition.spec.rules, log, early=early, copies_output=node is not None)
+        definition = state.definition
+        early = not (node or definition.is_array or definition.pilots or site.scheduler.may_transfer(definition.spec))
+        self._follower = Follower(site, definition.spec.rules, log, early=early, copies_output=node is not None)
         self._ledger = JournalLedger(journal, this, log, is_bounded=node is None)
         self._tree_log = TreeLog(site, state, log, in_detail=node is not None)
         self._submit_log = WarnOnce(log, most_info=_MAX_SUBMISSIONS_TOLD)
+        self._fleet = Fleet(journal, log, self._tree_log) if definition.pilots else None
         self._queued: dict[NodeSubmission, _Queued] = {}
         self._delay = SubmitDelay(0 if node else saving_pause(site.settings.poll_interval))
         self._not_before = 0.0  # after a refusal
         self._most, self._site_most = MAX_NODES_PER_SUBMISSION, 0
         self._fresh_key: str | None = None
         self._has_hurried_the_end = False
+        self._synced_at = time.monotonic()
 
     async def run(self) -> None:
         """Raises ``SubmitRefused`` when the site has taken nothing for too long, and no job is left to wait for."""
@@ -89,10 +97,27 @@ class Driver:
         await self._follower.catch_up(self._tell)
         await self._record_ends()
         await self._remove_spent_directories()
+        if self._fleet:
+            await self._fleet.record(dict(self._ended_pilots()))
+            await self._fleet.offer()
         has_tried = await self._submit_next()
         await self._follow_claims()
-        self._tree_log.progress(lambda: sum(len(each.followed.running) for each in self._queued.values()))
+        if self._fleet:
+            await self._fleet.tidy(
+                [(each.followed, job.node) for each in self._queued.values() for job in each.jobs.values()]
+            )
+        self._tree_log.progress(self._count_running)
         return has_tried or self._state.position != position
+
+    def _ended_pilots(self) -> Iterator[tuple[Pilot, JobStatus]]:
+        for queued in self._queued.values():
+            for member, ended in queued.followed.ended.items():
+                if is_pilot(job := queued.jobs[member].node) and job.stage is Stage.CLAIMED:
+                    yield self._state.packing.of_job(job), ended.status
+
+    def _count_running(self) -> int:
+        jobs = (each.jobs[member] for each in self._queued.values() for member in each.followed.running)
+        return sum(not is_pilot(job.node) for job in jobs) + (self._fleet.running if self._fleet else 0)
 
     async def _wait(self) -> None:
         if not (self._state.submissions or self._has_hurried_the_end) and (self._state.closed or not self._state.ready):
@@ -103,6 +128,10 @@ class Driver:
         now = time.monotonic()
         submit_at = self._not_before or (math.inf if self._state.closed else self._delay.until)
         alarm = min(now + _IDLE_SECONDS, submit_at, *looks)
+        if self._fleet and self._fleet.look_at < min(alarm, self._synced_at + _IDLE_SECONDS):
+            await self._follower.wait(self._fleet.look_at)
+            return
+        self._synced_at = now
         if not await self._follower.wait(alarm) and not self._node:  # another driver may have moved the tree on
             await self._site.retry_outages(self._journal.append, self._log)
 
@@ -111,23 +140,29 @@ class Driver:
         for status in news:
             if submission and (node := submission.open.get(status.job_id)):
                 self._tree_log.status(node, status)
+                if self._fleet and is_pilot(node):
+                    self._fleet.tell(followed, node, status)
 
     async def _submit_next(self) -> bool:
         """Make at most one submission. Return whether it was tried."""
         if self._is_pausing() or self._state.closed:
             return False
         nodes: list[Node] = []
+        order = None
         try:
-            nodes, throttle = await self._choose()
-            if not self._delay.lets_go(len(nodes), self._state.counts, time.monotonic()):
+            chosen, throttle = await self._choose()
+            if self._delay.lets_go(len(chosen), self._state.counts, time.monotonic()):
+                self._ledger.turn_to(nodes := chosen, throttle)
+                order = await order_for(self._journal, self._this, nodes, throttle)
+            elif (order := await self._order_for_pilots()) is None:
                 return False
-            self._ledger.turn_to(nodes, throttle)
-            order = await order_for(self._journal, self._this, nodes, throttle)
             if await submit(self._site, order, self._ledger, self._submit_log):
                 self._fresh_key = order.key
             self._most = min(MAX_NODES_PER_SUBMISSION, self._most * 2)
         except QueueFull:
-            self._most = len(nodes) // 2  # a site's cap on queued jobs counts each element of an array
+            self._most = (
+                (order and order.size) or 2
+            ) // 2  # a site's cap on queued jobs counts each element of an array
         except TryLater as later:
             self._most = max(self._most, _SMALL_SUBMISSION)
             self._pause(later)
@@ -147,10 +182,23 @@ class Driver:
     async def _choose(self) -> tuple[list[Node], int | None]:
         if self._node:
             return [self._node] if self._node.stage is Stage.READY else [], None
-        if not self._site_most and self._state.counts[Stage.READY] > 1:
+        return choose(self._state, await self._most_at_once(self._state.counts[Stage.READY]))
+
+    async def _most_at_once(self, wanted: int) -> int:
+        if not self._site_most and wanted > 1:
             async with counting_refusals(self._site, self._ledger):
                 self._site_most = max(1, await self._site.scheduler.max_array_size())
-        return choose(self._state, min(self._most, self._site_most or 1))
+        return min(self._most, self._site_most or 1)
+
+    async def _order_for_pilots(self) -> Order | None:
+        if not (self._fleet and (wanted := self._fleet.wanted(MAX_NODES_PER_SUBMISSION)[0])):
+            return None
+        count, chunks = self._fleet.wanted(await self._most_at_once(wanted))
+        if not count:
+            return None
+        order, claim = await order_for_pilots(self._journal, self._this, self._fleet.shape, count, chunks)
+        self._ledger.turn_to_pilots(claim)
+        return order
 
     def _pause(self, later: TryLater) -> None:
         self._submit_log.warning("%s", later)
@@ -214,7 +262,7 @@ class Driver:
             for member, ended in queued.followed.ended.items():
                 if member in submission.unconfirmed:
                     words += [(queued.jobs[member], ended.status)] * ended.status.state.is_final
-                elif ended.look_at <= now and len(due) < _NODES_PER_ENTRY:
+                elif not is_pilot(queued.jobs[member].node) and ended.look_at <= now and len(due) < _NODES_PER_ENTRY:
                     due[ended] = queued.jobs[member]
         if not (due or words):
             return

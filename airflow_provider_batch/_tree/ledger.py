@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from airflow_provider_batch._jobs.ledger import Ledger, Refusals
 from airflow_provider_batch._jobs.stop import Keys, StopReason, stop_by_key
@@ -33,6 +33,10 @@ class JournalLedger(Ledger):
         self.may_have_copies = False
         ids, attempts = [node.id for node in nodes], [node.attempts + 1 for node in nodes]
         self._claim = {"nodes": ids, "attempts": attempts, "throttle": throttle, "bounded": self._is_bounded}
+
+    def turn_to_pilots(self, pilots: Mapping[str, object]) -> None:
+        self.may_have_copies = False
+        self._claim = {"pilots": pilots, "bounded": self._is_bounded}
 
     async def intend(self, key: str, directory: str) -> None:
         self._key = key

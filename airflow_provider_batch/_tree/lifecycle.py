@@ -17,6 +17,7 @@ from airflow_provider_batch._model.key import (
     owner_prefix,
     run_prefix,
 )
+from airflow_provider_batch._model.stored import encode
 from airflow_provider_batch._site.log import Log, unless_damaged
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree.definition import Definition
@@ -64,6 +65,7 @@ async def reset(journal: Journal, this: Try, definition: Definition, *, cleared:
     """
     rules = {name: getattr(definition, name) for name in ("spec_fields", "retries", "max_running")}
     rules |= {"checkpoints": definition.checkpoints} if definition.checkpoints else {}
+    rules |= {"pilots": encode(definition.pilots)} if definition.pilots else {}
     flags = {"cleared": cleared, "failed": definition.is_array, "since": since, "rules": rules}
     flags |= {"secrets": definition.secrets} if definition.secrets else {}
     await journal.append({"event": "reset", **_speaker(journal, this), **flags})
@@ -83,7 +85,7 @@ async def see_gone(site: Site, directory: str, this: Try, log: Log) -> None:
 
 async def _close(journal: Journal, log: Log) -> None:
     site, state = journal.site, journal.state
-    if state.is_done and not state.unconfirmed:
+    if state.is_done and not (state.unconfirmed or state.submissions):
         return
     try:
         if not state.closed:

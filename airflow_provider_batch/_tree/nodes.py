@@ -23,7 +23,7 @@ _LABEL_LENGTH = 48
 class Stage(Word):
     BLOCKED = "blocked"  # a follow-on whose siblings are not done
     READY = "ready"
-    CLAIMED = "claimed"  # a job has been recorded for it
+    CLAIMED = "claimed"  # a job has been recorded for it, or it is in a chunk for pilots
     COMMITTED = "committed"
     FAILED = "failed"
 
@@ -37,10 +37,11 @@ class AfterCancel(Word):
 
 @dataclass(frozen=True)
 class Request:
-    """Ready nodes with equal requests are submitted together."""
+    """Ready nodes with equal requests are submitted together. One that ``is_alone`` is kept out of pilots."""
 
     resources: Resources
     avoid_nodes: tuple[str, ...] = ()
+    is_alone: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class FailedJob:
     handle: JobHandle
     member: str
     failure: Failure
+    place: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +111,7 @@ class Node:
     :param submission: with ``member``, its latest job
     :param reset_at: the journal's position when its own row was last cleared together with ``finish``
     :param chain: the jobs that its present or next one continues
+    :param place: after a pilot has run it, what it left in the pilot's directory: a subdirectory, or with "" nothing
     """
 
     id: int
@@ -134,9 +137,12 @@ class Node:
     peak_memory: int | None = None
     reset_at: int = -1
     chain: Chain = NO_CHAIN
+    place: str | None = None
 
     @property
     def label(self) -> str:
+        if self.id < 0:
+            return f"Pilot {-self.id}"
         number = self.index if "item" in self.work else self.id
         return f"#{number} {label_of(self.shown)}"
 
@@ -160,7 +166,8 @@ class Node:
 
     @property
     def directory(self) -> str | None:
-        return self.submission.handle.directory_of(self.member) if self.submission else None
+        of_job = self.submission.handle.directory_of(self.member) if self.submission else None
+        return f"{of_job}/{self.place}" if self.place else of_job
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from datetime import timedelta
 
 from airflow_provider_batch._jobs.logs import TAIL_BYTES, last_lines
 from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model.pilots import MOST_JOBS
 from airflow_provider_batch._model.status import Hold, JobStatus, State, Usage
 from airflow_provider_batch._model.units import MIB, format_duration, format_size
 from airflow_provider_batch._model.wording import describe
@@ -26,6 +28,7 @@ _MAX_KINDS = 30
 
 _MAX_LINES_OF_A_KIND = 100
 _LEAST_PROGRESS_SECONDS = 10
+_MANY_ITEMS, _SHORT_SECONDS, _GOOD_JOB_SECONDS = 100, 30, 600
 
 
 def describe_failures(journal: Journal) -> str:
@@ -46,6 +49,21 @@ def describe_failures(journal: Journal) -> str:
     return "\n".join(lines)
 
 
+def advice_on_pilots(state: TreeState) -> str | None:
+    """For an array that has succeeded."""
+    totals = state.totals["item"]
+    if state.definition.pilots or state.definition.spec.checkpoint or totals.nodes < _MANY_ITEMS:
+        return None
+    if (mean := totals.wall_time / (totals.nodes + totals.retries)) >= _SHORT_SECONDS:
+        return None
+    jobs = math.ceil(totals.wall_time / _GOOD_JOB_SECONDS) or 1
+    return (
+        f"These {totals.nodes:,} items ran for {mean:.1f} s on average, each as a job with about ten files. With "
+        f"pilots={min(jobs, MOST_JOBS)}, they would wait in the queue {'once' if jobs == 1 else f'as {jobs} jobs'}, "
+        "and leave only the files that they write."
+    )
+
+
 def is_hopeless(state: TreeState) -> bool:
     """Running the failed nodes again would change nothing."""
     return bool(state.closed) or all(node.failure and node.failure.verdict == "fail" for node in state.failed.values())
@@ -55,7 +73,9 @@ async def log_all_output(journal: Journal, log: Log) -> None:
     """The end of each succeeded node's stdout and stderr, up to the connection's ``log_limit``."""
     log = masked(log, journal.state.secrets)
     budget = journal.site.settings.log_limit * MIB
-    nodes = [node for node in journal.state.nodes if node.stage is Stage.COMMITTED and node.directory]
+    nodes = [
+        node for node in journal.state.nodes if node.stage is Stage.COMMITTED and node.directory and node.place != ""
+    ]
     for start in range(0, len(nodes), _NODES_PER_READ):
         streams = [
             (node, name)
@@ -110,6 +130,7 @@ class TreeLog:
         self._reasons: set[str] = set()
         self._began = self._progress_at = time.monotonic()
         self._progress = ""
+        self._ended_first: tuple[int, float] | None = None
 
     def status(self, node: Node, status: JobStatus) -> None:
         if status.state is State.HELD and status.hold is not Hold.SUBMITTED:
@@ -130,7 +151,9 @@ class TreeLog:
             self._message_budget -= len(text)
             if self._message_budget <= 0:
                 self._log.warning("The jobs' messages have reached the connection's log_limit")
-        if "chain" in event:
+        if event["event"] == "killed":
+            self.interrupted(node, end.job_id)
+        elif "chain" in event:
             if self._has_room("continuations"):
                 self._log.info("%s: %s", node.label, event["message"])
         elif event["event"] == "setback":
@@ -141,6 +164,14 @@ class TreeLog:
             added = [f"{len(node.children)} children"] * bool(node.children) + ["a follow-on"] * bool(node.follow_on)
             sequel = f", and added {' and '.join(added)}" if added else ""
             self._log.info("%s succeeded as %s job %s%s", node.label, self._title, end.job_id, sequel)
+
+    def pilot_ended(self, words: str) -> None:
+        if self._has_room("ends of pilots"):
+            self._log.warning("A pilot has ended. %s", words)
+
+    def interrupted(self, node: Node, job_id: str) -> None:
+        if self._has_room("interruptions"):
+            self._log.warning("%s was cut short in the pilot %s, and runs again at no cost", node.label, job_id)
 
     def progress(self, count_running: Callable[[], int]) -> None:
         """Ever more rarely as the run goes on."""
@@ -154,7 +185,20 @@ class TreeLog:
         )
         if line != self._progress:
             self._progress, self._progress_at = line, now
-            self._log.info("%s", line)
+            self._log.info("%s%s", line, self._outlook(now))
+
+    def _outlook(self, now: float) -> str:
+        """The rate is that since the first line that had anything done, so that the wait in the queue is not in it."""
+        counts = self._state.counts
+        ended = counts[Stage.COMMITTED] + counts[Stage.FAILED]
+        if not self._ended_first:
+            self._ended_first = (ended, now) if ended else None
+            return ""
+        if (rate := (ended - self._ended_first[0]) / (now - self._ended_first[1])) <= 0:
+            return ""
+        pace = f"{rate:,.0f} a second" if rate >= 10 else f"{rate * 60:,.1f} a minute"
+        left = format_duration(timedelta(seconds=(counts.total() - ended) / rate))
+        return f". {pace}, about {left} left{'' if self._state.definition.is_array else ' for the nodes so far'}"
 
     def _has_room(self, kind: str) -> bool:
         self._lines[kind] += 1

@@ -133,6 +133,11 @@ async def begin(site: Site, owner: Owner, start: TreeStart) -> Journal:
     definition = replace(
         start.definition, default_cpus=defaults.cpus or 1, default_layout=layout, begun_from=start.fingerprint
     )
+    if definition.pilots:
+        if definition.spec.checkpoint:
+            raise InvalidInput("pilots cannot be used with checkpoint: an item that needs one needs a job of its own.")
+        options = {**site.settings.defaults.options, **site.scheduler.options_of(definition.spec)}
+        definition.pilots.check_fits(definition.spec.resources.over(defaults), options)
     if definition.spec.outputs and not definition.is_array:
         raise InvalidInput(NO_TREE_OUTPUTS)
     directory = f"{(await site.paths()).work_dir}/trees/{secrets.token_hex(8)}"

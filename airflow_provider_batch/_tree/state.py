@@ -17,8 +17,10 @@ from airflow_provider_batch._model.checkpoint import NO_CHAIN, Chain
 from airflow_provider_batch._model.errors import TooNew
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import owner_prefix_of, token_of, try_prefix_of
+from airflow_provider_batch._model.pilots import Pilots
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.secrets import Secrets
+from airflow_provider_batch._model.status import Cause
 from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._tree.definition import Definition
@@ -35,6 +37,7 @@ from airflow_provider_batch._tree.nodes import (
     item_work,
     without_secrets,
 )
+from airflow_provider_batch._tree.packing import Chunk, Packing, Pilot, from_runs, is_pilot
 from airflow_provider_batch._tree.spawn import Work
 
 Event = Mapping[str, Any]
@@ -75,6 +78,7 @@ class TreeState:
         self.closed: str | None = None
         self.spent: list[int] = []
         self.tokens: set[str] = set()
+        self.packing = Packing()
         self._event_number = 0
         self._is_overturned = False
         self._result_bytes = 0
@@ -101,6 +105,10 @@ class TreeState:
     def weight_of(self, request: Request) -> int:
         resources = request.resources.over(self.definition.default_layout)
         return 1 if self.definition.is_array else (resources.cpus or self.definition.default_cpus) * resources.tasks
+
+    def is_for_pilots(self, request: Request) -> bool:
+        pilots, item = self.definition.pilots, self._shared_request.resources
+        return bool(pilots and not (request.is_alone or request.avoid_nodes) and pilots.holds(item, request.resources))
 
     def apply(self, events: Sequence[Event]) -> None:
         """Apply one journal entry."""
@@ -148,13 +156,18 @@ class TreeState:
 
     def _on_claim(self, event: Event) -> None:
         """All of a submission's nodes or none: each must be ready, and have had no other job for this attempt."""
-        handle = JobHandle.from_json(event["handle"])
-        key, nodes = str(handle.key), [self.nodes[node_id] for node_id in event["nodes"]]
-        submission = NodeSubmission(handle, self.weight_of(nodes[0].request), event.get("throttle"))
+        handle, packing = JobHandle.from_json(event["handle"]), self.packing
+        if pilots := event.get("pilots"):
+            numbers = range(len(packing.pilots), len(packing.pilots) + len(handle.members))
+            nodes = [Node(-each - 1, work := {"name": "pilot"}, work, self._shared_request) for each in numbers]
+            weight, are_free = pilots["weight"], pilots["round"] == packing.round
+        else:
+            nodes = [self.nodes[node_id] for node_id in event["nodes"]]
+            weight, attempts = self.weight_of(nodes[0].request), zip(nodes, event["attempts"], strict=True)
+            are_free = all(node.stage is Stage.READY and node.attempts + 1 == attempt for node, attempt in attempts)
+        key, submission = str(handle.key), NodeSubmission(handle, weight, event.get("throttle"))
         submission.open = dict(zip(handle.members, nodes, strict=True))
         room = self.room if event.get("bounded") else None
-        attempts = zip(nodes, event["attempts"], strict=True)
-        are_free = all(node.stage is Stage.READY and node.attempts + 1 == attempt for node, attempt in attempts)
         if key not in self.intents or self.closed or not are_free or (room is not None and submission.load > room):
             self._on_void({"key": key})
             return
@@ -163,8 +176,81 @@ class TreeState:
         self.submissions[key] = submission
         for member, node in submission.open.items():
             self._move(node, Stage.CLAIMED)
-            node.submission, node.member, node.attempts = submission, member, node.attempts + 1
-            self.totals[node.kind].retries += node.attempts > 1 and not node.chain.links
+            node.submission, node.member, node.attempts, node.place = submission, member, node.attempts + 1, None
+            if not pilots:
+                self.totals[node.kind].retries += node.attempts > 1 and not node.chain.links
+        if pilots:
+            self._add_pilots(nodes, pilots.get("share", ()))
+
+    def _add_pilots(self, jobs: Sequence[Node], share: Sequence[int]) -> None:
+        packing = self.packing
+        packing.round += 1
+        for own_number, number in enumerate(share):
+            if chunk := packing.chunks.get(number):
+                chunk.share = (len(packing.pilots), own_number)
+        for number, job in enumerate(jobs, len(packing.pilots)):
+            packing.pilots.append(packing.live.setdefault(number, Pilot(number, job, packing.offered)))
+
+    def _on_offer(self, event: Event) -> None:
+        chunks = [{each: self.nodes[each] for each in from_runs(runs)} for runs in event["chunks"]]
+        are_ready = all(node.stage is Stage.READY for chunk in chunks for node in chunk.values())
+        if event["first"] != self.packing.offered or self.closed or not are_ready:
+            return
+        for number, chunk in enumerate(chunks, event["first"]):
+            self.packing.chunks[number] = Chunk(number, chunk)
+            for node in chunk.values():
+                self._move(node, Stage.CLAIMED)
+                node.submission = None
+        self.packing.offered += len(chunks)
+
+    def _on_return(self, event: Event) -> None:
+        """What a slot has left of a chunk, at no cost. One that was ``running`` twice gets a job of its own."""
+        if (chunk := self.packing.chunks.pop(event["chunk"], None)) is None:
+            return
+        for running in chunk.open.keys() & event.get("running", ()):
+            self._interrupt(chunk.open[running], is_suspect=event["suspect"])
+        for node in chunk.open.values():
+            self._make_ready(node)
+
+    def _interrupt(self, node: Node, *, is_suspect: bool) -> None:
+        if is_suspect or node.id in self.packing.interrupted:
+            node.request = replace(node.request, is_alone=True)
+        self.packing.interrupted.add(node.id)
+
+    def _on_killed(self, event: Event) -> None:
+        """Only in a job of its own will the scheduler say whether that was for its memory."""
+        if node := self._end_in_pilot(event):
+            node.attempts -= 1
+            self._interrupt(node, is_suspect=True)
+            self._make_ready(node)
+
+    def _on_pilot_end(self, event: Event) -> None:
+        packing = self.packing
+        if (pilot := packing.live.pop(event["pilot"], None)) is None:
+            return
+        self._leave_submission(pilot.job)
+        self._move(pilot.job, Stage.COMMITTED)
+        pilot.ended_by, pilot.job.peak_memory = event.get("cause"), event.get("peak_memory")
+        self.totals["pilot"].nodes += 1
+        self.totals["pilot"].cpu_time += event.get("cpu_time", 0)
+        if "futile" in event and not pilot.items:
+            packing.futile.append(event["futile"])
+            packing.is_hopeless |= pilot.ended_by in (Cause.QUEUE_TIMEOUT, Cause.HELD_TIMEOUT, Cause.HELD)
+
+    def _on_withdraw(self, event: Event) -> None:
+        """No pilot gets anything done, so what is on offer fails."""
+        packing = self.packing
+        if packing.live or event["round"] != packing.round:
+            return
+        nodes = [node for chunk in packing.chunks.values() for node in chunk.open.values()]
+        nodes += [
+            node for request, group in self.ready.items() if self.is_for_pilots(request) for node in group.values()
+        ]
+        failure = Failure(self.secrets.hide(event["message"]), "retry", event.get("cause"))
+        for node in nodes:
+            self._move(node, Stage.FAILED)
+            node.failure, self.failed[node.id] = failure, node
+        packing.chunks, packing.futile, packing.is_hopeless, packing.round = {}, [], False, packing.round + 1
 
     def _on_released(self, event: Event) -> None:
         if submission := self.submissions.get(event["key"]):
@@ -203,7 +289,7 @@ class TreeState:
             return
         failure = Failure(event.get("message", ""), event.get("verdict", "retry"), event.get("cause"))
         if node.submission:
-            node.failed_jobs += (FailedJob(node.submission.handle, node.member, failure),)
+            node.failed_jobs += (FailedJob(node.submission.handle, node.member, failure, node.place),)
         after_cancel, node.after_cancel = node.after_cancel, None
         node.chain = decode(Chain, event["chain"]) if "chain" in event and after_cancel is None else NO_CHAIN
         if event.get("revokes"):
@@ -215,9 +301,8 @@ class TreeState:
         if after_cancel is None and not node.chain.links:
             node.failures += 1
             resources = decode(Resources, event.get("raised", {})).over(node.request.resources)
-            node.request = Request(
-                resources, tuple(dict.fromkeys((*node.request.avoid_nodes, *event.get("avoid", ()))))
-            )
+            avoid_nodes = tuple(dict.fromkeys((*node.request.avoid_nodes, *event.get("avoid", ()))))
+            node.request = replace(node.request, resources=resources, avoid_nodes=avoid_nodes)
             if event["verdict"] == "fail" or node.failures > node.work.get("retries", self.definition.retries):
                 self._fail(node, failure)
                 return
@@ -246,7 +331,8 @@ class TreeState:
         """A task began a new try. What was stopped always runs again; ``failed`` and ``cleared`` add to that."""
         self._latest_tries[event["owner"]] = (event["try"], self.position)
         if "rules" in event:
-            self.definition = replace(self.definition, **event["rules"])
+            pilots = {"pilots": decode(Pilots, event["rules"]["pilots"])} if "pilots" in event["rules"] else {}
+            self.definition = replace(self.definition, **event["rules"] | pilots)
         if "secrets" in event:
             self.secrets = Secrets({*self.secrets.values, *event["secrets"]})
         for node in self._claimed(event):
@@ -281,16 +367,41 @@ class TreeState:
             self._mark_for_cancel(node, AfterCancel.AGAIN)
 
     def _end_attempt(self, event: Event) -> Node | None:
+        node = self._end_in_pilot(event) if "chunk" in event else self._end_in_own_job(event)
+        if node:
+            totals = self.totals[node.kind]
+            totals.cpu_time += event.get("cpu_time", 0)
+            totals.wall_time += event.get("wall_time", 0)
+        return node
+
+    def _end_in_own_job(self, event: Event) -> Node | None:
         node = self.nodes[event["node"]]
         if node.stage is not Stage.CLAIMED or node.attempts != event["attempt"] or node.submission is None:
             return None
-        del node.submission.open[node.member]
-        node.submission.changes += 1
-        if not node.submission.open:
-            del self.submissions[str(node.submission.handle.key)]
-        totals = self.totals[node.kind]
-        totals.cpu_time += event.get("cpu_time", 0)
-        totals.wall_time += event.get("wall_time", 0)
+        self._leave_submission(node)
+        return node
+
+    def _leave_submission(self, node: Node) -> None:
+        if submission := node.submission:
+            del submission.open[node.member]
+            submission.changes += 1
+            if not submission.open:
+                del self.submissions[str(submission.handle.key)]
+
+    def _end_in_pilot(self, event: Event) -> Node | None:
+        packing = self.packing
+        if not (chunk := packing.chunks.get(event["chunk"])) or not (node := chunk.open.pop(event["node"], None)):
+            return None
+        if not chunk.open:
+            del packing.chunks[chunk.number]
+        pilot = packing.pilots[event["pilot"]]
+        pilot.items += 1
+        packing.futile.clear()
+        packing.is_hopeless = False
+        if node.attempts:
+            self.totals[node.kind].retries += 1
+        node.submission, node.member, node.place = pilot.job.submission, pilot.job.member, event.get("place", "")
+        node.attempts += 1
         return node
 
     def _confirm(self, node: Node) -> None:
@@ -372,6 +483,9 @@ class TreeState:
         self.failed[node.id] = node
 
     def _move(self, node: Node, stage: Stage) -> None:
+        if is_pilot(node):
+            node.stage = stage
+            return
         if node.stage is Stage.READY:
             group = self.ready[node.request]
             del group[node.id]

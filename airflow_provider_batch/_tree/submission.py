@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from airflow_provider_batch._jobs.chains import link_for
@@ -17,6 +17,7 @@ from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.checkpoint import Link
 from airflow_provider_batch._model.key import new_tree_key, token_of
 from airflow_provider_batch._model.references import ReferenceWord, is_reference, references_in, with_references
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._model.work import digest, needs_index
@@ -37,6 +38,8 @@ def choose(state: TreeState, most: int) -> tuple[list[Node], int | None]:
     """The next nodes to submit together within the tree's limit, and how many of them may run at once."""
     room, max_running = state.room, state.definition.max_running
     for request, group in state.ready.items():
+        if state.is_for_pilots(request):
+            continue
         count, throttle = min(len(group), most), None
         if room is not None and max_running is None:
             count = min(count, room // state.weight_of(request))
@@ -69,25 +72,35 @@ class SubmitDelay:
         return True
 
 
-async def order_for(journal: Journal, this: Try, nodes: Sequence[Node], throttle: int | None) -> Order:
-    definition, tree = journal.state.definition, journal.directory
-    keys = iter(lambda: new_tree_key(journal.site.settings.deployment, this.owner, this.number, tree), None)
+def unused_key(journal: Journal, this: Try) -> tuple[str, str]:
+    """For a new submission, with its directory."""
+    deployment, tree = journal.site.settings.deployment, journal.directory
+    keys = iter(lambda: new_tree_key(deployment, this.owner, this.number, tree), None)
     key = next(each for each in keys if token_of(each) not in journal.state.tokens)
-    modules = await shipped_code(journal) if any("function" in node.work for node in nodes) else {}
+    return key, f"{tree}/jobs/{token_of(key)}"
+
+
+async def child_results(journal: Journal, nodes: Iterable[Node]) -> dict[int, list[object]]:
+    """For each follow-on among these, by its id."""
     children = {node.id: node.parent.children for node in nodes if node.head and node.parent}
     loaded = iter(await journal.results([child.result for each in children.values() for child in each]))
-    results = {own: [next(loaded) for _ in each] for own, each in children.items()}
+    return {own: [next(loaded) for _ in each] for own, each in children.items()}
+
+
+async def order_for(journal: Journal, this: Try, nodes: Sequence[Node], throttle: int | None) -> Order:
+    definition, tree = journal.state.definition, journal.directory
+    modules = await shipped_code(journal) if any("function" in node.work for node in nodes) else {}
+    results = await child_results(journal, nodes)
     return Order(
-        _shared_spec(definition, nodes),
+        shared_spec(definition, nodes[0].request.resources),
         this.owner,
-        key,
-        f"{tree}/jobs/{token_of(key)}",
+        *unused_key(journal, this),
         size=len(nodes) if len(nodes) > 1 else None,
         max_running=throttle,
         avoid_nodes=nodes[0].request.avoid_nodes,
         files=await asyncio.to_thread(_node_files, definition, tree, nodes, modules, results),
         shares=tree,
-        own_paths=[_paths_for(node, results.get(node.id)) for node in nodes],
+        own_paths=[paths_for(node, results.get(node.id)) for node in nodes],
         links=[await link_of(journal, node) for node in nodes if definition.spec.checkpoint],
         what=f" for {nodes[0].label}" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""),
     )
@@ -102,13 +115,13 @@ async def link_of(journal: Journal, node: Node) -> Link:
     return await link_for(journal.site, definition.spec, ours, node.chain, node.index)
 
 
-def _paths_for(node: Node, child_results: object) -> list[str]:
+def paths_for(node: Node, child_results: object) -> list[str]:
     given = node.work.get("value") if "item" in node.work else [node.work, child_results]
     return [reference["path"] for reference in references_in(given)]
 
 
-def _shared_spec(definition: Definition, nodes: Sequence[Node]) -> JobSpec:
-    spec = definition.spec.with_resources(nodes[0].request.resources)
+def shared_spec(definition: Definition, resources: Resources) -> JobSpec:
+    spec = definition.spec.with_resources(resources)
     setup = "\n".join(filter(None, (f'. "$BATCH_DIR/{job_directory.NODE}" || exit 125', str(spec.setup or ""))))
     return replace(spec, setup=setup, command=spec.command if definition.is_array else 'eval "$batch_command"')
 
@@ -119,15 +132,24 @@ def _node_files(
     """By path relative to the submission's directory. A single node is no array, and has that directory to itself."""
     texts, has_index = {job_directory.ONCE: ""}, needs_index(definition.spec)
     if any("function" in node.work for node in nodes):
-        texts |= runtime_files() | {f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in modules.items()}
+        texts |= code_files(modules)
     for index, node in enumerate(nodes):
-        own = (
-            _item_files(definition.spec, node, has_index)
-            if definition.is_array
-            else _tree_node_files(definition, tree, node, results)
-        )
+        own = own_files(definition, tree, node, results, has_index)
         texts |= {f"{index}/{path}" if len(nodes) > 1 else path: text for path, text in own.items()}
     return {path: to_bytes(text) for path, text in texts.items()}
+
+
+def code_files(modules: Mapping[str, str]) -> dict[str, str]:
+    return runtime_files() | {f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in modules.items()}
+
+
+def own_files(
+    definition: Definition, tree: str, node: Node, results: Mapping[int, object], has_index: bool
+) -> dict[str, str]:
+    """Those in the directory of one item or node."""
+    if definition.is_array:
+        return _item_files(definition.spec, node, has_index)
+    return _tree_node_files(definition, tree, node, results)
 
 
 def temp_directory(tree: str, head_id: int) -> str:

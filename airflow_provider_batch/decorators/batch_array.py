@@ -24,7 +24,7 @@ class BatchFunctionArrayOperator(BaseFunctionOperator, BaseArrayOperator):
     """Call a function once for each item of its first argument, and return the results in order."""
 
     custom_operator_name = "@task.batch_array"
-    template_fields: Sequence[str] = (*BaseFunctionOperator.template_fields, "max_running")
+    template_fields: Sequence[str] = (*BaseFunctionOperator.template_fields, "max_running", "pilots")
 
     def _step(self, site: Site, context: Context, event: dict[str, Any]) -> Step:
         from airflow_provider_batch._runtime.batch_runtime.results import NODE_LIMIT
@@ -52,7 +52,7 @@ class BatchFunctionArrayOperator(BaseFunctionOperator, BaseArrayOperator):
 
 
 def batch_array_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> TaskDecorator:
-    """``@task.batch_array``. It takes what ``@task.batch`` does, and ``max_running`` and ``item_retries``."""
+    """``@task.batch_array``. It takes what ``@task.batch`` does, and ``max_running``, ``item_retries``, ``pilots``."""
     if kwargs.pop("multiple_outputs", None):
         raise InvalidInput("multiple_outputs cannot be used with @task.batch_array, which returns a list.")
     return decorator_for(BatchFunctionArrayOperator, python_callable, False, kwargs)

@@ -273,7 +273,7 @@ class BaseJobOperator(BaseBatchOperator):
 def _check_products(produces: object, publish: object) -> None:
     from airflow_provider_batch._model.products import parse_produces, parse_publish
 
-    if "{{" not in str(produces) and "{%" not in str(produces):  # another task's output reads as a template too
+    if not is_template(produces):
         parse_produces(produces)
     if _is_literal(publish):
         parse_publish(publish)
@@ -282,14 +282,16 @@ def _check_products(produces: object, publish: object) -> None:
 def _check_checkpoint(given: object, walltime: timedelta | None) -> None:
     from airflow_provider_batch._model.checkpoint import Checkpoint
 
-    def is_template(value: object) -> bool:
-        return "{{" in str(value) or "{%" in str(value)  # another task's output reads as one too
-
     is_before_known = not (isinstance(given, dict) and is_template(given.get("before")))
     if isinstance(given, dict):
         given = {name: None if is_template(value) else value for name, value in given.items()}
     if not is_template(given) and (checkpoint := Checkpoint.parse(given)) and is_before_known:
         checkpoint.check_fits(walltime)
+
+
+def is_template(value: object) -> bool:
+    """Another task's output reads as one too."""
+    return "{{" in str(value) or "{%" in str(value)
 
 
 def _is_literal(value: object) -> bool:

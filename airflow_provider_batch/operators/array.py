@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.pilots import Pilots
 from airflow_provider_batch._model.references import is_reference
 from airflow_provider_batch._model.units import parse_count
-from airflow_provider_batch.operators._job import BaseJobOperator
+from airflow_provider_batch.operators._job import BaseJobOperator, is_template
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -24,14 +25,26 @@ class BaseArrayOperator(BaseJobOperator):
 
     :param max_running: how many items may run at once
     :param item_retries: how often a failed item runs again within one try of the task
+    :param pilots: run the items in this many jobs, and not in a job each. Or a dict with any of ``jobs``, ``slots``,
+        ``walltime`` and ``idle``.
     """
 
-    template_fields: Sequence[str] = ("max_running", *BaseJobOperator.template_fields)
+    template_fields: Sequence[str] = ("max_running", "pilots", *BaseJobOperator.template_fields)
 
-    def __init__(self, *, max_running: int | str | None = None, item_retries: int = 0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        max_running: int | str | None = None,
+        item_retries: int = 0,
+        pilots: int | str | Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.max_running = max_running
         self.item_retries = parse_count(item_retries, "item_retries", least=0)
+        self.pilots = pilots
+        if pilots is not None and not is_template(pilots):
+            Pilots.parse(pilots)
 
     def _array_step(self, site: Site, context: Context, event: dict[str, Any], spec: JobSpec, items: Any) -> Step:
         from airflow_provider_batch._airflow.steps.tree import ArrayStep
@@ -45,7 +58,12 @@ class BaseArrayOperator(BaseJobOperator):
             raise InvalidInput(f"items must be a list, not {type(items).__name__}.")
         max_running = None if self.max_running is None else parse_count(self.max_running, "max_running")
         definition = Definition(
-            spec.to_json(), True, self.item_retries, max_running=max_running, for_xcom=self.do_xcom_push
+            spec.to_json(),
+            True,
+            self.item_retries,
+            max_running=max_running,
+            for_xcom=self.do_xcom_push,
+            pilots=Pilots.parse(self.pilots),
         )
         return ArrayStep(site, context, event, self.deferrable, self.log, TreeStart.of_items(definition, items))
 

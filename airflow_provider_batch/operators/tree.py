@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import TaskGroup
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.pilots import Pilots
 from airflow_provider_batch._model.staged_paths import NO_TREE_OUTPUTS
 from airflow_provider_batch._model.units import parse_count
 from airflow_provider_batch.operators._job import BaseJobOperator
@@ -37,6 +38,8 @@ class JobTree(TaskGroup):
     :param args: for ``root``; templated, and may hold other tasks' outputs
     :param kwargs: likewise
     :param waves: how many levels get a row for each node. ``finish`` runs the rest; 0 suits huge trees.
+        The default is 4, and with ``pilots`` 0.
+    :param pilots: as for an array. A node that is too large for a slot gets a job of its own.
     :param max_cpus: the most CPUs that the tree's queued and running jobs may ask for together
     :param node_retries: how often a failed node runs again. Airflow's ``retries`` add nothing to that.
     :param max_nodes: a tree that would grow larger is stopped
@@ -52,7 +55,8 @@ class JobTree(TaskGroup):
         command: str | Sequence[Any] | None = None,
         args: Any = (),
         kwargs: Mapping[str, Any] | None = None,
-        waves: int = 4,
+        waves: int | None = None,
+        pilots: int | Mapping[str, Any] | None = None,
         max_cpus: int | None = None,
         node_retries: int = 0,
         max_nodes: int = 1_000_000,
@@ -68,10 +72,13 @@ class JobTree(TaskGroup):
             raise InvalidInput(f"root must be a plain function, not {type(root).__name__}.")
         if arguments.get("outputs"):
             raise InvalidInput(NO_TREE_OUTPUTS)
-        waves = parse_count(waves, "waves", least=0)
+        waves = parse_count((4 if pilots is None else 0) if waves is None else waves, "waves", least=0)
+        if waves and pilots is not None:
+            raise InvalidInput("pilots cannot be used with waves, whose rows each run a job. Leave waves out.")
         limits = {
             "retries": parse_count(node_retries, "node_retries", least=0),
             "max_cpus": None if max_cpus is None else parse_count(max_cpus, "max_cpus"),
+            "pilots": Pilots.parse(pilots),
             "max_nodes": parse_count(max_nodes, "max_nodes"),
             "python": (python,) if isinstance(python, str) else tuple(python),
             "for_xcom": bool(arguments.get("do_xcom_push", True)),

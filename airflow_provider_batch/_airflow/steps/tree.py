@@ -42,6 +42,8 @@ class ArrayStep(DrivingStep):
         if self._known_entry:  # with reuse, a clear must find that the task had succeeded, however late it comes
             await self._save(replace(self._known_entry, is_done=True), may_expire=not spec.reuse)
         self.log.info("All %d items succeeded, with %d retries", len(state.nodes) - 1, state.totals["item"].retries)
+        if advice := report.advice_on_pilots(state):
+            self.log.info("%s", advice)
         return answer
 
     async def _deliver(self, journal: Journal) -> Delivery | None:

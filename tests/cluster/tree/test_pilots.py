@@ -1,0 +1,227 @@
+"""Items and nodes that run in pilots, on real schedulers."""
+
+import os
+import re
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from airflow.sdk import task
+
+from airflow_provider_batch import InvalidInput, JobFailed, cluster_file
+from airflow_provider_batch._model.pilots import Pilots
+from airflow_provider_batch._tree.nodes import Stage
+from tests.cluster.tree import piloted
+from tests.testbed.backend import on
+from tests.testbed.in_worker import Run
+from tests.testbed.trees import Tree, array
+from tests.testbed.waiting import is_gone, wait_for
+
+TWO_BY_TWO = {"jobs": 2, "slots": 2}
+
+
+def counted(backend, then="true"):
+    """A command that notes each start of its item, and a function that gives the counts."""
+    tally = backend.directory / "tally"
+    command = f'echo "$BATCH_ITEM" >> {tally}; {then}'
+    return command, lambda: Counter(tally.read_text().split() if tally.exists() else ())
+
+
+@on("local", "slurm-ssh", "slurm-rest", "htcondor")
+def test_many_items_take_one_submission_and_few_files(backend):
+    command, starts = counted(backend, 'echo "out $BATCH_ITEM"; echo "[$BATCH_INDEX,\n$BATCH_ITEM]" > "$BATCH_RESULT"')
+    row = Run(backend.conn_id).array("many", command, list(range(1, 1501)), pilots=TWO_BY_TWO, memory="50M")
+    assert row.value == [[index, index + 1] for index in range(1500)]
+    assert set(starts().values()) == {1}
+    assert row.log.text.count("Submitted") == 1
+    files = [each for each in backend.directory.glob("work/trees/**/*") if each.is_file()]
+    assert len(files) < 150
+    assert "==> #7, stdout <==\nout 8\n" in "".join(each.read_text() for each in files if each.match("output.*"))
+    assert backend.hook.jobs() == []
+
+
+@on("local", "slurm")
+def test_item_ends_as_it_would_in_a_job_and_harms_no_other(backend):
+    lingering = backend.directory / "lingering"
+    items = {
+        "echo boom >&2; exit 3": "failed with exit code 3 .* boom",
+        "exit 137": "failed with exit code 137",
+        "kill -- -$$": "was killed by SIGTERM",
+        "kill -INT $$": "was killed by SIGINT",
+        "kill -SEGV $$": "was killed by SIGSEGV",
+        'echo "{" > "$BATCH_RESULT"': "is not JSON",
+        "trap '' TERM; sleep 100": "ran out of time .*time limit 2 s",
+    }
+    fine = {
+        "exit 9": None,
+        'cat; wc -c > "$BATCH_RESULT"': 0,
+        f"sleep 100 & echo $! > {lingering}": None,
+        "head -c 50M /dev/zero": None,
+        """printf '"%s"' $(head -c 30000 /dev/zero | tr '\\0' x) > "$BATCH_RESULT" """: "x" * 30000,
+        "mkdir .hidden; cd /; set -e": None,
+        'ls -A | wc -l > "$BATCH_RESULT"': 3,
+    }
+    spec = {"walltime": "2s", "exit_codes": {9: "skip"}}
+    tree = Tree(backend.conn_id, array('eval "$BATCH_ITEM"', [*items, *fine], spec, pilots=Pilots(1, 2)))
+    state = tree.drive().state
+    assert list(state.failed) and len(state.failed) == len(items), tree.log.text
+    for node, words in zip(state.nodes[1:], items.values(), strict=False):
+        assert re.search(words, node.failure.message)
+    results = tree.with_journal(lambda journal: journal.result())
+    assert results[len(items) :] == list(fine.values())
+    assert len(state.packing.pilots) == 1
+    assert backend.site or is_gone(int(lingering.read_text()))
+
+
+@on("local", "htcondor")
+def test_products_inputs_and_reuse_with_and_without_a_shared_file_system(backend, tmp_path):
+    conn_id = backend.connect(**{"file_transfer": True} if backend.site else {})
+    (tmp_path / "suffix").write_text("!")
+    for name in "abc":
+        (backend.directory / name).write_text(name)
+
+    def run():
+        items = [cluster_file(backend.directory / name) for name in "abc"]
+        given = {"inputs": {str(tmp_path / "suffix"): "in/"}, "produces": "out", "reuse": True, "pilots": 2}
+        return Run(conn_id).array("join", 'cat "$BATCH_ITEM" in/suffix > out', items, **given)
+
+    first = run()
+    assert [Path(each["path"]).read_text() for each in first.value] == ["a!", "b!", "c!"]
+    (backend.directory / "b").write_text("x")
+    second = run()
+    assert [Path(each["path"]).read_text() for each in second.value] == ["a!", "x!", "c!"]
+    assert [new == old for new, old in zip(second.value, first.value, strict=True)] == [True, False, True]
+
+
+@on("local")
+def test_functions_fork_from_one_python_and_cannot_tell(backend):
+    run, decorator = Run(backend.conn_id), task.batch_array(pilots=1, python=sys.executable, walltime="3s")
+    *looks, written = run.call(decorator, piloted.look, ["a", "home", "b", "writes"]).value
+    assert [(each["index"], each["calls"], each["stdin"]) for each in looks] == [(index, 1, "") for index in "012"]
+    assert (len({each["parent"] for each in looks}), looks[1]["home"]) == (1, True)
+    assert len({number for each in looks for number in each["drawn"]}) == 6
+    assert Path(written["path"]).exists()
+    with pytest.raises(JobFailed, match=r"(?s)2 of 3 items failed.*piloted.py.*ValueError: no good.*ran out of time"):
+        Run(backend.conn_id).call(decorator, piloted.look, ["raises", "hangs", "a"])
+    with pytest.raises(JobFailed, match="setup failed with exit code 1"):
+        Run(backend.conn_id).call(task.batch_array(pilots=1, setup="false"), piloted.look, ["a"])
+
+
+@on("local", "slurm", "htcondor")
+def test_tree_waits_in_the_queue_once_but_for_a_node_that_is_too_large(backend):
+    run = Run(backend.conn_id)
+    row = run.tree("sum", root=piloted.split, args=[3], pilots=TWO_BY_TWO)
+    assert (row.value, row.log.text.count("Submitted")) == (8, 1)
+    small, large = run.tree("large", root=piloted.with_a_large_child, pilots=1, memory="200M").value
+    assert ("." in small, "." in large) == (True, False)
+
+
+@on("htcondor")
+def test_tree_runs_in_fixed_shares_without_a_shared_file_system(backend):
+    assert Run(backend.connect(file_transfer=True)).tree("sum", root=piloted.split, args=[1], pilots=2).value == 2
+
+
+def at_a_gate(backend, pilots, gated="5", items=12, **spec):
+    """An array whose item ``gated`` waits, and notes if it ever runs in two places."""
+    gate, lock = backend.gate(), backend.directory / "lock"
+    wait = f"exec 9>> {lock}; flock -n 9 || echo twice >&9; echo $$ > {lock}.pid; {gate.command}"
+    command, starts = counted(backend, f'[ "$BATCH_ITEM" != {gated} ] || {{ {wait}; }}')
+    tree = Tree(backend.conn_id, array(command, range(items), spec, pilots=pilots))
+    tree.drive(until=lambda state: gate.starts and state.counts[Stage.COMMITTED] >= int(gated))
+    return tree, gate, starts, lock
+
+
+def assert_only_the_gated_item_ran_again(tree, gate, starts, lock):
+    tree.drive(until=lambda _: gate.starts == 2)
+    gate.open()
+    state = tree.drive().state
+    assert state.is_done, tree.log.text
+    assert starts() == Counter(map(str, [*range(12), 5]))
+    assert (lock.read_text(), sum(node.failures for node in state.nodes)) == ("", 0)
+
+
+@on("local", "slurm", "htcondor")
+@pytest.mark.parametrize("fault", ["cancel", "requeue", "clear"])
+def test_pilot_that_is_ended_in_mid_chunk_costs_only_the_running_item_a_start(backend, fault):
+    tree, *rest = at_a_gate(backend, Pilots(1, 1))
+    [handle] = backend.hook.jobs()
+    if fault == "clear":
+        tree.stop()
+        tree.clear()
+    elif fault == "cancel" or not backend.site:
+        backend.hook.cancel([handle])
+    else:
+        backend.site.user(
+            *(["scontrol", "requeue"] if backend.kind == "slurm" else ["condor_vacate_job"]), handle["job_id"]
+        )
+    assert_only_the_gated_item_ran_again(tree, *rest)
+
+
+@on("local")
+def test_item_does_not_outlive_a_slot_that_is_killed(backend):
+    tree, gate, starts, lock = at_a_gate(backend, Pilots(1, 1))
+    item = int(Path(f"{lock}.pid").read_text())
+    os.kill(int(Path(f"/proc/{item}/stat").read_text().rpartition(")")[2].split()[1]), signal.SIGKILL)
+    wait_for(lambda: is_gone(item))
+    assert_only_the_gated_item_ran_again(tree, gate, starts, lock)
+
+
+@on("local")
+def test_pilot_takes_no_item_that_would_outlast_it_and_is_replaced(backend):
+    command, starts = counted(backend, "sleep 0.7")
+    pilots = {"jobs": 1, "walltime": "9s"}
+    row = Run(backend.conn_id).array("long", command, list(range(6)), pilots=pilots, walltime="2s")
+    assert (row.log.text.count("Submitted") > 1, set(starts().values()), "cut short" in row.log.text) == (
+        True,
+        {1},
+        False,
+    )
+
+
+@on("local", "slurm")
+def test_item_whose_memory_ends_the_pilot_is_named_and_the_others_lose_nothing(backend):
+    hog = "python3 -c 'import time; x = b\"x\" * 400_000_000; time.sleep(30)'"
+    command = f'if [ "$BATCH_ITEM" = 1 ]; then {hog}; else sleep 2; fi'
+    with pytest.raises(JobFailed, match=r"1 of 4 items failed.\n#1 1: .* ran out of memory"):
+        Run(backend.conn_id).array("items", command, [0, 1, 2, 3], pilots={"slots": 2}, memory="60M")
+
+
+@on("local")
+def test_pilots_that_get_nothing_done_are_given_up_and_a_retry_goes_on(backend, tmp_path):
+    (blocker := tmp_path / "bin").mkdir()
+    run = Run(backend.connect(), retries=1)
+    os.environ["PATH"], path = f"{blocker}:{os.environ['PATH']}", os.environ["PATH"]
+    try:
+        (blocker / "bash").write_text(
+            '#!/bin/sh\ncase "$*" in *run.sh*) echo no node >&2; exit 7 ;; esac\nexec /bin/bash "$@"\n'
+        )
+        (blocker / "bash").chmod(0o755)
+        with pytest.raises(JobFailed, match=r"No pilot gets any item done. The last: .* exit code 7 .* no node"):
+            run.array("items", "true", [1, 2], pilots=1)
+    finally:
+        os.environ["PATH"] = path
+        (blocker / "bash").unlink()
+    assert run.rows["items"].log.text.count("Submitted") == 3
+    assert run.rows["items"].run().value == [None, None]
+
+
+@on("local")
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"pilots": 0}, "at least 1"),
+        ({"pilots": True}, "at least 1"),
+        ({"pilots": {"slot": 2}}, "slot"),
+        ({"pilots": {"slots": 5000}}, "limit of 1024"),
+        ({"pilots": {"walltime": "1h"}, "walltime": "2h"}, "shorter than an item's"),
+        ({"pilots": 1, "ntasks": 2}, "several nodes or tasks"),
+        ({"pilots": 1, "options": {"mem-per-cpu": "1G"}}, "the option 'mem-per-cpu'"),
+        ({"pilots": 1, "checkpoint": True}, "cannot be used with checkpoint"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_submitted(backend, arguments, words):
+    with pytest.raises(InvalidInput, match=words):
+        Run(backend.conn_id).array("items", "true", [1], **arguments)
+    assert not list(backend.directory.glob("work/trees/*"))
