@@ -64,11 +64,18 @@ class Bench:
         return machine.run("ssh", "-o", "BatchMode=yes", *options, f"{login.user}@{login.host}", command)
 
 
-def run_program(name, *arguments, connection=None):
+def run_program(name, *arguments, connection=None, timeout=1800):
     """The figures of a module of `programs`, which finds the connection under the id "bench"."""
     env = {**os.environ, "AIRFLOW_CONN_BENCH": json.dumps(connection or {})}
     argv = [sys.executable, "-m", f"benchmarks.programs.{name}", *arguments]
-    return json.loads(machine.run(*argv, env=env, cwd=PROJECT, timeout=1800).stdout.splitlines()[-1])
+    return json.loads(machine.run(*argv, env=env, cwd=PROJECT, timeout=timeout).stdout.splitlines()[-1])
+
+
+def run_array(directory, connection, items, **arguments):
+    """The figures and the results of an array's task, which has a process of its own and no Airflow around it."""
+    (directory / "task.json").write_text(json.dumps({"items": list(items), **arguments}))
+    figures = run_program("array_task", directory, connection=connection, timeout=1800 + len(items) / 100)
+    return figures, json.loads((directory / "results.json").read_text())
 
 
 def expect(actual, expected):

@@ -11,6 +11,9 @@ REQUIREMENTS = {
     "toil": "toil==9.6.0",
     "snakemake": "snakemake==9.27.2",
     "ssh": "apache-airflow-providers-ssh==7.0.1",
+    "hyperqueue": "hyperqueue==0.27.0",
+    "parsl": "parsl==2026.11.30",
+    "numpy": "numpy==2.4.6",
 }
 _PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 
@@ -28,10 +31,17 @@ def on_site(site, peer):
     return python
 
 
-def on_this_machine(site, peer):
+def run_on_loopback(site, *argv, cwd):
+    """As the site's user, in a network that has only loopback, since HyperQueue's server listens on every address."""
+    as_user = ["setpriv", "--reuid", site.ssh.user, "--regid", site.ssh.user, "--init-groups"]
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    site.root(*isolated, *as_user, "env", f"HOME={cwd}", *argv, cwd=cwd, timeout=1800)
+
+
+def on_this_machine(site, *peers):
     """The directory of its programs."""
     machine.run(sys.executable, "-m", "venv", environment := site.directory())
-    machine.run(environment / "bin/python", *_PIP[1:], "install", REQUIREMENTS[peer], timeout=900)
+    machine.run(environment / "bin/python", *_PIP[1:], "install", *(REQUIREMENTS[each] for each in peers), timeout=900)
     return environment / "bin"
 
 

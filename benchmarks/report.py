@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-_COMPARISONS = {"≤": operator.le, "<": operator.lt, "=": operator.eq}
+_COMPARISONS = {"≤": operator.le, "<": operator.lt, "=": operator.eq, ">": operator.gt, "≥": operator.ge}
 
 
 @dataclass(frozen=True)

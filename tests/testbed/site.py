@@ -163,8 +163,8 @@ class Site:
         """Run a command on the site as the user who owns the jobs."""
         return self._testbed("user", *argv, input=input, check=check, cwd=cwd, timeout=timeout)
 
-    def root(self, *argv, input=None, check=True, cwd=None):
-        return self._testbed("root", *argv, input=input, check=check, cwd=cwd)
+    def root(self, *argv, input=None, check=True, cwd=None, timeout=120):
+        return self._testbed("root", *argv, input=input, check=check, cwd=cwd, timeout=timeout)
 
     def connection(self, kind, *, ssh, work_dir, **extra):
         """The fields of an Airflow connection to this site's "slurm" or "htcondor"."""

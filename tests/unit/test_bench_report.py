@@ -10,6 +10,8 @@ RESULTS = {"ours": [{"s": 10}, {"s": 90}, {"s": 12}], "floor": [{"s": 10}, {"s":
     [
         (Target("ours", "s", "≤", 12), "| 12 | met |"),
         (Target("ours", "s", "<", 12), "| 12 | MISSED |"),
+        (Target("ours", "s", "≥", 12), "| 12 | met |"),
+        (Target("ours", "s", ">", 12), "| 12 | MISSED |"),
         (Target("ours", "s", "≤", 1.1, over="floor"), "| 1.2 | MISSED |"),
         (Target("ours", "s", "=", 2, beyond="floor"), "| 2 | met |"),
         (Target("ours", "s", "<", 100, over="absent"), "|  | not run |"),
