@@ -9,7 +9,8 @@ PATH=/usr/bin:/bin:$PATH
 [ "$_root" = "$_home" ] || ((_number += ${_home##*/}))
 _chunks=${_chunks:-$_home/.batch/chunks} _inputs=$_root/.batch/inputs
 [ -d "$_inputs" ] || _inputs=${_CONDOR_SCRATCH_DIR:-$_root}/.batch-inputs
-read -r _flag <"$_root/.batch/item.sh" || exit 125
+_script=$_root/.batch/item.sh
+read -r _flag <"$_script" || exit 125
 [[ $_flag == '#!/bin/bash -p' && $- == *p* ]] && _flag=-p || _flag=
 _node=${SLURMD_NODENAME:-$HOSTNAME} _node=${_node//[^[:alnum:]._-]/}
 _LARGEST_INLINE=16384 _LARGEST_LOGGED=65536 _GRACE=5
@@ -17,13 +18,14 @@ _LARGEST_INLINE=16384 _LARGEST_LOGGED=65536 _GRACE=5
 # What an earlier start had taken is handed on when this job has ended, so a requeued pilot only ends.
 [ ! -e "$_home/.batch/pilot" ] || exit 0
 : >"$_home/.batch/pilot" && _local=$(mktemp -d) && mkfifo "$_local/never" && exec 4<>"$_local/never" || exit 125
+_old=$_local/old && touch -t 202001010000 "$_old" || exit 125
 printf -v _epoch '%(%s)T' -1
 SECONDS=0 _end=$_walltime
 [[ ! ($SLURM_TASK_PID && $SLURM_JOB_END_TIME) ]] || _end=$((SLURM_JOB_END_TIME - _epoch))
 
 _pause() { read -r -t "$1" <&4; }
-# A slot's line: its item's process group, and when that is due to end. Files are not truncated, since that is slow.
-_note() { printf '%-24s\n' "$*" 1<>"$_local/slot.$_slot"; }
+# The first line of a slot's file has its item's process group, and when that is due to end. Truncating would be slow.
+_note() { echo "$*" 1<>"$_mine"; }
 
 # It tells the slots how many chunks there are, ends items that are late, and kills all that outlive their slots.
 _watchdog() {
@@ -42,7 +44,7 @@ _watchdog() {
         done
         ! $is_over || break
         [[ -e $_home/.batch/dismissed ]] || ((SECONDS - busy_at > _idle || _is_share)) && now=last || now=more
-        printf '%-24s\n' "$offered $now" 1<>"$_local/offered"
+        echo "$offered $now" 1<>"$_local/offered"
         read -r -t 0.2
         [ $? != 1 ] || is_over=true
     done
@@ -69,26 +71,30 @@ _new_directory() {
     export BATCH_DIR=$_home/$_slot.$((_kept++))
     _own=$BATCH_DIR/.batch _names=
     export BATCH_RESULT=$_own/result BATCH_SPAWN=$_own/spawn
-    mkdir -p "$_own" && cd "$BATCH_DIR" && : >stdout && : >stderr && : >"$BATCH_RESULT" && : >"$BATCH_SPAWN" || exit 125
+    mkdir -p "$_own" && cd "$BATCH_DIR" && : >stdout >stderr >"$BATCH_RESULT" >"$BATCH_SPAWN" >"$_own/node.sh" || exit 125
     [ ! -d "$_inputs" ] || cp -Rsf "$_inputs/." . || exit 125
 }
-_list() { set -- ** && _listed=$*; }
 
-_run_cold() {
-    set -m
-    PATH=$_path "$BASH" $_flag "$_root/.batch/item.sh" </dev/null >>stdout 2>>stderr 3>&- 4>&- 5>&- &
-    set +m
-    _group=$!
-    _note "$_group" $((_limit ? SECONDS + _limit : 0))
-    wait "$_group"
-    _status=$? _how=exit
-    if ((_status > 128)); then # only the job table tells a signal from `exit 137`
+# Only the job table tells a signal from `exit 137`.
+_read_status() {
+    _how=exit
+    if ((_status > 128)); then
         LC_ALL=C jobs -l %% >"$_local/table.$_slot"
         [[ $(<"$_local/table.$_slot") == *" Exit $_status "* ]] || _how=signal _status=$((_status - 128))
     fi
-    ((!_limit)) || [ ! -e "$_local/late.$_group" ] || { _how=late; rm -f "$_local/late.$_group"; }
-    kill -s KILL -- "-$_group"
 }
+_run_cold() {
+    set -m
+    PATH=$_path "$BASH" $_flag "$_script" >>stdout 2>>stderr 3>&- 4>&- 5>&- &
+    set +m
+    echo "$! $((_limit ? SECONDS + _limit : 0))" 1<>"$_mine"
+    wait $!
+    _status=$? _how=exit
+    ((!_status)) || _read_status
+    kill -9 -$!
+    ((!_limit)) || [ ! -e "$_local/late.$!" ] || _note_late
+}
+_note_late() { _how=late && rm -f "$_local/late.$!"; }
 
 # A function's items fork from one Python. If that does not start, each is run by itself, and so shows why.
 _run_warm() {
@@ -96,7 +102,7 @@ _run_warm() {
     if [ -z "$_server" ]; then
         printf '%s\n' "$1" 'export BATCH_SERVE=1' return >"$_own/node.sh"
         set -m
-        coproc _pipes { PATH=$_path exec "$BASH" $_flag "$_root/.batch/item.sh" 2>>"$_log" 3>&- 4>&- 5>&-; }
+        coproc _pipes { PATH=$_path exec "$BASH" $_flag "$_script" 2>>"$_log" 3>&- 4>&- 5>&-; }
         set +m
         _server=failed _replies=${_pipes[0]} _requests=${_pipes[1]}
         while read -r line <&"$_replies"; do [[ $line == *batch-serving ]] && _server=ready && break; echo "$line" >>"$_log"; done
@@ -124,56 +130,69 @@ _leave_exit_record() {
     [ "$_how" = exit ] || code=null signal=$_status
     : products
     printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":false,"started":%d,"ended":%d,"node":"%s","cpu":"","result_bytes":%d,"spawn_bytes":%d}\n' \
-        "$code" "$signal" $((_epoch + _began / 1000)) $((_epoch + SECONDS)) "$_node" "$(wc -c <"$BATCH_RESULT")" "$(wc -c <"$BATCH_SPAWN")" >"$_own/exit"
+        "$code" "$signal" $((_epoch + SECONDS - _now / 1000000)) $((_epoch + SECONDS)) "$_node" "$(wc -c <"$BATCH_RESULT")" "$(wc -c <"$BATCH_SPAWN")" >"$_own/exit"
 }
 
-_milliseconds() { _now=${EPOCHREALTIME//[.,]/} && _now=$((${_now:-0} ? _now / 1000 - _epoch * 1000 : SECONDS * 1000)); }
-
-# A chunk calls this for each item: its node, its label, its walltime in seconds, its node.sh, for a function its variables
-# as JSON, and then the names and texts of more files.
-_item() {
-    $_is_giving_back && return
-    local id=$1 label=$2 script=$4 variables=$5 names=. result= spawn= place=- before
-    _limit=$3
-    shift 5
-    if ((_done && SECONDS + (_limit ? _limit : _longest / 1000) + _GRACE > _end)); then
-        _is_giving_back=true _is_spent=true
-        return
-    fi
+# Asked once a second, and when the walltime changes.
+_may_go_on() {
+    ((!_is_giving_back)) || return
+    _looked_at=$SECONDS _limit=$1
+    ((_longest == 0 || SECONDS + (_limit ? _limit : _longest / 1000000) + _GRACE <= _end)) || _is_giving_back=1 _is_spent=true
     # The items of this chunk take long, and other slots have nothing left to take.
     if ((SECONDS > _chunk_began + _GRACE && _left > 1 && !_is_share)); then
         _chunk_began=$SECONDS
         read -r _offered _ <"$_local/offered"
-        [ ! -e "$_chunks/$((_offered - 1)).taken" ] || { _is_giving_back=true; return; }
+        [ ! -e "$_chunks/$((_offered - 1)).taken" ] || _is_giving_back=1
     fi
-    [ -n "$_own" ] || _new_directory
-    printf '%s\nreturn\n' "$script" 1<>"$_own/node.sh" || exit 125
-    while (($#)); do printf %s "$2" >"$1" && names+=$1 && shift 2 || exit 125; done
-    [ "$names" = "$_names" ] || { _names=$names && _list; }
-    before=$_listed
+    ((!_is_giving_back)) || { _looked_at=-1 && return 1; }
+}
 
-    _milliseconds && _began=$_now
-    { [ -n "$variables" ] && _run_warm "$script" "$variables"; } || _run_cold
-    _milliseconds && ((_now -= _began, _longest = _now > _longest ? _now : _longest, _done++, _left--))
+_write_files() {
+    local names=.
+    [ -n "$_own" ] || _new_directory
+    while (($#)); do printf %s "$2" >"$1" && names+=$1 && shift 2 || exit 125; done
+    [ "$names" = "$_names" ] || { _names=$names && set -- ** && _listed=$*; }
+}
+
+# Sets _tail to the rest of the item's line.
+_gather() {
+    local label=$1 result= spawn=
+    [[ ! (. -nt $_old || .batch -nt $_old) ]] && set -- "$_listed" || set -- **
     # If the whole job is being ended, this is no outcome of the item's, and our own signal is on its way.
     case $_how$_status in signal9 | signal15 | exit137 | exit143) _pause 1 ;; esac
-
     if _inline "$BATCH_RESULT" && result=$_text && _inline "$BATCH_SPAWN"; then spawn=$_text; else result=$'\x1f'; fi
-    _list
-    if [[ $_how$_status != exit0 || $_listed != "$before" || $result == $'\x1f' || $_keeps_all == true ]] ||
-        ! { _move_to_log stdout "$label" && _move_to_log stderr "$label"; }; then
-        _leave_exit_record
-        place=${BATCH_DIR##*/} _own=
-    else
+    if [[ $_how$_status == exit0 && $* == "$_listed" && $result != $'\x1f' && $_keeps_all == false ]] &&
+        _move_to_log stdout "$label" && _move_to_log stderr "$label"; then
         [ -z "$result" ] || : >"$BATCH_RESULT"
         [ -z "$spawn" ] || : >"$BATCH_SPAWN"
+        # From now on its time shows whether a file was added, which is quicker than a listing. That of inputs would not.
+        [[ -d $_inputs || ! (. -nt $_old || .batch -nt $_old) ]] || touch -r "$_old" . .batch
+        _tail=-
+    else
+        _leave_exit_record
+        _tail=${BATCH_DIR##*/} _own=
     fi
-    printf '%s %s %s %s %s\x1f%s\x1f%s\n' "$id" "$_how" "$_status" "$_now" "$place" "$result" "$spawn" >>"$_taken" || exit 125
+    _tail+=$'\x1f'$result$'\x1f'$spawn
+}
+
+# A chunk calls this for each item: its node, its label, its walltime in seconds, its node.sh, for a function its variables
+# as JSON, and then the names and texts of more files. bash copies a function for each call, so all that is rare is elsewhere.
+_item() {
+    ((SECONDS == _looked_at && $3 == _limit)) || _may_go_on "$3" || return
+    [[ $_own && $# == 5 ]] || _write_files "${@:6}"
+    echo "$4"$'\nreturn' 1<>"$_own/node.sh" || exit 125
+    _began=${EPOCHREALTIME:-$SECONDS.000000}
+    [[ $5 ]] && _run_warm "$4" "$5" || _run_cold
+    _now=${EPOCHREALTIME:-$SECONDS.000000} _tail=$'-\x1f\x1f'
+    ((_now = 10#${_now/[.,]/} - 10#${_began/[.,]/} + 1, _now > _longest && (_longest = _now), _left--))
+    [[ $_how$_status$_keeps_all != exit0false || . -nt $_old || .batch -nt $_old || -s stdout || -s stderr || -s .batch/result ||
+        -s .batch/spawn ]] && _gather "$2"
+    echo "$1 $_how $_status $_now $_tail" >>"$_taken" || exit 125
 }
 
 _work() {
     local next=$_first more
-    _slot=$1 _kept=0 _done=0 _longest=0 _own= _server= _is_spent=false _log=$_home/output.$1
+    _slot=$1 _mine=$_local/slot.$1 _kept=0 _longest=0 _limit=0 _own= _server= _is_spent=false _log=$_home/output.$1
     shopt -s dotglob globstar
     set +o pipefail
     trap : PIPE
@@ -191,7 +210,7 @@ _work() {
         set -C
         echo "$_number $_node" >"$_taken" || { [ -e "$_taken" ] && set +C && continue; exit 125; }
         set +C
-        _is_giving_back=false _chunk_began=$SECONDS _left=
+        _is_giving_back=0 _looked_at=-1 _chunk_began=$SECONDS _left=
         . "${_taken%.taken}"
         echo . >>"$_taken" || exit 125
         [ -n "$_left" ] || { echo "${_taken%.taken} is gone or damaged" >&5; exit 125; }
@@ -203,7 +222,7 @@ _work() {
 eval 'exec 3> >(set -m; _watchdog >/dev/null 2>&1 <&0 &)'
 # A pipeline, since with & the slots, and so their items, would ignore INT and QUIT.
 _pipeline=
-for ((_each = 0; _each < _slots; _each++)); do _pipeline+="_work $_each 5>&2 2>/dev/null | "; done
+for ((_each = 0; _each < _slots; _each++)); do _pipeline+="_work $_each </dev/null 5>&2 2>/dev/null | "; done
 (set -o pipefail; eval "$_pipeline :") && exit
 echo "A slot of this pilot was killed, or could not use $_home or $_chunks. Is the disk full?" >&2
 exit 125

@@ -93,9 +93,9 @@ class Reading:
 
 def _report(line: bytes) -> Report:
     head, result, spawn = line.split(b"\x1f", 2)
-    node, how, number, milliseconds, place = head.split(b" ")
+    node, how, number, microseconds, place = head.split(b" ")
     if how not in _HOW or not (place == b"-" or place.replace(b".", b"", 1).isdigit()):
         raise ValueError(line)
     files = None if spawn.startswith(b"\x1f") else (result.replace(b"\x1e", b"\n"), spawn.replace(b"\x1e", b"\n"))
-    seconds = max(0, int(milliseconds)) / 1000
+    seconds = max(0, int(microseconds)) / 1_000_000
     return Report(int(node), how.decode(), int(number), seconds, "" if place == b"-" else place.decode(), files)
