@@ -109,11 +109,12 @@ class Driver:
         self._tree_log.progress(self._count_running)
         return has_tried or self._state.position != position
 
-    def _ended_pilots(self) -> Iterator[tuple[Pilot, JobStatus]]:
+    def _ended_pilots(self) -> Iterator[tuple[Pilot, Ended]]:
+        now = time.monotonic()
         for queued in self._queued.values():
             for member, ended in queued.followed.ended.items():
-                if is_pilot(job := queued.jobs[member].node) and job.stage is Stage.CLAIMED:
-                    yield self._state.packing.of_job(job), ended.status
+                if is_pilot(job := queued.jobs[member].node) and job.stage is Stage.CLAIMED and ended.look_at <= now:
+                    yield self._state.packing.of_job(job), ended
 
     def _count_running(self) -> int:
         jobs = (each.jobs[member] for each in self._queued.values() for member in each.followed.running)
@@ -128,11 +129,13 @@ class Driver:
         now = time.monotonic()
         submit_at = self._not_before or (math.inf if self._state.closed else self._delay.until)
         alarm = min(now + _IDLE_SECONDS, submit_at, *looks)
-        if self._fleet and self._fleet.look_at < min(alarm, self._synced_at + _IDLE_SECONDS):
+        if self._fleet and self._fleet.look_at < alarm:
             await self._follower.wait(self._fleet.look_at)
-            return
-        self._synced_at = now
-        if not await self._follower.wait(alarm) and not self._node:  # another driver may have moved the tree on
+            must_sync = time.monotonic() >= self._synced_at + _IDLE_SECONDS
+        else:
+            must_sync = not await self._follower.wait(alarm) and not self._node
+        if must_sync:  # another driver may have moved the tree on
+            self._synced_at = time.monotonic()
             await self._site.retry_outages(self._journal.append, self._log)
 
     def _tell(self, followed: Followed, news: list[JobStatus]) -> None:

@@ -90,8 +90,9 @@ async def pilot_end(journal: Journal, pilot: Pilot, status: JobStatus, *, has_le
         words = storable(describe_failure(site.scheduler.title, status, stderr_tail))
     elif has_left_work:
         words = f"{site.scheduler.title} job {status.job_id} has ended, and left work that its node may not see."
+    cause = None if status.state is State.SUCCEEDED else status.cause or status.state
     details = {
-        "cause": None if status.state is State.SUCCEEDED else status.cause or status.state,
+        "cause": Cause.PREEMPTED if status.starts > 1 and not cause else cause,  # a second start only ends
         "cpu_time": usage.cpu_time and usage.cpu_time.total_seconds(),
         "peak_memory": usage.peak_memory,
         "futile": words,

@@ -46,7 +46,8 @@ class Shape:
         each, most = 1 if definition.is_array else item.cpus or 1, definition.max_running or definition.max_cpus
         slots = definition.pilots.slots_within(item, site.settings.limits)
         slots = min(slots, max(1, most // each)) if most else slots
-        return cls(definition.pilots, item, slots, slots * each, site.scheduler.may_transfer(definition.spec))
+        weight = min(slots * each, most or slots * each)  # the connection's default may have grown past the limit
+        return cls(definition.pilots, item, slots, weight, site.scheduler.may_transfer(definition.spec))
 
 
 async def chunk_files(journal: Journal, wanted: Sequence[Chunk]) -> list[bytes]:

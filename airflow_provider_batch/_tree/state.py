@@ -20,7 +20,6 @@ from airflow_provider_batch._model.key import owner_prefix_of, token_of, try_pre
 from airflow_provider_batch._model.pilots import Pilots
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.secrets import Secrets
-from airflow_provider_batch._model.status import Cause
 from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._tree.definition import Definition
@@ -37,13 +36,14 @@ from airflow_provider_batch._tree.nodes import (
     item_work,
     without_secrets,
 )
-from airflow_provider_batch._tree.packing import Chunk, Packing, Pilot, from_runs, is_pilot
+from airflow_provider_batch._tree.packing import Packing, from_runs, is_pilot
 from airflow_provider_batch._tree.spawn import Work
 
 Event = Mapping[str, Any]
 
 MAX_ARRAY_RESULT_BYTES = 64 * MIB
 _MAX_RESULT_BYTES_KEPT = 4096
+_STOPPED = Failure("Its job was cancelled, because its task was stopped in Airflow.", "stop")
 
 
 class TreeState:
@@ -160,7 +160,7 @@ class TreeState:
         if pilots := event.get("pilots"):
             numbers = range(len(packing.pilots), len(packing.pilots) + len(handle.members))
             nodes = [Node(-each - 1, work := {"name": "pilot"}, work, self._shared_request) for each in numbers]
-            weight, are_free = pilots["weight"], pilots["round"] == packing.round
+            weight, are_free = pilots["weight"], pilots["round"] == packing.round and not packing.is_halted
         else:
             nodes = [self.nodes[node_id] for node_id in event["nodes"]]
             weight, attempts = self.weight_of(nodes[0].request), zip(nodes, event["attempts"], strict=True)
@@ -180,77 +180,59 @@ class TreeState:
             if not pilots:
                 self.totals[node.kind].retries += node.attempts > 1 and not node.chain.links
         if pilots:
-            self._add_pilots(nodes, pilots.get("share", ()))
-
-    def _add_pilots(self, jobs: Sequence[Node], share: Sequence[int]) -> None:
-        packing = self.packing
-        packing.round += 1
-        for own_number, number in enumerate(share):
-            if chunk := packing.chunks.get(number):
-                chunk.share = (len(packing.pilots), own_number)
-        for number, job in enumerate(jobs, len(packing.pilots)):
-            packing.pilots.append(packing.live.setdefault(number, Pilot(number, job, packing.offered)))
+            packing.add_pilots(nodes, pilots.get("share", ()))
 
     def _on_offer(self, event: Event) -> None:
         chunks = [{each: self.nodes[each] for each in from_runs(runs)} for runs in event["chunks"]]
-        are_ready = all(node.stage is Stage.READY for chunk in chunks for node in chunk.values())
-        if event["first"] != self.packing.offered or self.closed or not are_ready:
+        nodes = [node for chunk in chunks for node in chunk.values()]
+        if event["first"] != self.packing.offered or self.closed or any(n.stage is not Stage.READY for n in nodes):
             return
-        for number, chunk in enumerate(chunks, event["first"]):
-            self.packing.chunks[number] = Chunk(number, chunk)
-            for node in chunk.values():
-                self._move(node, Stage.CLAIMED)
-                node.submission = None
-        self.packing.offered += len(chunks)
+        self.packing.add_chunks(chunks)
+        for node in nodes:
+            self._move(node, Stage.CLAIMED)
+            node.submission = None
 
     def _on_return(self, event: Event) -> None:
-        """What a slot has left of a chunk, at no cost. One that was ``running`` twice gets a job of its own."""
-        if (chunk := self.packing.chunks.pop(event["chunk"], None)) is None:
-            return
-        for running in chunk.open.keys() & event.get("running", ()):
-            self._interrupt(chunk.open[running], is_suspect=event["suspect"])
-        for node in chunk.open.values():
+        running, is_suspect = event.get("running", ()), event.get("suspect", False)
+        for node in self.packing.take_back(event["chunk"], running, is_suspect=is_suspect):
             self._make_ready(node)
-
-    def _interrupt(self, node: Node, *, is_suspect: bool) -> None:
-        if is_suspect or node.id in self.packing.interrupted:
-            node.request = replace(node.request, is_alone=True)
-        self.packing.interrupted.add(node.id)
 
     def _on_killed(self, event: Event) -> None:
         """Only in a job of its own will the scheduler say whether that was for its memory."""
-        if node := self._end_in_pilot(event):
+        if node := self.packing.end_item(event["chunk"], event["node"], event["pilot"], event.get("place", "")):
             node.attempts -= 1
-            self._interrupt(node, is_suspect=True)
+            self.packing.interrupt(node, is_suspect=True)
             self._make_ready(node)
 
     def _on_pilot_end(self, event: Event) -> None:
+        if job := self.packing.end_pilot(event["pilot"], event.get("cause"), event.get("futile")):
+            self._leave_submission(job)
+            job.stage, job.peak_memory = Stage.COMMITTED, event.get("peak_memory")
+            self.totals["pilot"].nodes += 1
+            self.totals["pilot"].cpu_time += event.get("cpu_time", 0)
+
+    def _on_recall(self, event: Event) -> None:
         packing = self.packing
-        if (pilot := packing.live.pop(event["pilot"], None)) is None:
-            return
-        self._leave_submission(pilot.job)
-        self._move(pilot.job, Stage.COMMITTED)
-        pilot.ended_by, pilot.job.peak_memory = event.get("cause"), event.get("peak_memory")
-        self.totals["pilot"].nodes += 1
-        self.totals["pilot"].cpu_time += event.get("cpu_time", 0)
-        if "futile" in event and not pilot.items:
+        if event["round"] == packing.round and not packing.is_recalled:
+            packing.is_recalled = True
             packing.futile.append(event["futile"])
-            packing.is_hopeless |= pilot.ended_by in (Cause.QUEUE_TIMEOUT, Cause.HELD_TIMEOUT, Cause.HELD)
+            for pilot in packing.live.values():
+                self._mark_for_cancel(pilot.job, pilot.job.after_cancel or AfterCancel.AGAIN)
 
     def _on_withdraw(self, event: Event) -> None:
-        """No pilot gets anything done, so what is on offer fails."""
+        """All chunks come back. With a message or after a stop, all that waits for a pilot fails."""
         packing = self.packing
         if packing.live or event["round"] != packing.round:
             return
-        nodes = [node for chunk in packing.chunks.values() for node in chunk.open.values()]
-        nodes += [
-            node for request, group in self.ready.items() if self.is_for_pilots(request) for node in group.values()
-        ]
-        failure = Failure(self.secrets.hide(event["message"]), "retry", event.get("cause"))
-        for node in nodes:
-            self._move(node, Stage.FAILED)
-            node.failure, self.failed[node.id] = failure, node
-        packing.chunks, packing.futile, packing.is_hopeless, packing.round = {}, [], False, packing.round + 1
+        for node in packing.withdraw():
+            self._make_ready(node)
+        if packing.is_stopped or "message" in event:
+            failure = _STOPPED if packing.is_stopped else Failure(event["message"], "retry", event.get("cause"))
+            failure = replace(failure, message=self.secrets.hide(failure.message))
+            for node in [node for each in filter(self.is_for_pilots, self.ready) for node in self.ready[each].values()]:
+                self._move(node, Stage.FAILED)
+                node.failure, self.failed[node.id] = failure, node
+            packing.forgive()
 
     def _on_released(self, event: Event) -> None:
         if submission := self.submissions.get(event["key"]):
@@ -296,7 +278,7 @@ class TreeState:
             self._fail(node, failure)
             return
         if after_cancel is AfterCancel.STOP:
-            self._fail(node, Failure("Its job was cancelled, because its task was stopped in Airflow.", "stop"))
+            self._fail(node, _STOPPED)
             return
         if after_cancel is None and not node.chain.links:
             node.failures += 1
@@ -320,6 +302,7 @@ class TreeState:
         latest_try, began_at = self._latest_tries.get(event["owner"], (0, 0))
         if latest_try > event["try"]:
             return
+        self.packing.is_stopped = True
         for node in self._claimed(event):
             has_own_row = "node" not in event and node.reset_at >= began_at
             if has_own_row and node.submission and owner_prefix_of(str(node.submission.handle.key)) != event["owner"]:
@@ -339,6 +322,10 @@ class TreeState:
             if event["cleared"] or node.after_cancel:
                 self._mark_for_cancel(node, AfterCancel.AGAIN)
             node.failures *= not event["cleared"]
+        for node in self.packing.on_offer():
+            node.failures *= not event["cleared"]
+        self.packing.is_stopped = False
+        self.packing.forgive()
         own = self.nodes[event["node"]] if "node" in event else None
         for node in [own] if own else list(self.failed.values()):
             verdict = node.failure.verdict if node.failure else None
@@ -389,19 +376,9 @@ class TreeState:
                 del self.submissions[str(submission.handle.key)]
 
     def _end_in_pilot(self, event: Event) -> Node | None:
-        packing = self.packing
-        if not (chunk := packing.chunks.get(event["chunk"])) or not (node := chunk.open.pop(event["node"], None)):
-            return None
-        if not chunk.open:
-            del packing.chunks[chunk.number]
-        pilot = packing.pilots[event["pilot"]]
-        pilot.items += 1
-        packing.futile.clear()
-        packing.is_hopeless = False
-        if node.attempts:
+        node = self.packing.end_item(event["chunk"], event["node"], event["pilot"], event.get("place", ""))
+        if node and node.attempts > 1:
             self.totals[node.kind].retries += 1
-        node.submission, node.member, node.place = pilot.job.submission, pilot.job.member, event.get("place", "")
-        node.attempts += 1
         return node
 
     def _confirm(self, node: Node) -> None:
