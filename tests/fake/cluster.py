@@ -68,6 +68,7 @@ class FakeCluster:
 
     :ivar shown_for: seconds for which the queue still shows a job that has ended
     :ivar submit_seconds: how long a submit takes. The jobs are made at its end, whether or not anyone still waits.
+    :ivar transfers: the nodes do not see ``work_dir``. Only pilots act on that.
     :ivar hangs: the calls that give no answer until their time limit
     :ivar refusals: by action, such as ``release``, how many more calls are refused
     :ivar short_answers: by action, how many more calls do nothing and give no result
@@ -81,6 +82,7 @@ class FakeCluster:
         self.keeps_history = True
         self.max_array_size = 1000
         self.submit_seconds = 0.0
+        self.transfers = False
         self.hangs: set[str] = set()
         self.refusals: Counter[str] = Counter()
         self.short_answers: Counter[str] = Counter()
@@ -120,6 +122,14 @@ class FakeCluster:
     def cancel(self, job: Job, reason: str = "") -> None:
         self._kill(job)
         self.end(job, State.CANCELLED, Cause.REMOVED, reason=reason)
+
+    def fail(self, job: Job, cause: Cause) -> None:
+        self._kill(job)
+        self.end(job, State.FAILED, cause)
+
+    def requeue(self, job: Job) -> None:
+        self.hold(job)
+        self.release(job)
 
     def end(self, job: Job, state: State, cause: Cause | None = None, **details: Any) -> None:
         job.ended_at = time.time()

@@ -13,6 +13,7 @@ from airflow_provider_batch._model.errors import InvalidInput, Outage
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
+from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import ActionResult, State
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
@@ -43,6 +44,9 @@ class FakeScheduler(Scheduler):
         if not re.fullmatch(r"\d+(_\d+)?", job_id):
             raise InvalidInput(f"{job_id!r} is not a job id such as 12 or 12_3.")
         return JobHandle(self.settings.conn_type, job_id)
+
+    def may_transfer(self, spec: JobSpec) -> bool:
+        return self._cluster.transfers
 
     async def max_array_size(self) -> int:
         async with self._call("max_array_size"):

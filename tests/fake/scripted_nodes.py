@@ -70,25 +70,20 @@ class ScriptedNodes:
     """
 
     def __init__(self, clock: Clock, disk: Disk) -> None:
-        self._clock, self._disk = clock, disk
-        self.scripts: dict[str, Script | list[Script] | Callable[[], Script]] = {}
+        self.clock, self.disk = clock, disk
+        self.scripts: dict[str, Script | list[Script] | Callable[[], Script | list[Script]]] = {}
         self.default: Script | None = None
         self.starts: dict[str, list[Start]] = {}
         self._running: dict[Job, Start] = {}
 
     def start(self, job: Job, cluster: FakeCluster) -> None:
         try:
-            work = _work_of(job)
+            work = work_in(_command_file(job).read_text(errors="replace"))
         except FileNotFoundError:  # its directory was purged
-            self._clock.after(1, lambda: job.state is State.RUNNING and cluster.end(job, State.FAILED, Cause.LAUNCH))
+            self.clock.after(1, lambda: job.state is State.RUNNING and cluster.end(job, State.FAILED, Cause.LAUNCH))
             return
-        planned = self.scripts.get(work, self.default or Script(result=work))
-        if isinstance(planned, list):
-            planned = planned[min(len(planned) - 1, _saves_in(_link_of(job)))]
-        script = planned if isinstance(planned, Script) else planned()
-        earlier = self.starts.setdefault(work, [])
-        start = self._running[job] = Start(work, job, [each.has_succeeded for each in earlier], link=_link_of(job))
-        earlier.append(start)
+        script, start = self.begin(work, job)
+        self._running[job] = start
         Path(job.directory, job_directory.EXIT_RECORD).unlink(missing_ok=True)
 
         def leave() -> None:
@@ -96,12 +91,12 @@ class ScriptedNodes:
                 start.has_succeeded = False
                 cluster.end(self._running.pop(job).job, State.FAILED, Cause.EXIT, exit_code=1)
             elif start.has_succeeded is None:
-                if not self._disk.is_full:
-                    self._clock.after(self._disk.lag, partial(_write, job, _files_left(job, script)))
+                if not self.disk.is_full:
+                    self.clock.after(self.disk.lag, partial(write_files, job, files_left(job, script)))
                     if script.saves and start.link:
                         _save(job, start.link)
                 start.has_succeeded = not (script.exit_code or script.cause)
-                self._clock.after(script.lag, tell)
+                self.clock.after(script.lag, tell)
 
         def tell() -> None:
             if self._running.get(job) is start:
@@ -113,7 +108,17 @@ class ScriptedNodes:
                 else:
                     cluster.end(job, State.SUCCEEDED, exit_code=0)
 
-        self._clock.after(script.seconds, leave)
+        self.clock.after(script.seconds, leave)
+
+    def begin(self, work: str, job: Job) -> tuple[Script, Start]:
+        planned = self.scripts.get(work, self.default or Script(result=work))
+        if not isinstance(planned, Script | list):
+            planned = planned()
+        if isinstance(planned, list):
+            planned = planned[min(len(planned) - 1, _saves_in(_link_of(job)))]
+        earlier = self.starts.setdefault(work, [])
+        earlier.append(start := Start(work, job, [each.has_succeeded for each in earlier], link=_link_of(job)))
+        return planned, start
 
     def kill(self, job: Job) -> None:
         if start := self._running.pop(job, None):
@@ -131,8 +136,8 @@ def _command_file(job: Job) -> Path:
     return node if node.exists() else Path(job.directory, job_directory.COMMAND)
 
 
-def _work_of(job: Job) -> str:
-    return str(re.findall(r"[\w.-]+", _command_file(job).read_text(errors="replace"))[-1])
+def work_in(command: str) -> str:
+    return str(re.findall(r"[\w.-]+", command)[-1])
 
 
 def _link_of(job: Job) -> Link | None:
@@ -153,16 +158,22 @@ def _save(job: Job, link: Link) -> None:
     os.utime(Path(job.directory, job_directory.LINK), (0, 0))
 
 
-def _files_left(job: Job, script: Script) -> dict[str, str]:
-    directory, value = Path(job.directory), script.result
-    if callable(value):
-        node = (directory / job_directory.NODE).read_text()
-        [name] = re.findall(r'BATCH_CHILD_RESULTS="\$BATCH_DIR/(.*)"', node)
-        value = value(json.loads((directory / name).read_text()))
+def written_by(script: Script, child_results: Callable[[], object]) -> tuple[str, str]:
+    """Its result, and what it spawns."""
+    value = script.result(child_results()) if callable(script.result) else script.result
     lines = [{"child": {"command": command}} for command in script.children]
     lines += [{"follow_on": {"command": script.follow_on}}] if script.follow_on else []
     result = script.result_text or ("" if value is None else json.dumps(value))
-    spawn = "".join(json.dumps(line) + "\n" for line in lines)
+    return result, "".join(json.dumps(line) + "\n" for line in lines)
+
+
+def files_left(job: Job, script: Script) -> dict[str, str]:
+    def child_results() -> object:
+        node = Path(job.directory, job_directory.NODE).read_text()
+        [name] = re.findall(r'BATCH_CHILD_RESULTS="\$BATCH_DIR/(.*)"', node)
+        return json.loads(Path(job.directory, name).read_text())
+
+    result, spawn = written_by(script, child_results)
     record = {
         "version": 1,
         "exit_code": script.exit_code,
@@ -179,7 +190,7 @@ def _files_left(job: Job, script: Script) -> dict[str, str]:
     return {**script.files, **own}
 
 
-def _write(job: Job, files: Mapping[str, str]) -> None:
+def write_files(job: Job, files: Mapping[str, str]) -> None:
     with contextlib.suppress(FileNotFoundError):  # its directory was purged
         for name, text in files.items():
             Path(job.directory, name).parent.mkdir(exist_ok=True)

@@ -22,7 +22,7 @@ from tests.fake.cluster import FakeCluster
 from tests.fake.dag_run import DagRun
 from tests.fake.disk import Disk
 from tests.fake.scheduler import FakeScheduler
-from tests.fake.scripted_nodes import ScriptedNodes
+from tests.fake.scripted_pilots import NodesWithPilots
 from tests.fake.transport import FakeTransport
 from tests.fake.triggerer import Triggerer
 
@@ -49,7 +49,7 @@ class World(contextlib.ExitStack):
         self.clock = Clock()
         self.calls = Calls(self.clock)
         self.disk = Disk()
-        self.nodes = ScriptedNodes(self.clock, self.disk)
+        self.nodes = NodesWithPilots(self.clock, self.disk)
         self.cluster = FakeCluster(self.nodes)
         self.clusters = {HOST: self.cluster}
         self.runs = {}

@@ -1,9 +1,11 @@
-"""Jobs, arrays and trees under random faults, on the virtual clock. All of it follows from the seed."""
+"""Jobs, arrays, trees, chains and pilots under random faults, on the virtual clock. All follows from the seed."""
 
 import hashlib
 import shutil
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from random import Random
 
 from airflow_provider_batch import BatchArrayOperator, BatchJobOperator, JobTree
@@ -14,6 +16,7 @@ from tests.fake.audit import Expected, broken_promises
 from tests.fake.disk import DAMAGES
 from tests.fake.scripted_nodes import Script
 from tests.fake.world import HOUR, World, dag_of
+from tests.simulated.cases import OUT_OF_TIME, SAVES
 
 JOBS_PER_ROUND = 500
 _STORMY_SECONDS = 1500
@@ -34,6 +37,7 @@ class Round:
         world.cluster.max_array_size = random.choice([20, 1000])
         world.cluster.shown_for = random.choice([0, 60, 300])
         world.cluster.keeps_history = random.random() < 0.8
+        world.nodes.on_lost_reports = self._note_lost_reports
         while self.jobs < jobs:
             add = random.choices([self._add_job, self._add_array, self._add_tree], [6, 2, 2])[0]
             add(f"r{self.jobs}", jobs - self.jobs)
@@ -55,7 +59,7 @@ class Round:
             if run not in self._marked and run.last.state == "failed":
                 run.last.clear()
 
-    def _script(self, work, **final):
+    def _script(self, work, way, **final):
         """Some first starts fail in a way that a retry mends."""
         random = self._random
         timing = {"seconds": random.choice([2, 20, 200]) * random.uniform(0.5, 2), "lag": random.choice([0, 0, 9])}
@@ -64,9 +68,17 @@ class Round:
         killed = {"cause": Cause.OUT_OF_MEMORY, "exit_code": 0 if self._world.cluster.keeps_history else 137}
         mishaps += [killed] * ("-n" not in work)  # for a tree's node that is the end
         first = iter([Script(**timing, **random.choice(mishaps))] * (random.random() < 0.05))
-        self._world.nodes.scripts[work] = lambda: next(first, Script(**timing, **{"result": work} | final))
+        last, cuts = Script(**timing, **{"result": work} | final), random.choice([0, 1, 2]) * ("checkpoint" in way)
+        links = [replace(random.choice([SAVES, OUT_OF_TIME]), **timing) for _ in range(cuts)]
+        self._world.nodes.scripts[work] = lambda: next(first, [*links, last])
         self.jobs += 1
         return work
+
+    def _way(self, *, has_items=True):
+        """The arguments that make its jobs chains, or put them in pilots. Some of those run out of time."""
+        random = self._random
+        pilots = {"jobs": random.randint(1, 3), "slots": random.choice([2, 8]), "walltime": random.choice(["8m", "1h"])}
+        return random.choices([{}, {"checkpoint": True}, {"pilots": pilots}], [3, 1, 3 * has_items])[0]
 
     def _start(self, operator, work, result, state="success", **arguments):
         arguments |= {"retries": _RETRIES, "retry_delay": timedelta(seconds=30), "exit_codes": {3: "fail"}}
@@ -79,32 +91,36 @@ class Round:
 
     def _add_job(self, name, _):
         exit_code = self._random.choice([0] * 9 + [3])
-        work = self._script(name, exit_code=exit_code)
-        self._start(BatchJobOperator, [work], work, "failed" if exit_code else "success", command=work)
+        work = self._script(name, way := self._way(has_items=False), exit_code=exit_code)
+        self._start(BatchJobOperator, [work], work, "failed" if exit_code else "success", command=work, **way)
 
     def _add_array(self, name, most):
         size, is_doomed = min(most, self._random.choice([2, 10, 40, 150])), self._random.random() < 0.1
-        items = [self._script(f"{name}-i{index}", exit_code=3 * (is_doomed and not index)) for index in range(size)]
+        way = self._way()
+        items = [
+            self._script(f"{name}-i{index}", way, exit_code=3 * (is_doomed and not index)) for index in range(size)
+        ]
         limits = {"item_retries": self._random.choice([0, 2]), "max_running": self._random.choice([None, 15])}
         state = "failed" if is_doomed else "success"
-        self._start(BatchArrayOperator, items, items, state, command="work", items=items, **limits)
+        self._start(BatchArrayOperator, items, items, state, command="work", items=items, **limits, **way)
 
     def _add_tree(self, name, most):
-        work = []
+        work, way = [], self._way()
 
         def subtree(name, depth):
             """Return its result."""
             if not depth or len(work) > most - 8:
-                work.append(self._script(name))
+                work.append(self._script(name, way))
                 return name
             children = [f"{name}-{number}" for number in range(self._random.randint(1, 4))]
-            work.append(self._script(name, children=children, follow_on=f"{name}-then"))
-            work.append(self._script(f"{name}-then", result="+".join))
+            work.append(self._script(name, way, children=children, follow_on=f"{name}-then"))
+            work.append(self._script(f"{name}-then", way, result="+".join))
             return "+".join([subtree(child, depth - 1) for child in children])
 
         result = subtree(root := f"{name}-n", self._random.randint(1, 2))
         limits = {"waves": self._random.choice([0, 0, 1]), "max_cpus": self._random.choice([None, 4])}
-        self._start(JobTree, work, result, command=root, node_retries=_RETRIES, **limits)
+        limits["waves"] *= "pilots" not in way
+        self._start(JobTree, work, result, command=root, node_retries=_RETRIES, **limits, **way)
 
     def _for_a_while(self, thing, name, value, longest=120):
         usual = {"is_full": False, "hangs": set()}.get(name, 0)
@@ -200,6 +216,46 @@ class Round:
             return False
         self._world.cluster.hold(job)
         return self._world.clock.after(100, lambda: self._world.cluster.release(job))
+
+    def _running_pilot(self):
+        """One in the middle of a chunk."""
+        busy = [job for job, pilot in self._world.nodes.pilots.items() if pilot.running]
+        return self._random.choice(busy) if busy else None
+
+    def _end_pilot(self, end, *arguments):
+        return end(job, *arguments) if (job := self._running_pilot()) else False
+
+    def inflict_killed_pilot(self):
+        return self._end_pilot(self._world.cluster.fail, self._random.choice([Cause.SIGNAL, Cause.WALLTIME]))
+
+    def inflict_preempted_pilot(self):
+        return self._end_pilot(self._world.cluster.fail, Cause.PREEMPTED)
+
+    def inflict_requeued_pilot(self):
+        return self._end_pilot(self._world.cluster.requeue)
+
+    def inflict_frozen_pilot(self):
+        if not (job := self._running_pilot()):
+            return False
+        return self._for_a_while(self._world.nodes.pilots[job], "is_frozen", True, longest=900)
+
+    def inflict_damaged_chunk(self):
+        """A chunk that loses nothing but the file that says it is taken is a stated limit."""
+        if not (job := self._running_pilot()):
+            return False
+        place = Path(job.group.submission.directory).parents[1] / "chunks"
+        if (found := sorted(place.glob("*"))) and self._random.random() < 0.6:
+            file = self._random.choice(found)
+            ways = [DAMAGES[each] for each in DAMAGES if (each, file.suffix) != ("missing", ".taken")]
+            self._random.choice(ways)(file)
+        else:
+            shutil.rmtree(place, ignore_errors=True)
+        self.expected[self._run_of(job)].may_repeat = True
+        return True
+
+    def _note_lost_reports(self, job):
+        """What a pilot that is cut short has reported counts only if it has shown up: a stated limit."""
+        self.expected[self._run_of(job)].may_repeat = True
 
     def inflict_clear(self):
         if not (run := self._run_at_work()):

@@ -45,6 +45,10 @@ SAVES = Script(exit_code=85, saves=True)
 OUT_OF_TIME = Script(exit_code=1, cause=Cause.WALLTIME, saves=True)
 
 
+def in_pilots(case, **pilots):
+    return replace(case, arguments={**case.arguments, "pilots": pilots})
+
+
 def chained(case, *links):
     """Its work ``a`` takes these jobs, each of which saves, and then one more."""
     scripts = {**case.scripts, "a": [*links, Script(result="a")]}

@@ -11,7 +11,7 @@ import pytest
 from tests.fake.audit import broken_promises
 from tests.fake.scripted_nodes import Script
 from tests.fake.world import World
-from tests.simulated.cases import ARRAY, JOB, OUT_OF_TIME, SAVES, TREE, chained
+from tests.simulated.cases import ARRAY, JOB, OUT_OF_TIME, SAVES, TREE, chained, in_pilots
 
 CASES = {
     "job": JOB,
@@ -26,6 +26,8 @@ CASES |= {
     "chain in an array": chained(
         replace(ARRAY, arguments={"command": "work", "items": ["a"]}, work=["a"], result=["a"]), SAVES
     ),
+    "array in pilots": in_pilots(ARRAY, jobs=2),
+    "tree in pilots": in_pilots(TREE, slots=2),
 }
 
 
