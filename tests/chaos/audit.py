@@ -22,13 +22,17 @@ class Seen:
 
 
 def duplicate(job, seen):
-    """A start that the scheduler repeats under the same id is not ours."""
+    """A start that the scheduler repeats under the same id is not ours. In a pilot, every start is."""
     for ledger in (seen.ledger, *seen.others):
         if ledger.overlaps:
             return f"{ledger.overlaps[0]} started while another job ran for the same work"
         for ids in (ledger.starts, ledger.links):
             if len(set(ids)) > job.submissions_allowed:
                 return f"ran as {', '.join(ids)}"
+        # A pilot's other items have ended before the fault, so only a loss of files lets them run again.
+        allowed = job.submissions_allowed if ledger is seen.ledger or job.fault in ("purged", "damaged") else 1
+        if job.is_in_pilots and len(ledger.starts) > allowed:
+            return f"ran in {', '.join(ledger.starts)}"
     return None
 
 

@@ -18,7 +18,7 @@ from tests.testbed.waiting import wait_for
 
 DEPLOYMENT = "chaos"
 CANCEL_PATIENCE = 90
-FULL_SECONDS, LATE_SECONDS = 30, 15
+FULL_SECONDS, LATE_SECONDS, FROZEN_SECONDS = 30, 15, 30
 # A mapped task for each set of arguments that cannot be mapped over.
 TASKS = {
     "job": {"retries": 3},
@@ -153,6 +153,9 @@ class Campaign(ExitStack):
         task_id, index = row = self._rows[job.number]
         if states.get(row, [None])[0] != "deferred" or not self._ledger(job).starts:
             return False
+        beside = [part for part in OTHER_PARTS[job.shape] if job.is_in_pilots and part != "follow-on"]
+        if not all(self._ledger(job, part).ends for part in beside):
+            return False
         log = self._run.log(task_id, states[row][1], index, triggerer=triggerer)
         return bool(log) if OTHER_PARTS[job.shape] else f"{self._ledger(job).starts[0]} is running" in log
 
@@ -164,11 +167,20 @@ class Campaign(ExitStack):
             self._run.clear(task_id, index)
         elif job.fault in MARKS:
             self._run.mark(task_id, MARKS[job.fault], index)
+        elif job.fault == "pilot_killed":
+            self._signal("KILL", self._ledger(job).groups[:1])
+        elif job.fault == "pilot_frozen":
+            self._signal("STOP", groups := self._ledger(job).groups[:2])
+            shapes.ledger_path(self._scenario.directory, job).with_suffix(".ledger.go").touch()
+            self._to_mend.append((time.monotonic() + FROZEN_SECONDS, partial(self._signal, "CONT", groups)))
         elif job.fault == "outside_cancel":
             self._site.user("scancel" if is_slurm else "condor_rm", job_id)
         else:
             self._site.user(*(["scontrol", "requeue"] if is_slurm else ["condor_vacate_job", "-fast"]), job_id)
             self._requeued[job] = time.monotonic()
+
+    def _signal(self, name, groups):
+        self._site.user("bash", "-c", 'kill -s "$0" -- "$@"', name, *(f"-{group}" for group in groups))
 
     def _clear_between_links(self):
         """Or just after, if the next one has been quicker."""

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-# Usage: job.sh LEDGER SECONDS EXIT_CODE BLOCKS IS_LATE IS_CHAIN
+# Usage: job.sh LEDGER SECONDS EXIT_CODE BLOCKS IS_LATE IS_CHAIN IS_IN_PILOTS
+# BLOCKS is True, False, or Gate to wait for LEDGER.go.
 # With a directory in its place, the exit record lands inside that, where nobody sees it until it is moved out.
 SCRIPT = r"""
 id=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
@@ -17,7 +18,13 @@ if [ "$6" = True ] && [ ! -e "$BATCH_CHECKPOINT_DIR/saved" ]; then
     exit 1
 fi
 echo "directory $BATCH_DIR" >&9
+if [ "$7" = True ]; then
+    read -r _ _ _ _ own _ </proc/$$/stat && read -r _ _ _ slot _ </proc/$own/stat
+    read -r _ _ _ _ pilot _ </proc/$slot/stat
+    printf 'group %s\n' "$pilot" "$own" >&9
+fi
 echo "start $id" >&9
+until [ "$4" != Gate ] || [ -e "$1.go" ]; do sleep 1 9>&- || exit; done
 sleep "$seconds" 9>&- || exit
 echo "\"$id\"" >"$BATCH_RESULT" || exit
 [ "$5" != True ] || mkdir "$BATCH_DIR/.batch/exit"
@@ -31,7 +38,8 @@ class Ledger:
     """
     The scheduler's id of the job behind each start and each end, and behind each start beside a running job.
 
-    ``links`` are the jobs that found no checkpoint, and so only saved one.
+    ``links`` are the jobs that found no checkpoint, and so only saved one. ``groups`` are, for each start, the process
+    group of its pilot and then its own.
     """
 
     starts: tuple[str, ...] = ()
@@ -39,9 +47,10 @@ class Ledger:
     overlaps: tuple[str, ...] = ()
     directories: tuple[str, ...] = ()
     links: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, path):
         lines = [line.split() for line in path.read_text().splitlines()] if path.exists() else []
-        events = ("start", "end", "overlap", "directory", "link")
+        events = ("start", "end", "overlap", "directory", "link", "group")
         return cls(*(tuple(job for what, job in lines if what == event) for event in events))

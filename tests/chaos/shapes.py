@@ -1,9 +1,9 @@
-"""A planned job as a line of the DAG: by itself, in a function, among an array's items or in a tree."""
+"""A planned job as a line of the DAG: by itself, in a function, or in an array or a tree, perhaps in pilots."""
 
 import json
 import shlex
 
-from tests.chaos.plan import OTHER_PARTS
+from tests.chaos.plan import IN_PILOTS, OTHER_PARTS
 
 SHARED = {"exit_codes": {3: "fail", 99: "skip"}}
 PREAMBLE = """\
@@ -21,7 +21,8 @@ def ledger_path(directory, job, part="main"):
 
 
 def command_of(directory, job, part="main"):
-    main = [job.seconds, job.exit_code, job.blocks, job.fault == "late_files", job.is_chain]
+    blocks = "Gate" if job.fault == "pilot_frozen" else job.blocks
+    main = [job.seconds, job.exit_code, blocks, job.fault == "late_files", job.is_chain, job.is_in_pilots]
     behaviour = main if part == "main" else [1, 0]
     return ["bash", *map(str, (directory / "job.sh", ledger_path(directory, job, part), *behaviour))]
 
@@ -35,7 +36,8 @@ def task_of(directory, job, conn_id):
     commands = {part: shlex.join(command_of(directory, job, part)) for part in ("main", *OTHER_PARTS[job.shape])}
     if job.shape == "function":
         return name, f"function.override(task_id={name!r}, **{arguments!r})({command_of(directory, job)!r})"
-    if job.shape == "array":
+    arguments |= {"pilots": {"slots": 2}} if job.is_in_pilots else {}
+    if IN_PILOTS.get(job.shape, job.shape) == "array":
         arguments |= {"command": 'eval "$BATCH_ITEM"', "items": list(commands.values())}
         return name, f"BatchArrayOperator(task_id={name!r}, **{arguments!r})"
     lines = [{"child": {"command": commands[part]}} for part in ("main", "sibling")]

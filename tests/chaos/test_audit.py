@@ -27,6 +27,10 @@ CLEAN = Seen(Ledger(("7",), ("7",)), "success", exit_code=0, result="7")
         (Job(0, is_chain=True), {"ledger": Ledger(("7",), ("7",), links=("6",))}, []),
         (Job(0, is_chain=True), {"ledger": Ledger(("7",), ("7",), links=("5", "6"))}, ["duplicates"]),
         (Job(0, is_chain=True), {}, ["wrong verdicts"]),
+        (Job(0, shape="piloted_array"), {"ledger": Ledger(("7", "7"), ("7",))}, ["duplicates"]),
+        (Job(0, shape="piloted_array", fault="pilot_frozen"), {"ledger": Ledger(("6", "7"), ("7",))}, ["duplicates"]),
+        (Job(0, shape="piloted_tree", fault="requeue"), {"ledger": Ledger(("6", "7"), ("7",))}, []),
+        (Job(0, shape="piloted_tree", fault="clear"), {"others": (Ledger(("6", "7"), ("6", "7")),)}, ["duplicates"]),
         (Job(0), {"result": "6"}, ["wrong verdicts"]),
     ],
 )
