@@ -129,11 +129,13 @@ class Process:
         if turn != self._turn or self.answer.done():
             return
         self._turn += 1
-        self._clock.current = self
+        self._clock.current, began = self, self._clock.now
         self._may_run.release()
         if not self._has_paused.acquire(timeout=_STUCK_SECONDS):
             raise TimeoutError(f"{self.name} blocks on something that is not on the virtual clock")
         self._clock.current = None
+        if self.is_killed:  # asyncio unwinds its tasks in no set order, and so in more or fewer turns
+            self._clock.now = began
         if self.answer.done():
             del self._clock.processes[self]
             self._on_end(self)
