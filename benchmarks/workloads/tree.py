@@ -22,9 +22,9 @@ def trials(bench):
     yield {"ours": partial(ours, bench), "Toil": lambda: toil(bench, toil_python())}
 
 
-def ours(bench):
+def ours(bench, dag_id="ours_tree"):
     bench.airflow.add_connection("bench", **bench.connection("slurm", bench.site.directory()))
-    return _timed(bench, lambda: bench.run_dag("ours_tree").xcom("tree.finish"))
+    return _timed(bench, lambda: bench.run_dag(dag_id).xcom("tree.finish"))
 
 
 def toil(bench, python):
