@@ -225,19 +225,11 @@ class Fleet:
             if len(news.ran) < _ITEMS_PER_ENTRY and (content or chunk.share or chunk.number in self._readings):
                 self._take(news, chunk, content, length)
         ends = await item_ends(self._journal, news.ran, self._log) if news.ran else []
-        events = [each.event for each in ends]
-        if packing.is_recalled:
-            pass
-        elif news.spoiled or (begun and not contents[-1]):
-            # If a pilot that we do not know of yet is the cause, the round has passed and this changes nothing.
-            words = f"Files in {self._directory} are gone or damaged, or the disk was full."
-            await self._journal.append(*events, {"event": "recall", "round": moment[0], "futile": words})
-            events = []
-            if packing.is_recalled:
-                self._log.warning("%s What is left is handed out again when all pilots have ended.", words)
-        else:
-            events += news.returns
-        if events:
+        is_spoiled = bool(news.spoiled or (begun and not contents[-1]))
+        events = [*(each.event for each in ends), *(() if is_spoiled or packing.is_recalled else news.returns)]
+        if is_spoiled and not packing.is_recalled:
+            await self._recall(moment[0], events)
+        elif events:
             await self._journal.append(*events)
         has_new_owners = bool(news.readings.keys() - self._readings.keys())
         self._readings |= news.readings
@@ -248,6 +240,13 @@ class Fleet:
         may_be_more = has_new_owners and bool(self._free()) and next(reversed(watched)).number in news.readings
         self._all_read_at = None if news.is_cut or may_be_more else moment
         self._pace(is_news=bool(events) or has_new_owners, is_behind=self._all_read_at != self._moment)
+
+    async def _recall(self, round_read: int, ends: Sequence[Event]) -> None:
+        """If the cause is only a pilot that we do not know of yet, the round has passed, and this changes nothing."""
+        words = f"Files in {self._directory} are gone or damaged, or the disk was full."
+        await self._journal.append(*ends, {"event": "recall", "round": round_read, "futile": words})
+        if self._packing.is_recalled:
+            self._log.warning("%s What is left is handed out again when all pilots have ended.", words)
 
     def _reading_of(self, chunk: Chunk) -> Reading:
         return self._readings.get(chunk.number) or Reading()

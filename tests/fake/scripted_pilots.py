@@ -161,7 +161,7 @@ class ScriptedPilot:
         yield seconds
         if script.cause:
             self._cluster.fail(self._job, script.cause)
-            return
+            yield 0  # and is never resumed
         self.running.remove(start)
         self._busy_at, is_late = self._clock.now, seconds < script.seconds
         start.has_succeeded = not (script.exit_code or is_late)

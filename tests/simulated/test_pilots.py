@@ -154,6 +154,11 @@ def test_pilots_that_end_well_and_report_nothing_are_given_up(transfers, world, 
     assert len(world.cluster.jobs) == 3
 
 
+def test_closed_tree_leaves_no_pilot(world):
+    [run] = expected = in_pilots(replace(TREE, state="failed"), jobs=2).start(world, retries=0, max_nodes=2)
+    assert (broken_promises(world, expected), "max_nodes" in str(run.last.errors[0])) == ({}, True)
+
+
 def test_clear_gives_new_retries_to_items_in_chunks(world):
     scripts = iter([Script(exit_code=1), Script(seconds=HOUR), Script(exit_code=1)])
     world.nodes.scripts["a"] = lambda: next(scripts, Script(result="a"))
