@@ -4,11 +4,13 @@ import shlex
 from pathlib import Path
 
 import pytest
+from airflow.sdk import task
 
 from airflow_provider_batch import BatchHook, JobSpec, cluster_file
 from airflow_provider_batch._staging import containers
 from tests.cluster import staged_jobs
 from tests.cluster.test_checkpoint import COMMAND, SOON
+from tests.cluster.tree import piloted
 from tests.testbed import apptainer, machine
 from tests.testbed.backend import on
 from tests.testbed.functions import as_job
@@ -128,3 +130,12 @@ def test_files_of_references_can_be_read_in_the_image(backend, hook):
 @on("local", "slurm", "htcondor")
 def test_warning_reaches_the_program_in_the_image_and_its_checkpoint_lasts(hook):
     assert Run(hook.conn_id).job("train", **COMMAND, **SOON, container=IMAGE).value == ["01"]
+
+
+@on("local", "slurm", "htcondor")
+def test_items_of_a_pilot_run_in_the_image_and_see_the_files_that_they_are_given(backend, hook):
+    (file := backend.directory / "given").write_text("7")
+    run = Run(hook.conn_id, container=IMAGE, pilots=1)
+    command = '[ -e /in-image ] && cat "$BATCH_ITEM" > "$BATCH_RESULT"'
+    assert run.array("commands", command, [cluster_file(file)] * 2).value == [7, 7]
+    assert run.call(task.batch_array(), piloted.exists, ["/in-image", "/nowhere"]).value == [True, False]

@@ -12,7 +12,22 @@ HOME = Path(os.environ.get("TESTBED_DIR", "/srv/batch-testbed"), "containers")
 PROGRAM = HOME / "apptainer/bin/apptainer"
 IMAGE = HOME / "image"
 # What HTCondor's jobs need for our wrapper, and the tests for their own commands.
-_PROGRAMS = ("bash", "sh", "cat", "cp", "date", "mkdir", "mv", "rm", "sleep", "wc", "python3")
+_PROGRAMS = (
+    "bash",
+    "sh",
+    "cat",
+    "cp",
+    "date",
+    "mkdir",
+    "mkfifo",
+    "mktemp",
+    "mv",
+    "rm",
+    "sleep",
+    "touch",
+    "wc",
+    "python3",
+)
 _RECIPE = """\
 Bootstrap: scratch
 %setup

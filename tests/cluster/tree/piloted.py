@@ -48,3 +48,7 @@ def where(job):
 
 def gather(job, results):
     return results
+
+
+def exists(path):
+    return os.path.exists(path)

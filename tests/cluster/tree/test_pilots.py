@@ -123,6 +123,17 @@ def test_tree_runs_in_fixed_shares_without_a_shared_file_system(backend):
     assert Run(backend.connect(file_transfer=True)).tree("sum", root=piloted.split, args=[1], pilots=2).value == 2
 
 
+@on("slurm", "htcondor")
+def test_each_slot_sees_only_its_own_gpu(backend):
+    mark = backend.directory / "running"
+    both_run = f"touch {mark}.$BATCH_ITEM; until [ -e {mark}.$((1 - BATCH_ITEM)) ]; do sleep 0.1; done"
+    command = f'{both_run}; echo "\\"${{_CONDOR_AssignedGPUs:-$CUDA_VISIBLE_DEVICES}}\\"" > "$BATCH_RESULT"'
+    given = {"gpus": "a100:1", "pilots": {"slots": 2}, **({"partition": "gpu"} if backend.kind == "slurm" else {})}
+    seen = Run(backend.conn_id).array("items", command, [0, 1], walltime="1m", **given).value
+    assert len(set(seen)) == 2
+    assert all(re.fullmatch(r"[\w-]+", each) for each in seen)
+
+
 def at_a_gate(backend, pilots, gated="5", items=12, **spec):
     """An array whose item ``gated`` waits, and notes if it ever runs in two places."""
     gate, lock = backend.gate(), backend.directory / "lock"
