@@ -23,7 +23,9 @@ def version(number):
     on_htcondor = {{"conn_id": {htcondor!r}, "requirements": {file!r}}}
     task.batch(task_id="mapped", **on_slurm)(version).expand(number=list(range({mapped})))
     task.batch_array(task_id="array", **on_htcondor)(version)([1, 2])
+    task.batch_array(task_id="in_pilots", pilots=2, **on_slurm)(version)([1, 2, 3])
     JobTree("tree", root=root, waves=0, **on_slurm)
+    JobTree("piloted", root=root, pilots={{"idle": "30s"}}, **on_htcondor)
     for name, more in {{
         "in_worker": {{"deferrable": False}},
         "cleared": {{}},
@@ -76,6 +78,7 @@ def test_functions_arrays_and_trees_wait_deferred_and_share_one_build(tasks):
     assert [tasks.run.xcom("mapped", map_index=each) for each in range(MAPPED)] == [f"{n} 1.0" for n in range(MAPPED)]
     assert (tasks["array"].xcom(), tasks["tree.finish"].xcom()) == (["1 1.0", "2 1.0"], "tree 1.0")
     assert tasks["in_worker"].xcom() == "in_worker 1.0"
+    assert (tasks.run.xcom("in_pilots"), tasks.run.xcom("piloted.finish")) == (["1 1.0", "2 1.0", "3 1.0"], "tree 1.0")
 
 
 def test_clear_mark_and_time_out_work_during_the_wait(tasks):
