@@ -43,7 +43,7 @@ _watchdog() {
             fi
         done
         ! $is_over || break
-        [[ -e $_home/.batch/dismissed ]] || ((SECONDS - busy_at > _idle || _is_share)) && now=last || now=more
+        [[ -e $_home/.batch/dismissed ]] || ((SECONDS - busy_at > _idle || SECONDS + _GRACE > _end || _is_share)) && now=last || now=more
         echo "$offered $now" 1<>"$_local/offered"
         read -r -t 0.2
         [ $? != 1 ] || is_over=true
