@@ -124,6 +124,9 @@ def interrupted(backend, interrupt, run_task):
 @on("slurm")
 @pytest.mark.parametrize(("partition", "submissions"), [("requeue", 1), ("cancel", 2)])
 def test_preempted_job_saves_and_a_requeue_is_its_next_link(backend, partition, submissions):
+    if partition == "requeue" and backend.site.slurm_release < (23, 2):
+        pytest.skip("this Slurm does not requeue a job that exits in its grace time")
+
     def preempt(job_id):
         backend.site.preempt(job_id)
         if partition == "requeue":

@@ -290,8 +290,9 @@ def test_hold_is_a_priority_of_0_and_a_refusal_is_passed_on(site):
 
 def test_edit_sends_only_what_changes(site):
     site.answer(queue=[WAITING])
-    assert site.edit([JOB], Resources(memory=64, ntasks=4, ntasks_per_node=2, priority=0))[0].ok
-    changes = {"memory_per_node": 64, "ntasks": 4, "ntasks_per_node": 2, "nice": 0}
+    assert not site.edit([JOB], Resources(ntasks_per_node=2))[0].ok
+    assert site.edit([JOB], Resources(memory=64, ntasks=4, priority=0))[0].ok
+    changes = {"memory_per_node": 64, "ntasks": 4, "nice": 0}
     assert site.requests() == [{"call": "modify", "id": 7, **changes}]
 
 
