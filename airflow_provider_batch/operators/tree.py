@@ -38,7 +38,7 @@ class JobTree(TaskGroup):
     :param args: for ``root``; templated, and may hold other tasks' outputs
     :param kwargs: likewise
     :param waves: how many levels get a row for each node. ``finish`` runs the rest; 0 suits huge trees.
-        The default is 4, and with ``pilots`` 0.
+        With ``pilots`` there are none, since a row runs a job of its own.
     :param pilots: as for an array. A node that is too large for a slot gets a job of its own.
     :param max_cpus: the most CPUs that the tree's queued and running jobs may ask for together
     :param node_retries: how often a failed node runs again. Airflow's ``retries`` add nothing to that.
@@ -55,7 +55,7 @@ class JobTree(TaskGroup):
         command: str | Sequence[Any] | None = None,
         args: Any = (),
         kwargs: Mapping[str, Any] | None = None,
-        waves: int | None = None,
+        waves: int = 4,
         pilots: int | Mapping[str, Any] | None = None,
         max_cpus: int | None = None,
         node_retries: int = 0,
@@ -72,9 +72,7 @@ class JobTree(TaskGroup):
             raise InvalidInput(f"root must be a plain function, not {type(root).__name__}.")
         if arguments.get("outputs"):
             raise InvalidInput(NO_TREE_OUTPUTS)
-        waves = parse_count((4 if pilots is None else 0) if waves is None else waves, "waves", least=0)
-        if waves and pilots is not None:
-            raise InvalidInput("pilots cannot be used with waves, whose rows each run a job. Leave waves out.")
+        waves = parse_count(waves, "waves", least=0) if pilots is None else 0
         limits = {
             "retries": parse_count(node_retries, "node_retries", least=0),
             "max_cpus": None if max_cpus is None else parse_count(max_cpus, "max_cpus"),
