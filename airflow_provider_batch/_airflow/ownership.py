@@ -19,6 +19,11 @@ def claim(ti: Any) -> None:
     ti.xcom_push(_OWNER_XCOM, str(ti.id))
 
 
+def is_of_an_earlier_try(ti: Any) -> bool:
+    """For a trigger's failure, which comes without the arguments of the deferral."""
+    return _owner(ti) not in (None, str(ti.id))
+
+
 async def is_still_wanted(ti: Any) -> bool:
     """For a killed trigger: the try that deferred to it goes on."""
     # Not `scheduled` or `queued`: a cleared task keeps its XComs until it runs again.

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 # The trigger enforces the deadline. This much later Airflow does, in case no triggerer runs.
 _BACKSTOP = timedelta(seconds=60)
-_ENTRY = "batch_entry"
+_ENTRY, _TRY = "batch_entry", "batch_try"
 _STOPPED = "The task was stopped, so its jobs were cancelled"
 
 
@@ -88,20 +88,24 @@ class BaseBatchOperator(BaseOperator):
         return self._advance(context, event, is_first=False)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        # A subclass's execute_complete knows of no such argument.
-        if next_kwargs and _ENTRY in next_kwargs:
-            next_kwargs = dict(next_kwargs)
-            self._entry = json.loads(next_kwargs.pop(_ENTRY))
+        from airflow_provider_batch._airflow import ownership
+
+        told, ti = dict(next_kwargs or {}), context["ti"]
+        # A subclass's execute_complete knows of no such arguments.
+        entry, deferred_by = told.pop(_ENTRY, "null"), told.pop(_TRY, ti.try_number)
+        # When a task is cleared after it has resumed, Airflow resumes its next try with the same event.
+        if deferred_by != ti.try_number or (next_method == "__fail__" and ownership.is_of_an_earlier_try(ti)):
+            return self.execute(context)
+        self._entry = json.loads(entry)
         if next_method == "__fail__":  # the trigger raised or timed out, and Airflow called no on_kill
-            told = next_kwargs or {}
             if told.get("error") != "Trigger timeout":
                 traceback = "".join(told.get("traceback") or ()).strip()
                 self.log.info("%s", traceback)
-                deadline = self._deadline_from(context["ti"].start_date.timestamp())
+                deadline = self._deadline_from(ti.start_date.timestamp())
                 failure = traceback.rpartition("\n")[2] or str(told.get("error"))
                 return self._advance(context, {"deadline": deadline, "trigger_failure": failure}, is_first=False)
             self._stop_for_time_out(context)
-        return super().resume_execution(next_method, next_kwargs, context)
+        return super().resume_execution(next_method, told, context)
 
     def _deadline_from(self, began: float) -> float | None:
         return began + self.execution_timeout.total_seconds() if self.execution_timeout else None
@@ -129,7 +133,7 @@ class BaseBatchOperator(BaseOperator):
         if isinstance(answer, Wait):
             deadline = event["deadline"]
             timeout = timedelta(seconds=max(0, deadline - time.time())) + _BACKSTOP if deadline else None
-            kwargs = {_ENTRY: json.dumps(answer.entry)} if answer.entry else None
+            kwargs = {_TRY: context["ti"].try_number, _ENTRY: json.dumps(answer.entry)}
             trigger = _trigger_for(answer, self.conn_id, deadline)
             self.defer(trigger=trigger, method_name="execute_complete", kwargs=kwargs, timeout=timeout)
         return answer

@@ -31,6 +31,8 @@ def tasks(airflow, site):
         stalls = {name: scenario.directory / f"{name}.stalled" for name in ("marked_early", "cleared_early")}
         scenario.add("marked_early", "slurm_here", step="before_deferral", stall=str(stalls["marked_early"]))
         scenario.add("cleared_early", "htcondor_here", step="after_release", stall=str(stalls["cleared_early"]))
+        late_stall = scenario.directory / "cleared_late.stalled"
+        scenario.add("cleared_late", "slurm_here", step="after_outcome", stall=str(late_stall)).gate.open()
         scenario.start()
 
         for name, stall in stalls.items():
@@ -45,6 +47,9 @@ def tasks(airflow, site):
                 scenario[name].wait_gone()
         for name in CLEARED:
             scenario[name].clear()
+        scenario["cleared_late"].wait_until(late_stall.exists, "the stall")
+        scenario["cleared_late"].clear()
+        late_stall.unlink()
         yield scenario
 
 
@@ -104,3 +109,8 @@ def test_execution_timeout_cancels_the_job_and_says_so(tasks, name):
     assert (job["state"], job["reason"]) == ("cancelled", "its task timed out")
     assert f"job {job['job_id']}: its task timed out" in task.log()
     assert "AirflowTaskTimeout" in task.log()
+
+
+def test_clear_after_the_trigger_has_fired_runs_a_new_job(tasks):
+    """Airflow hands the next try the event of the try that was cleared."""
+    tasks["cleared_late"].assert_ends("success", tries=2, starts=2)

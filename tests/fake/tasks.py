@@ -35,6 +35,7 @@ class Row:
         self.state, self.try_number, self.max_tries = None, 0, self._retries
         self.xcoms, self.store, self.errors = {}, {}, []
         self.ti = self.worker = self._operator = None
+        self._left_over = (None, None)
 
     @property
     def result(self):
@@ -47,6 +48,7 @@ class Row:
     def begin_try(self):
         self.try_number += 1
         self.ti = TaskInstance(self)
+        (self.ti.next_method, self.ti.next_kwargs), self._left_over = self._left_over, (None, None)
         self._schedule()
 
     def resume(self, method, arguments):
@@ -56,6 +58,8 @@ class Row:
     def clear(self):
         self.run.clear_number += 1
         self.max_tries = self.try_number + self._retries
+        if self.worker and self.ti:  # Airflow forgets to reset these for a task that is running
+            self._left_over = (self.ti.next_method, self.ti.next_kwargs)
         self.mark("restarting" if self.worker else None)
 
     def mark(self, state):
@@ -138,9 +142,9 @@ class Row:
         self._triggerer.add(ti)
         if deferral.timeout is not None:
             ti.trigger_timeout = self._clock.now + deferral.timeout.total_seconds()
-            self._later(deferral.timeout.total_seconds() + 1, self._time_out)
+            self._later(deferral.timeout.total_seconds() + 1, self.time_out)
 
-    def _time_out(self):
+    def time_out(self):
         self._triggerer.drop(self.ti)
         self.resume("__fail__", {"error": "Trigger timeout"})
 

@@ -11,6 +11,7 @@ from unittest.mock import patch
 from airflow.sdk.bases.operator import ExecutorSafeguard
 from airflow.sdk.exceptions import TaskDeferred
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+from airflow.sdk.execution_time.xcom import XCom
 
 RUN_ID = "run"
 
@@ -81,7 +82,10 @@ class Run:
         context = self._context(operator, row, map_index=0 if is_mapped else -1)
         ExecutorSafeguard.tracker.set(operator)
         try:
-            with patch.object(RuntimeTaskInstance, "get_task_states", self._states):
+            with (
+                patch.object(RuntimeTaskInstance, "get_task_states", self._states),
+                patch.object(XCom, "get_one", lambda key, **_: row.xcoms.get(key)),
+            ):
                 if event is None:
                     value = operator.execute(context)
                 else:

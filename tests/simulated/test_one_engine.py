@@ -152,3 +152,15 @@ def test_closed_tree_waits_quietly_for_jobs_that_cannot_be_cancelled(world):
     world.clock.run(600)
     assert world.calls.times_of("cancel")
     assert len(world.calls.times_of("shell")) < 100
+
+
+@pytest.mark.parametrize("has_timed_out", [False, True], ids=["with news", "for a time-out"])
+def test_try_after_a_clear_is_not_taken_for_the_one_that_had_resumed(world, case, has_timed_out):
+    [run] = case.start(world, retries=0)
+    row = run.last
+    world.wait(lambda: row.state == "deferred")
+    if has_timed_out:
+        row.time_out()
+    world.wait(lambda: row.state == "running")
+    row.clear()
+    assert (world.finish(run).state, row.try_number, row.result) == ("success", 2, case.result)
