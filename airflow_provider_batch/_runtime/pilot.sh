@@ -85,14 +85,27 @@ _read_status() {
 }
 _run_cold() {
     set -m
-    PATH=$_path "$BASH" $_flag "$_script" >>stdout 2>>stderr 3>&- 4>&- 5>&- &
+    PATH=$_path "$BASH" $_flag "$_script" >>stdout 2>>stderr 3>&- 4>&- 5>&- 6>&- 97>"$_leash" &
     set +m
     echo "$! $((_limit ? SECONDS + _limit : 0))" 1<>"$_mine"
     wait $!
     _status=$? _how=exit
     ((!_status)) || _read_status
     kill -9 -$!
+    read -t 0 -u 6 || _end_strays
     ((!_limit)) || [ ! -e "$_local/late.$!" ] || _note_late
+}
+# All that an item starts inherits the writing end of this pipe, so the pipe tells if some of it has left the group.
+_new_leash() { rm -f "$_leash" && mkfifo "$_leash" && exec 7<>"$_leash" 6<"$_leash" 7>&- || exit 125; }
+_end_strays() {
+    local round each
+    for round in {1..10}; do
+        _pause 0.00$((round - 1))5
+        ! read -t 0 -u 6 || return 0
+        for each in /proc/[0-9]*/fd/97; do [[ $each -ef $_leash ]] && each=${each#/proc/} && kill -9 "${each%%/*}"; done
+    done
+    : >"$_own/strays" # which keeps other items out of this directory
+    _new_leash
 }
 _note_late() { _how=late && rm -f "$_local/late.$!"; }
 
@@ -102,7 +115,7 @@ _run_warm() {
     if [ -z "$_server" ]; then
         printf '%s\n' "$1" 'export BATCH_SERVE=1' return >"$_own/node.sh"
         set -m
-        coproc _pipes { PATH=$_path exec "$BASH" $_flag "$_script" 2>>"$_log" 3>&- 4>&- 5>&-; }
+        coproc _pipes { PATH=$_path exec "$BASH" $_flag "$_script" 2>>"$_log" 3>&- 4>&- 5>&- 6>&-; }
         set +m
         _server=failed _replies=${_pipes[0]} _requests=${_pipes[1]}
         while read -r line <&"$_replies"; do [[ $line == *batch-serving ]] && _server=ready && break; echo "$line" >>"$_log"; done
@@ -150,7 +163,8 @@ _may_go_on() {
 _write_files() {
     local names=.
     [ -n "$_own" ] || _new_directory
-    while (($#)); do printf %s "$2" >"$1" && names+=$1 && shift 2 || exit 125; done
+    # In two steps, since ext4 writes a file to disk at once if it was truncated and filled in one.
+    while (($#)); do : >"$1" && printf %s "$2" >>"$1" && names+=$1 && shift 2 || exit 125; done
     [ "$names" = "$_names" ] || { _names=$names && set -- ** && _listed=$*; }
 }
 
@@ -197,6 +211,7 @@ _work() {
     set +o pipefail
     trap : PIPE
     _take_own_share
+    _leash=$_local/leash.$1 && _new_leash
     until $_is_spent; do
         { read -r _offered more <"$_local/offered"; } || _offered=0 more=more
         if ((next >= _offered)); then
@@ -218,8 +233,9 @@ _work() {
     [ -z "$_own" ] || rm -rf "$BATCH_DIR"
 }
 
-# It is in no group of ours, so that it outlives a kill of that.
-eval 'exec 3> >(set -m; _watchdog >/dev/null 2>&1 <&0 &)'
+# It is in no group of ours, so that it outlives a kill of that. Its parent stays, since bash remembers that one's process id,
+# and would lose the exit code of an item that got the same.
+eval 'exec 3> >(exec >/dev/null 2>&1; set -m; _watchdog <&0 & wait)'
 # A pipeline, since with & the slots, and so their items, would ignore INT and QUIT.
 _pipeline=
 for ((_each = 0; _each < _slots; _each++)); do _pipeline+="_work $_each </dev/null 5>&2 2>/dev/null | "; done

@@ -35,8 +35,10 @@ def main(shared: str) -> int:
     except Exception as error:
         sys.stderr.write(_report(error))
         return 1
-    with open(os.environ["BATCH_RESULT"], "w") as file:
-        file.write(json.dumps(result))
+    with open(os.environ["BATCH_RESULT"], "ab") as file:
+        if file.tell():  # truncating makes ext4 write to disk at once
+            file.truncate(0)
+        file.write(json.dumps(result).encode())
     return 0
 
 

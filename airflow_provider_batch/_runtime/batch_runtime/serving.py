@@ -11,7 +11,7 @@ import ast
 import atexit
 import contextlib
 import gc
-import importlib
+import importlib.machinery
 import json
 import os
 import select
@@ -21,14 +21,17 @@ import time
 import traceback
 from pathlib import Path
 
-from . import calling, pickles  # noqa: F401 (for the items)
+from . import calling, pickles, results  # noqa: F401 (for the items)
 
 _GRACE_SECONDS = 5
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(shared: str) -> int:
     follows_directory = os.path.samefile(".", os.environ["BATCH_DIR"])
     _import_libraries(Path(shared, "lib"))
+    _warm_up(Path(shared, "lib"))
+    lasting = _adopt_orphans()
     gc.freeze()  # a collection would touch, and so copy, every page
     woken, waker = os.pipe()
     os.set_blocking(waker, False)
@@ -44,7 +47,9 @@ def main(shared: str) -> int:
             os._exit(_call(shared))
         with contextlib.suppress(OSError):
             os.setpgid(child, child)
-        os.write(1, _wait(child, int(limit), woken).encode())
+        reply = _wait(child, int(limit), woken)
+        _end_strays(lasting)
+        os.write(1, reply.encode())
     return 0
 
 
@@ -62,6 +67,39 @@ def _import_libraries(library: Path) -> None:
         if name.partition(".")[0] not in own:
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
+
+
+def _warm_up(library: Path) -> None:
+    """Fill the caches that each item would."""
+    results.encoded([0, 0.5, "", {"": None}], "", 1000, must_exist=False)
+    for directory in {file.parent for file in library.rglob("*.py")}:
+        importlib.machinery.PathFinder.find_spec("_", [str(directory)])
+
+
+def _adopt_orphans() -> set[str]:
+    """On Linux, what an item leaves running becomes our child, whatever its group. Returns the libraries' children."""
+    with contextlib.suppress(ImportError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    return _children()
+
+
+def _children() -> set[str]:
+    with contextlib.suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children", "rb", 0) as file:
+        return set(file.read().decode().split())
+    return set()
+
+
+def _end_strays(lasting: set[str]) -> None:
+    """The next item may get the same directory."""
+    while strays := _children() - lasting:
+        for each in strays:
+            try:
+                os.kill(int(each), signal.SIGKILL)
+                os.waitpid(int(each), 0)
+            except OSError:  # it has become another user's
+                lasting.add(each)
 
 
 def _read_request() -> list[str]:

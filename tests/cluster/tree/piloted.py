@@ -2,6 +2,7 @@
 
 import os
 import random
+import subprocess
 import sys
 import time
 
@@ -52,3 +53,7 @@ def gather(job, results):
 
 def exists(path):
     return os.path.exists(path)
+
+
+def in_a_session(command):
+    return subprocess.run(["bash", "-c", command], start_new_session=True, check=False).returncode

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -51,7 +52,7 @@ def test_item_ends_as_it_would_in_a_job_and_harms_no_other(backend):
         "kill -- -$$": "was killed by SIGTERM",
         "kill -INT $$": "was killed by SIGINT",
         "kill -SEGV $$": "was killed by SIGSEGV",
-        'echo "{" > "$BATCH_RESULT"': "is not JSON",
+        'echo "{" > "$BATCH_RESULT"': r"did not keep\) is not JSON",
         "trap '' TERM; sleep 100": "ran out of time .*time limit 2 s",
     }
     fine = {
@@ -73,6 +74,34 @@ def test_item_ends_as_it_would_in_a_job_and_harms_no_other(backend):
     assert results[len(items) :] == list(fine.values())
     assert len(state.packing.pilots) == 1
     assert backend.site or is_gone(int(lingering.read_text()))
+
+
+@on("local", "slurm")
+@pytest.mark.parametrize("leaves_its_group", ["setsid", "timeout 100", None], ids=["setsid", "timeout", "function"])
+def test_what_an_item_leaves_running_does_not_reach_the_next(backend, leaves_its_group):
+    lock = backend.directory / "lock"
+    stray = f"flock {lock} bash -c 'touch {lock}.held; sleep 100'"
+    first = f"{leaves_its_group or ''} {stray} & until [ -e {lock}.held ]; do sleep 0.01; done"
+    items, run = [first, f"flock -n {lock} true"], Run(backend.conn_id)
+    if leaves_its_group:
+        assert run.array("items", 'eval "$BATCH_ITEM"', items, pilots=1).value == [None, None]
+    else:
+        assert run.call(task.batch_array(pilots=1), piloted.in_a_session, items).value == [0, 0]
+
+
+@on("local")
+def test_item_that_gets_the_process_id_of_an_ended_process_keeps_its_exit_code(backend, tmp_path, monkeypatch):
+    """In a long run the ids wrap around. Here each item chooses that of the next, in a namespace of the pilot's own."""
+    apart = "unshare --user --map-root-user --pid --fork --mount-proc"
+    if subprocess.run(f"{apart} true", shell=True, check=False).returncode:
+        pytest.skip("This machine allows no namespaces")
+    (tmp_path / "bash").write_text(
+        f'#!/bin/sh\ncase "$*" in *run.sh*) exec {apart} /bin/bash "$@" ;; esac\nexec /bin/bash "$@"\n'
+    )
+    (tmp_path / "bash").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    command = 'echo "$BATCH_ITEM" > /proc/sys/kernel/ns_last_pid'
+    assert Run(backend.connect()).array("items", command, list(range(1, 80)), pilots=1).value == [None] * 79
 
 
 @on("local", "htcondor")
