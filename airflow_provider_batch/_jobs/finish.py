@@ -7,7 +7,7 @@ import itertools
 import math
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from airflow_provider_batch._jobs.logs import TAIL_BYTES, last_lines
@@ -53,12 +53,17 @@ class Ended:
 
 @dataclass(frozen=True, slots=True)
 class Examined:
-    """``result`` and ``spawn`` are those files of a job that has succeeded, if they were asked for."""
+    """
+    ``result`` and ``spawn`` are those files of a job that has succeeded, if they were asked for.
+
+    :param has_files: False if a pilot has sent them along, and given their directory to the next item
+    """
 
     ended: Ended
     judgement: Judgement
     result: bytes
     spawn: bytes
+    has_files: bool = field(default=True, kw_only=True)
 
 
 async def examine(

@@ -39,6 +39,7 @@ from airflow_provider_batch._site.tracker import Subscription
 from airflow_provider_batch._transport.files import Content, Slice
 from airflow_provider_batch._transport.time_limit import within
 
+NO_WORK_LEFT = "no work is left for it"
 _MAX_LINES_PER_STEP = 10
 _MAX_HINTS = 200  # each costs the site's file server a look-up
 _WORD_CAN_WAIT_SECONDS = 60
@@ -320,7 +321,8 @@ class Followed:
             return
         reasons = {member: known.cancel_reason for member, known in policy_states.items() if known.cancel_reason}
         for member, why in list(reasons.items())[:_MAX_LINES_PER_STEP]:
-            self._log.warning("Cancelling %s job %s: %s", self._site.scheduler.title, member, why.reason)
+            tell = self._log.info if why.reason == NO_WORK_LEFT else self._log.warning
+            tell("Cancelling %s job %s: %s", self._site.scheduler.title, member, why.reason)
         self._remember(policy_states)
         await self.save_notes()  # first, so that whoever follows after a crash can still tell why
         causes = ", ".join(sorted({why.cause for why in reasons.values()}))

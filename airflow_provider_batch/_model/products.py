@@ -16,7 +16,7 @@ _RESERVED_KEYS = ("job", "result", "return_value", "batch_reference")
 _MAX_PATTERNS = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Output:
     """
     Of one job that has succeeded.

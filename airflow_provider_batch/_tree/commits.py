@@ -36,6 +36,7 @@ from airflow_provider_batch._tree.submission import link_of
 # Results pass through the journal and the triggerer's memory.
 LARGEST_FILES = FileSizes(result=1 * MIB, spawn=MAX_SPAWN_BYTES)
 _MAX_MESSAGE_BYTES = 64 * 1024
+_NOT_KEPT = "which its pilot passed on, and did not keep"
 
 
 @dataclass(frozen=True)
@@ -104,12 +105,12 @@ def _commit(site: Site, definition: Definition, job: NodeJob, examined: Examined
 def _parse(
     conn_id: str, definition: Definition, node: Node, record: ExitRecord, examined: Examined
 ) -> tuple[Any, Spawn]:
-    directory = str(examined.judgement.status.directory)
+    directory, is_kept = str(examined.judgement.status.directory), examined.has_files
     anchor = partial(anchored, directory=directory, conn_id=conn_id, given=[definition.spec.references, node.work])
     check_result_size(record.result_bytes, f"The result in {directory}", LARGEST_FILES.result)
     check_result_size(record.spawn_bytes, f"$BATCH_SPAWN in {directory}", LARGEST_FILES.spawn)
-    value = anchor(parse_result(examined.result, f"{directory}/{job_directory.RESULT}"))
-    spawn = parse_spawn(examined.spawn, f"{directory}/{job_directory.SPAWN}", anchor)
+    value = anchor(parse_result(examined.result, f"{directory}/{job_directory.RESULT}" if is_kept else _NOT_KEPT))
+    spawn = parse_spawn(examined.spawn, f"{directory}/{job_directory.SPAWN}" if is_kept else _NOT_KEPT, anchor)
     if definition.is_array and (spawn.children or spawn.follow_on):
         raise BadResult("An item of an array cannot add jobs. Use JobTree for that.")
     if definition.for_xcom and node.is_returned and not spawn.follow_on:

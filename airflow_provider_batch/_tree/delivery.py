@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -34,8 +35,9 @@ async def item_outputs(journal: Journal, spec: JobSpec, owner: Owner, log: Log) 
     while True:
         nodes = [node for node in items if node.stage is Stage.COMMITTED and node.directory and not node.is_skipped]
         results = await journal.results([node.result for node in nodes])
-        outputs = [
-            Output(str(node.index), str(node.directory), each) for node, each in zip(nodes, results, strict=True)
+        outputs = [  # a pilot's items mostly have one directory
+            Output(str(node.index), sys.intern(str(node.directory)), each)
+            for node, each in zip(nodes, results, strict=True)
         ]
         try:
             return dict(zip(nodes, await collect(journal.site, spec, owner, outputs, log), strict=True))

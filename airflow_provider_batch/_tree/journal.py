@@ -163,8 +163,11 @@ class Journal:
             missing = place if outcome == b"gone" else f"{place}/{state.position - (outcome == b'behind')}"
             raise Unreadable(f"{missing} is gone, or cannot be read. {_WAY_OUT}")
         for number, line in enumerate(lines, 1):
-            with reading(f"{place}/{state.position}", _WAY_OUT):
-                state.apply(json.loads(line))
+            with reading(f"{place}/{self.state.position}", _WAY_OUT):
+                if self.state.position:
+                    self.state.apply(json.loads(line))
+                else:  # it may have a million items, and nobody looks at a state without it
+                    self.state = await asyncio.to_thread(_begun, state.definition, line)
             await let_others_run(number, every=1 if len(line) > 10_000 else 10)
         return b"" if outcome == b"appended" else entry
 
@@ -172,6 +175,12 @@ class Journal:
 async def fence(site: Site, directory: str) -> None:
     """Keep a driver that still remembers a damaged journal from claiming more jobs in it."""
     await files.shell(site.transport, 'mv -- "$1/journal" "$1/journal.damaged"', directory)
+
+
+def _begun(definition: Definition, first_entry: bytes) -> TreeState:
+    state = TreeState(definition)
+    state.apply(json.loads(first_entry))
+    return state
 
 
 def _encode(events: Sequence[Mapping[str, object]]) -> bytes:

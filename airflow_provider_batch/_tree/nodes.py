@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from airflow_provider_batch._model.checkpoint import NO_CHAIN, Chain
@@ -42,6 +43,14 @@ class Request:
     resources: Resources
     avoid_nodes: tuple[str, ...] = ()
     is_alone: bool = False
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """It is looked up several times for each node."""
+        return hash((self.resources, self.avoid_nodes, self.is_alone))
 
 
 @dataclass(frozen=True)

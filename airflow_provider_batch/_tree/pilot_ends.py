@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 
 from airflow_provider_batch._jobs.finish import Ended, Examined, examine_all, explain
@@ -52,7 +52,7 @@ async def item_ends(journal: Journal, ran: Sequence[Ran], log: Log) -> list[Node
     ends = await node_ends(journal, [(NodeJob(each.node, 0), own) for each, own in zip(ended, examined, strict=True)])
     ends += [NodeEnd(each.node, each.pilot.job.member, {"event": "killed", "node": each.node.id}) for each in killed]
     by_node = {each.node: each for each in ran}
-    return [replace(end, event=_with_origin(end.event, by_node[end.node])) for end in ends]
+    return [NodeEnd(end.node, end.job_id, _with_origin(end.event, by_node[end.node]), end.messages) for end in ends]
 
 
 def _with_origin(event: Event, ran: Ran) -> Event:
@@ -79,7 +79,9 @@ def _as_reported(ran: Ran, rules: Rules) -> Examined:
     )
     result, spawn = report.files or (b"", b"")
     record = ExitRecord(code, killed_by, False, 0, 0, ran.machine, "", len(result), len(spawn))
-    return Examined(Ended(status, record), Judgement(status, verdict_of(status, rules)), result, spawn)
+    return Examined(
+        Ended(status, record), Judgement(status, verdict_of(status, rules)), result, spawn, bool(report.place)
+    )
 
 
 async def pilot_end(journal: Journal, pilot: Pilot, status: JobStatus, *, has_left_work: bool) -> tuple[Event, str]:

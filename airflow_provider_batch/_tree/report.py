@@ -56,11 +56,13 @@ def advice_on_pilots(state: TreeState) -> str | None:
         return None
     if (mean := totals.wall_time / (totals.nodes + totals.retries)) >= _SHORT_SECONDS:
         return None
-    jobs = math.ceil(totals.wall_time / _GOOD_JOB_SECONDS) or 1
+    jobs = min(math.ceil(totals.wall_time / _GOOD_JOB_SECONDS) or 1, MOST_JOBS)
+    each_item = f"{mean:.0f} s" if mean >= 1 else "under a second"
+    each_job = format_duration(timedelta(seconds=max(1, totals.wall_time / jobs)))
     return (
-        f"These {totals.nodes:,} items ran for {mean:.1f} s on average, each as a job with about ten files. With "
-        f"pilots={min(jobs, MOST_JOBS)}, they would wait in the queue {'once' if jobs == 1 else f'as {jobs} jobs'}, "
-        "and leave only the files that they write."
+        f"These {totals.nodes:,} items ran for {each_item} on average, each as a job with about ten files. With "
+        f"pilots={jobs}, they would run one after another in {'one job' if jobs == 1 else f'{jobs} jobs'} of about "
+        f"{each_job}, and leave only the files that they write."
     )
 
 
@@ -194,7 +196,7 @@ class TreeLog:
         if not self._ended_first:
             self._ended_first = (ended, now) if ended else None
             return ""
-        if (rate := (ended - self._ended_first[0]) / (now - self._ended_first[1])) <= 0:
+        if ended == counts.total() or (rate := (ended - self._ended_first[0]) / (now - self._ended_first[1])) <= 0:
             return ""
         pace = f"{rate:,.0f} a second" if rate >= 10 else f"{rate * 60:,.1f} a minute"
         left = format_duration(timedelta(seconds=(counts.total() - ended) / rate))

@@ -447,8 +447,7 @@ class TreeState:
             child.result = None
 
     def _make_ready(self, node: Node) -> None:
-        cpus, max_cpus = self.weight_of(node.request), self.definition.max_cpus
-        if max_cpus and cpus > max_cpus:
+        if (max_cpus := self.definition.max_cpus) and (cpus := self.weight_of(node.request)) > max_cpus:
             self._fail(node, Failure(f"It needs {cpus} CPUs, and the tree's max_cpus is {max_cpus}.", "fail"))
         else:
             self._move(node, Stage.READY)
