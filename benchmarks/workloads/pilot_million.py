@@ -10,7 +10,7 @@ from benchmarks.report import Target
 
 SIZES = (100_000, 1_000_000)
 SLOTS = 2
-COMMAND = 'echo "$BATCH_ITEM" > "$BATCH_RESULT"'
+COMMAND = 'echo "$BATCH_ITEM" >> "$BATCH_RESULT"'  # with >, ext4 would write to disk for each item
 
 SMALL, LARGE = (f"{size:,} items" for size in SIZES)
 TARGETS = [

@@ -29,6 +29,7 @@ def trials(bench):
         "pilots": (partial(ours, pilots={"jobs": 1, "slots": SLOTS}), ITEMS),
         "no pilots": (ours, ITEMS_WITHOUT_PILOTS),
         "Parsl": (parsl, ITEMS),
+        "a bare fork for each": (forking, ITEMS),
     }
     yield {name: partial(trial, bench, python, *contestant) for name, contestant in contestants.items()}
 
@@ -48,7 +49,15 @@ def ours(python, directory, count, **arguments):
 
 
 def parsl(python, directory, count):
+    return program("parsl_items.py", python, directory, count)
+
+
+def forking(python, directory, count):
+    return program("forking_items.py", python, directory, count)
+
+
+def program(name, python, directory, count):
     programs, began = HERE / "programs", time.monotonic()
     env = {**os.environ, "PATH": f"{python.parent}:{os.environ['PATH']}", "PYTHONPATH": str(programs)}
-    answer = machine.run(python, programs / "parsl_items.py", SLOTS, count, env=env, cwd=directory, timeout=900)
+    answer = machine.run(python, programs / name, SLOTS, count, env=env, cwd=directory, timeout=900)
     return time.monotonic() - began, json.loads(answer.stdout)

@@ -27,6 +27,7 @@ def trials(bench):
     python_of = cache(partial(peers.on_site, bench.site))
     contestants = {
         "xargs": xargs,
+        "a bare bash loop": bash_loop,
         "ours": ours,
         "HyperQueue": partial(peer, python_of, "hyperqueue"),
         "Parsl": partial(peer, python_of, "parsl"),
@@ -54,11 +55,25 @@ def ours(bench, directory, command):
 
 
 def xargs(bench, directory, command):
-    """In a job, as a pilot is. Asking Slurm for its end would take CPU time from it."""
-    script = f"seq 0 {ITEMS - 1} | xargs -P {SLOTS} -n 1 bash -c {shlex.quote(f'BATCH_ITEM=$0; {command}')}"
+    return in_a_job(bench, directory, f"seq 0 {ITEMS - 1} | xargs -P {SLOTS} -n 1 {new_shell(command)}")
+
+
+def bash_loop(bench, directory, command):
+    """The least that a pilot in bash could cost: no files, no record and no process groups."""
+    slot = f'for ((item = slot; item < {ITEMS}; item += {SLOTS})); do {new_shell(command)} "$item"; done'
+    script = f"for ((slot = 0; slot < {SLOTS}; slot++)); do {slot} & done; wait"
+    return in_a_job(bench, directory, f"bash -c {shlex.quote(script)}")
+
+
+def new_shell(command):
+    return f"bash -c {shlex.quote(f'BATCH_ITEM=$0; {command}')}"
+
+
+def in_a_job(bench, directory, script):
+    """As a pilot is. Asking Slurm for its end would take CPU time from it."""
     began = time.monotonic()
     bench.over_ssh(f"cd {directory} && sbatch --cpus-per-task={SLOTS} --wrap {shlex.quote(script)}'; touch ended'")
-    wait_for((directory / "ended").exists, 900, "xargs to end")
+    wait_for((directory / "ended").exists, 900, "the job to end")
     return time.monotonic() - began
 
 
