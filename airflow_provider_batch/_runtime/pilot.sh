@@ -19,7 +19,7 @@ _LARGEST_INLINE=16384 _LARGEST_LOGGED=65536 _GRACE=5
 [ ! -e "$_home/.batch/pilot" ] || exit 0
 : >"$_home/.batch/pilot" && _local=$(mktemp -d) && mkfifo "$_local/never" && exec 4<>"$_local/never" || exit 125
 _old=$_local/old && touch -t 202001010000 "$_old" || exit 125
-printf -v _epoch '%(%s)T' -1
+_epoch=$(date +%s)
 SECONDS=0 _end=$_walltime
 [[ ! ($SLURM_TASK_PID && $SLURM_JOB_END_TIME) ]] || _end=$((SLURM_JOB_END_TIME - _epoch))
 
@@ -38,12 +38,13 @@ _watchdog() {
             busy_at=$SECONDS
             if $is_over || ((due && SECONDS > due + _GRACE)); then
                 ((!group)) || kill -s KILL -- "-$group"
-            elif ((due && SECONDS > due)) && [ ! -e "$_local/late.$group" ]; then
-                : >"$_local/late.$group" && kill -s TERM -- "-$group"
+            elif ((due && SECONDS > due)) && [ ! -e "$_local/late.$group.$due" ]; then
+                : >"$_local/late.$group.$due" && kill -s TERM -- "-$group"
             fi
         done
         ! $is_over || break
-        [[ -e $_home/.batch/dismissed ]] || ((SECONDS - busy_at > _idle || SECONDS + _GRACE > _end || _is_share)) && now=last || now=more
+        [[ -e $_home/.batch/dismissed || -e $_local/broken ]] ||
+            ((SECONDS - busy_at > _idle || SECONDS + _GRACE > _end || _is_share)) && now=last || now=more
         echo "$offered $now" 1<>"$_local/offered"
         read -r -t 0.2
         [ $? != 1 ] || is_over=true
@@ -87,13 +88,13 @@ _run_cold() {
     set -m
     PATH=$_path "$BASH" $_flag "$_script" >>stdout 2>>stderr 3>&- 4>&- 5>&- 6>&- 97>"$_leash" &
     set +m
-    echo "$! $((_limit ? SECONDS + _limit : 0))" 1<>"$_mine"
+    echo "$! $((_due = _limit ? SECONDS + _limit : 0))" 1<>"$_mine"
     wait $!
     _status=$? _how=exit
     ((!_status)) || _read_status
     kill -9 -$!
     read -t 0 -u 6 || _end_strays
-    ((!_limit)) || [ ! -e "$_local/late.$!" ] || _note_late
+    ((!_due)) || [ ! -e "$_local/late.$!.$_due" ] || _how=late
 }
 # All that an item starts inherits the writing end of this pipe, so the pipe tells if some of it has left the group.
 _new_leash() { rm -f "$_leash" && mkfifo "$_leash" && exec 7<>"$_leash" 6<"$_leash" 7>&- || exit 125; }
@@ -107,7 +108,6 @@ _end_strays() {
     : >"$_own/strays" # which keeps other items out of this directory
     _new_leash
 }
-_note_late() { _how=late && rm -f "$_local/late.$!"; }
 
 # A function's items fork from one Python. If that does not start, each is run by itself, and so shows why.
 _run_warm() {
@@ -117,6 +117,7 @@ _run_warm() {
         set -m
         coproc _pipes { PATH=$_path exec "$BASH" $_flag "$_script" 2>>"$_log" 3>&- 4>&- 5>&- 6>&-; }
         set +m
+        _note $! $((_limit ? SECONDS + _limit : 0))
         _server=failed _replies=${_pipes[0]} _requests=${_pipes[1]}
         while read -r line <&"$_replies"; do [[ $line == *batch-serving ]] && _server=ready && break; echo "$line" >>"$_log"; done
         printf '%s\nreturn\n' "$1" >"$_own/node.sh"
@@ -150,7 +151,9 @@ _leave_exit_record() {
 _may_go_on() {
     ((!_is_giving_back)) || return
     _looked_at=$SECONDS _limit=$1
-    ((_longest == 0 || SECONDS + (_limit ? _limit : _longest / 1000000) + _GRACE <= _end)) || _is_giving_back=1 _is_spent=true
+    # A new pilot starts its first items in any case, or one with a short walltime would never do anything.
+    (((_longest == 0 && SECONDS <= _end / 10 + _GRACE) || SECONDS + (_limit ? _limit : _longest / 1000000) + _GRACE <= _end)) ||
+        _is_giving_back=1 _is_spent=true
     # The items of this chunk take long, and other slots have nothing left to take.
     if ((SECONDS > _chunk_began + _GRACE && _left > 1 && !_is_share)); then
         _chunk_began=$SECONDS
@@ -168,19 +171,29 @@ _write_files() {
     [ "$names" = "$_names" ] || { _names=$names && set -- ** && _listed=$*; }
 }
 
+# Whether the directory has the files that it was given, and none of them was put in the place of another.
+_is_as_given() {
+    local each
+    [[ . -nt $_old || . -ot $_old || .batch -nt $_old ]] || return 0
+    set -- **
+    [ "$*" = "$_listed" ] || return
+    for each; do
+        if [ -f "$_inputs/$each" ]; then [[ -L $each && $each -ef $_inputs/$each ]]; else [ ! -L "$each" ]; fi || return
+    done
+    # From now on its time shows whether a file was added, which is quicker than a listing. That of inputs would not.
+    [ -d "$_inputs" ] || touch -r "$_old" . .batch
+}
+
 # Sets _tail to the rest of the item's line.
 _gather() {
     local label=$1 result= spawn=
-    [[ ! (. -nt $_old || .batch -nt $_old) ]] && set -- "$_listed" || set -- **
     # If the whole job is being ended, this is no outcome of the item's, and our own signal is on its way.
     case $_how$_status in signal9 | signal15 | exit137 | exit143) _pause 1 ;; esac
     if _inline "$BATCH_RESULT" && result=$_text && _inline "$BATCH_SPAWN"; then spawn=$_text; else result=$'\x1f'; fi
-    if [[ $_how$_status == exit0 && $* == "$_listed" && $result != $'\x1f' && $_keeps_all == false ]] &&
+    if [[ $_how$_status == exit0 && $result != $'\x1f' && $_keeps_all == false ]] && _is_as_given &&
         _move_to_log stdout "$label" && _move_to_log stderr "$label"; then
         [ -z "$result" ] || : >"$BATCH_RESULT"
         [ -z "$spawn" ] || : >"$BATCH_SPAWN"
-        # From now on its time shows whether a file was added, which is quicker than a listing. That of inputs would not.
-        [[ -d $_inputs || ! (. -nt $_old || .batch -nt $_old) ]] || touch -r "$_old" . .batch
         _tail=-
     else
         _leave_exit_record
@@ -199,14 +212,14 @@ _item() {
     [[ $5 ]] && _run_warm "$4" "$5" || _run_cold
     _now=${EPOCHREALTIME:-$SECONDS.000000} _tail=$'-\x1f\x1f'
     ((_now = 10#${_now/[.,]/} - 10#${_began/[.,]/} + 1, _now > _longest && (_longest = _now), _left--))
-    [[ $_how$_status$_keeps_all != exit0false || . -nt $_old || .batch -nt $_old || -s stdout || -s stderr || -s .batch/result ||
-        -s .batch/spawn ]] && _gather "$2"
+    [[ $_how$_status$_keeps_all != exit0false || . -nt $_old || . -ot $_old || .batch -nt $_old || -s stdout || -s stderr ||
+        -s .batch/result || -s .batch/spawn ]] && _gather "$2"
     echo "$1 $_how $_status $_now $_tail" >>"$_taken" || exit 125
 }
 
 _work() {
     local next=$_first more
-    _slot=$1 _mine=$_local/slot.$1 _kept=0 _longest=0 _limit=0 _own= _server= _is_spent=false _log=$_home/output.$1
+    _slot=$1 _kept=0 _longest=0 _limit=0 _own= _server= _is_spent=false _log=$_home/output.$1
     shopt -s dotglob globstar
     set +o pipefail
     trap : PIPE
@@ -216,7 +229,7 @@ _work() {
         { read -r _offered more <"$_local/offered"; } || _offered=0 more=more
         if ((next >= _offered)); then
             [ "$more" != last ] || break
-            _note idle && _pause 0.1
+            _pause 0.1
             continue
         fi
         _taken=$_chunks/$((next++)).taken
@@ -227,10 +240,21 @@ _work() {
         set +C
         _is_giving_back=0 _looked_at=-1 _chunk_began=$SECONDS _left=
         . "${_taken%.taken}"
+        _note idle
         echo . >>"$_taken" || exit 125
         [ -n "$_left" ] || { echo "${_taken%.taken} is gone or damaged" >&5; exit 125; }
     done
     [ -z "$_own" ] || rm -rf "$BATCH_DIR"
+}
+
+# The chunk of a slot that has died is handed on when the pilot has ended, so the other slots wait for no more work.
+_work_or_end() {
+    local group
+    _mine=$_local/slot.$1
+    (_work "$1") && return
+    read -r group _ <"$_mine" && [[ $group =~ ^[1-9][0-9]*$ ]] && kill -9 -"$group"
+    _note idle && : >"$_local/broken"
+    return 125
 }
 
 # It is in no group of ours, so that it outlives a kill of that. Its parent stays, since bash remembers that one's process id,
@@ -238,7 +262,7 @@ _work() {
 eval 'exec 3> >(exec >/dev/null 2>&1; set -m; _watchdog <&0 & wait)'
 # A pipeline, since with & the slots, and so their items, would ignore INT and QUIT.
 _pipeline=
-for ((_each = 0; _each < _slots; _each++)); do _pipeline+="_work $_each </dev/null 5>&2 2>/dev/null | "; done
+for ((_each = 0; _each < _slots; _each++)); do _pipeline+="_work_or_end $_each </dev/null 5>&2 2>/dev/null | "; done
 (set -o pipefail; eval "$_pipeline :") && exit
 echo "A slot of this pilot was killed, or could not use $_home or $_chunks. Is the disk full?" >&2
 exit 125

@@ -80,7 +80,7 @@ def _as_reported(ran: Ran, rules: Rules) -> Examined:
     result, spawn = report.files or (b"", b"")
     record = ExitRecord(code, killed_by, False, 0, 0, ran.machine, "", len(result), len(spawn))
     return Examined(
-        Ended(status, record), Judgement(status, verdict_of(status, rules)), result, spawn, bool(report.place)
+        Ended(status, record), Judgement(status, verdict_of(status, rules)), result, spawn, has_files=bool(report.place)
     )
 
 

@@ -1,11 +1,14 @@
 """Items and nodes that run in pilots, on real schedulers."""
 
+import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -206,6 +209,50 @@ def test_item_does_not_outlive_a_slot_that_is_killed(backend):
     os.kill(int(Path(f"/proc/{item}/stat").read_text().rpartition(")")[2].split()[1]), signal.SIGKILL)
     wait_for(lambda: is_gone(item))
     assert_only_the_gated_item_ran_again(tree, gate, starts, lock)
+
+
+@on("local")
+def test_chunk_of_a_slot_that_has_died_is_handed_on_while_the_others_are_idle(backend):
+    once = backend.directory / "once"
+    command = f'if [ "$BATCH_ITEM" = 0 ] && mkdir {once}; then kill -9 $PPID; sleep 100; fi'
+    tree = Tree(backend.conn_id, array(command, range(4), pilots=Pilots(1, 2, idle=timedelta(hours=1))))
+    state = tree.drive().state
+    assert (state.is_done, state.packing.interrupted) == (True, {1})
+
+
+@on("local")
+def test_slot_that_has_been_idle_takes_no_node_that_would_outlast_its_pilot(backend):
+    child = json.dumps({"child": {"command": 'echo "\\"${BATCH_DIR%/*}\\"" > "$BATCH_RESULT"'}})
+    compare = json.dumps({"follow_on": {"command": 'cp "$BATCH_CHILD_RESULTS" "$BATCH_RESULT"'}})
+    first = backend.directory / "first"
+    spawn = f'printf "%s\\n" {shlex.join([child, child, compare])} > "$BATCH_SPAWN"'
+    root = f'echo "${{BATCH_DIR%/*}}" > {first}; sleep 8; {spawn}'
+    row = Run(backend.conn_id).tree("late", command=root, walltime="10s", pilots={"slots": 2, "walltime": "20s"})
+    assert (len(row.value), first.read_text().strip() in row.value) == (2, False)
+
+
+@on("local")
+def test_setup_that_hangs_ends_a_function_at_its_walltime(backend):
+    with pytest.raises(JobFailed, match="ran out of time"):
+        Run(backend.conn_id).call(task.batch_array(pilots=1, setup="sleep 1000", walltime="1s"), piloted.exists, ["/"])
+
+
+@on("local")
+@pytest.mark.parametrize(
+    "change",
+    ["sed -i s/given/changed/ in", 'ln -sf "$OWN" "$BATCH_RESULT"', "touch left; touch -t 200001010000 ."],
+    ids=["replaces an input", "links its result", "makes its directory look old"],
+)
+def test_item_finds_no_trace_of_the_one_before(backend, tmp_path, change):
+    (tmp_path / "in").write_text("given")
+    (own := backend.directory / "own").write_text("1")
+    inputs = {str(tmp_path / "in"): "in"} if "sed" in change else None
+    check = '[ ! -e left ] && [ ! -L "$BATCH_RESULT" ] && ! grep -s changed in'
+    items = ["true", change, check, *["true"] * 9]
+    row = Run(backend.conn_id).array(
+        "items", 'eval "$BATCH_ITEM"', items, pilots=1, inputs=inputs, env={"OWN": str(own)}
+    )
+    assert (len(row.value), own.read_text()) == (12, "1")
 
 
 @on("local")
