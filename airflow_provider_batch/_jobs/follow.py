@@ -43,6 +43,7 @@ NO_WORK_LEFT = "no work is left for it"
 _MAX_LINES_PER_STEP = 10
 _MAX_HINTS = 200  # each costs the site's file server a look-up
 _WORD_CAN_WAIT_SECONDS = 60
+_SIGN_OF_LIFE_SECONDS = 10
 
 
 class Follower:
@@ -121,6 +122,7 @@ class Followed:
         self._hints: dict[str, str] = {}  # whose each expected file is
         self._hinted: set[str] = set()
         self._judged_early: set[str] = set()
+        self._relaxed = (math.nan, 0.0)  # since which query, and until when at most
         self._last_warning: str | None = None
         self._open_count: int | None = None
 
@@ -138,6 +140,15 @@ class Followed:
                 if member in self.tracker.statuses and member in self.tracker.open:
                     self._due[member] = -math.inf
                 self.hurry()  # only a job that a query has shown is cancelled
+
+    def note_signs_of_life(self) -> None:
+        """Files show that its jobs are at work. While they do, one query a minute is enough."""
+        now, subscription, members = time.monotonic(), self.subscription, self.tracker.open.keys()
+        if self._relaxed[0] != subscription.now:
+            self._relaxed = (subscription.now, now + _WORD_CAN_WAIT_SECONDS)
+        is_cancelling = any(each.cancel_reason for each in map(self._policy_states.get, members) if each)
+        if members <= self.running.keys() - self._hinted and not is_cancelling:
+            subscription.not_before = min(now + _SIGN_OF_LIFE_SECONDS, self._relaxed[1])
 
     def await_word(self, members: Iterable[str]) -> None:
         """These were judged early. Their word can come with a query that is made for other jobs."""

@@ -93,6 +93,7 @@ _run_cold() {
     _status=$? _how=exit
     ((!_status)) || _read_status
     kill -9 -$!
+    disown $! # or bash keeps every job in its table, and slows down
     read -t 0 -u 6 || _end_strays
     ((!_due)) || [ ! -e "$_local/late.$!.$_due" ] || _how=late
 }

@@ -169,6 +169,7 @@ def test_clear_gives_new_retries_to_items_in_chunks(world):
 
 
 def test_max_running_holds_for_pilots_and_own_jobs_together(world):
+    world.nodes.scripts |= {each: Script(seconds=30, result=each) for each in ITEMS}
     run, expected, job = in_mid_chunk(world, MANY, arguments={"max_running": 2}, jobs=3, slots=1)
     world.calls.fail("submit_held", QueueFull("too many jobs"), 3)
     world.cluster.fail(job, Cause.OUT_OF_MEMORY)
@@ -246,3 +247,16 @@ def test_driver_that_outlives_a_stop_submits_no_more_and_the_next_try_goes_on(wo
     again = replace(THIS, number=2)
     drivers.finish(drivers.add(lambda own: lifecycle.reset(own, again, own.state.definition, cleared=False, since=0)))
     assert (drivers.finish(drivers.add()).result, starts(world)) == (ITEMS, Counter([*ITEMS, "a"]))
+
+
+def test_pilots_that_report_cost_a_query_a_minute_and_a_dead_one_is_still_found(world):
+    items = [f"item{number}" for number in range(1000)]
+    world.nodes.scripts |= dict.fromkeys(items, Script(seconds=1))
+    [run] = ARRAY.start(world, items=items, pilots=2)
+    world.wait(lambda: len(world.nodes.starts) > 40)
+    before = len(world.calls.times_of("query"))
+    world.clock.run(120)
+    assert len(world.calls.times_of("query")) - before == 2
+    world.cluster.fail(world.cluster.jobs[0], Cause.NODE_FAILURE)
+    world.wait(lambda: len(world.cluster.jobs) == 3, seconds=70)
+    assert world.finish(run).state == "success"
