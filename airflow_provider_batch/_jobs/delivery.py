@@ -69,6 +69,7 @@ async def hand_over(
     log: Log,
 ) -> None:
     """Fetch ``outputs``, and publish. Raises ``BadResult`` if a file is missing or refused."""
-    await fetch_from(site, destinations, {each.index: each.directory for each in outputs}, log)
+    if destinations:
+        await fetch_from(site, destinations, {each.index: each.directory for each in outputs}, log)
     if published:
         await publish(site, published, owner, outputs, log)
