@@ -116,3 +116,14 @@ def test_resubmit_changes_the_count_of_a_waiting_job_and_the_type_of_an_ended_on
     assert [result.detail for result in results if not result.ok] == []
     more, some, anew = map(devices, ran(backend, *(result.handle for result in results)))
     assert (more, len(some), anew) == ([A100] * 2, 2, [TITAN])
+
+
+@on("htcondor")
+def test_job_that_follows_one_with_more_gpus_sees_only_its_own(backend, devices):
+    """Of the test site itself: the other tests count on it."""
+    gate = backend.gate()
+    larger = [backend.submit(gate.command, gpus=2) for _ in range(2)]
+    gate.wait_started(2)
+    follower = backend.submit(ASSIGNED, gpus="titan:1")
+    gate.open()
+    assert devices(ran(backend, follower, *larger)[0]) == [TITAN]
