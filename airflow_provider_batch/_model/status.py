@@ -13,8 +13,6 @@ from airflow_provider_batch._model.resources import Resources
 class Word(str, Enum):
     """An enum that compares and prints as its value."""
 
-    __hash__ = str.__hash__  # Enum's own is slow, and is not that of the value
-
     def __str__(self) -> str:
         return str(self.value)
 

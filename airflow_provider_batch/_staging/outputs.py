@@ -76,7 +76,7 @@ async def fetch_from(site: Site, outputs: Mapping[str, str], directories: Mappin
 
     :param directories: each job's, by its array index; that is empty for a single job
     """
-    if not outputs or not directories:
+    if not directories:
         return
     where = posixpath.commonpath(list(directories.values()))
     jobs = {index: each.strip("/") for index, each in directories.items()}

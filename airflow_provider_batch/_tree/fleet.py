@@ -79,7 +79,7 @@ class Fleet:
         self._all_read_at: tuple[int, int] | None = None
         self._unneeded: list[str] = []
         self._dismissed: set[Pilot] = set()
-        self._at_work: set[Pilot] = set()  # by the last read
+        self._at_work: set[Node] = set()  # the jobs of the pilots that have reported since the last `tidy`
         self._news_at = self.look_at = time.monotonic()
 
     @property
@@ -232,7 +232,7 @@ class Fleet:
             await self._recall(moment[0], events)
         elif events:
             await self._journal.append(*events)
-        self._at_work |= {each.pilot for each in news.ran}
+        self._at_work |= {each.pilot.job for each in news.ran}
         has_new_owners = bool(news.readings.keys() - self._readings.keys())
         self._readings |= news.readings
         for number in news.spoiled if packing.is_recalled else ():
@@ -307,9 +307,9 @@ class Fleet:
     async def tidy(self, following: Sequence[tuple[Followed, Node]]) -> None:
         """Let the pilots go once nothing more can come for them. ``following`` has all of this driver's jobs."""
         state, packing = self._state, self._packing
-        at_work, self._at_work = {each.job for each in self._at_work}, set()
-        for followed in dict.fromkeys(followed for followed, node in following if node in at_work):
+        for followed in dict.fromkeys(followed for followed, node in following if node in self._at_work):
             followed.note_signs_of_life()
+        self._at_work.clear()
         may_add = not (state.definition.is_array or all(is_pilot(node) for _, node in following))
         is_over = not (packing.chunks or may_add or any(map(state.is_for_pilots, state.ready)))
         pilots = {packing.of_job(node): followed for followed, node in following if is_over and is_pilot(node)}

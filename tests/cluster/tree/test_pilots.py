@@ -33,6 +33,16 @@ def counted(backend, then="true"):
     return command, lambda: Counter(tally.read_text().split() if tally.exists() else ())
 
 
+def start_jobs_with(code, directory, monkeypatch):
+    """Returns a `bash` that runs this in place of a local job's wrapper."""
+    (directory / "bin").mkdir()
+    bash = directory / "bin/bash"
+    bash.write_text(f'#!/bin/sh\ncase "$*" in *run.sh*) {code} ;; esac\nexec /bin/bash "$@"\n')
+    bash.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{bash.parent}:{os.environ['PATH']}")
+    return bash
+
+
 @on("local", "slurm-ssh", "slurm-rest", "htcondor")
 def test_many_items_take_one_submission_and_few_files(backend):
     command, starts = counted(backend, 'echo "out $BATCH_ITEM"; echo "[$BATCH_INDEX,\n$BATCH_ITEM]" > "$BATCH_RESULT"')
@@ -98,11 +108,7 @@ def test_item_that_gets_the_process_id_of_an_ended_process_keeps_its_exit_code(b
     apart = "unshare --user --map-root-user --pid --fork --mount-proc"
     if subprocess.run(f"{apart} true", shell=True, check=False).returncode:
         pytest.skip("This machine allows no namespaces")
-    (tmp_path / "bash").write_text(
-        f'#!/bin/sh\ncase "$*" in *run.sh*) exec {apart} /bin/bash "$@" ;; esac\nexec /bin/bash "$@"\n'
-    )
-    (tmp_path / "bash").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    start_jobs_with(f'exec {apart} /bin/bash "$@"', tmp_path, monkeypatch)
     command = 'echo "$BATCH_ITEM" > /proc/sys/kernel/ns_last_pid'
     assert Run(backend.connect()).array("items", command, list(range(1, 80)), pilots=1).value == [None] * 79
 
@@ -276,20 +282,12 @@ def test_item_whose_memory_ends_the_pilot_is_named_and_the_others_lose_nothing(b
 
 
 @on("local")
-def test_pilots_that_get_nothing_done_are_given_up_and_a_retry_goes_on(backend, tmp_path):
-    (blocker := tmp_path / "bin").mkdir()
+def test_pilots_that_get_nothing_done_are_given_up_and_a_retry_goes_on(backend, tmp_path, monkeypatch):
     run = Run(backend.connect(), retries=1)
-    os.environ["PATH"], path = f"{blocker}:{os.environ['PATH']}", os.environ["PATH"]
-    try:
-        (blocker / "bash").write_text(
-            '#!/bin/sh\ncase "$*" in *run.sh*) echo no node >&2; exit 7 ;; esac\nexec /bin/bash "$@"\n'
-        )
-        (blocker / "bash").chmod(0o755)
-        with pytest.raises(JobFailed, match=r"No pilot gets any item done. The last: .* exit code 7 .* no node"):
-            run.array("items", "true", [1, 2], pilots=1)
-    finally:
-        os.environ["PATH"] = path
-        (blocker / "bash").unlink()
+    blocker = start_jobs_with("echo no node >&2; exit 7", tmp_path, monkeypatch)
+    with pytest.raises(JobFailed, match=r"No pilot gets any item done. The last: .* exit code 7 .* no node"):
+        run.array("items", "true", [1, 2], pilots=1)
+    blocker.unlink()
     assert run.rows["items"].log.text.count("Submitted") == 3
     assert run.rows["items"].run().value == [None, None]
 
