@@ -6,7 +6,6 @@ import asyncio
 import logging
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
-from importlib import resources
 from typing import Annotated, Any, Literal
 
 from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request, Response
@@ -27,10 +26,9 @@ from airflow_provider_batch.links.batch import VIEW_ROUTE, task_instance_path
 from airflow_provider_batch.ui import _access
 from airflow_provider_batch.ui._access import NotOwned, group_of
 from airflow_provider_batch.ui._masking import Mask
+from airflow_provider_batch.ui._static import static_file
 from airflow_provider_batch.ui._subject import Missing, Subject, Subjects
 
-_STATIC = {file.name: file for file in resources.files(__package__).joinpath("static").iterdir()}
-_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _STATUS_CODES: dict[type[Exception], int] = {NotOwned: 403, Missing: 404, InvalidInput: 422, BatchError: 502}
 _MAX_DETAILS = 5
 
@@ -73,14 +71,12 @@ async def explain_and_add_headers(request: Request, call_next: Callable[[Request
 
 @app.get("/{dag_id}/view")
 def view() -> Response:
-    return static("view.html")
+    return static_file("view.html")
 
 
-@app.get("/{dag_id}/static/{name}")
+@app.get("/{dag_id}/static/{name:path}")
 def static(name: str) -> Response:
-    if name not in _STATIC:
-        raise Missing("There is no such file.")
-    return Response(_STATIC[name].read_bytes(), media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
+    return static_file(name)
 
 
 @app.get("/{dag_id}/state", dependencies=[Depends(_access.require_same_origin)])

@@ -1,5 +1,7 @@
 // Every element is made here, from text nodes. Nothing is ever parsed as markup.
 
+import { AirflowLink } from "./shared/airflow.js";
+
 /** h("a.link", {href, onclick}, ...children). Children that are null, false or "" are left out. */
 export function h(selector, properties, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -34,3 +36,8 @@ export function redraw(container, ...children) {
 export const badge = (state) => h("span.badge", { "data-state": state }, state);
 export const dot = (state) => h("span.dot", { "data-state": state, role: "img", "aria-label": state, title: state });
 export const number = (count) => count.toLocaleString("en");
+
+export function airflowLink(path, text) {
+  const { href, onClick } = AirflowLink({ path }).props;
+  return h("a", { href, onclick: onClick }, text);
+}

@@ -1,8 +1,7 @@
 // A tree or an array. The server sends only the rows that are unfolded.
 
 import { buttons } from "./actions.js";
-import { airflowLink } from "./airflow.js";
-import { dot, h, number } from "./dom.js";
+import { airflowLink, dot, h, number } from "./dom.js";
 
 const ORDER = ["succeeded", "failed", "running", "held", "queued", "submitted", "waiting"];
 const PAGE = 50;

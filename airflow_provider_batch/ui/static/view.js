@@ -1,7 +1,7 @@
 // Asks the server for the page's state, now and then and after each choice, and draws it.
 
-import { airflowLink, followTheme } from "./airflow.js";
-import { h, redraw } from "./dom.js";
+import { followTheme } from "./shared/airflow.js";
+import { airflowLink, h, redraw } from "./dom.js";
 import { jobView } from "./job.js";
 import { treeView } from "./tree.js";
 

@@ -14,7 +14,7 @@ from tests.testbed.trees import array, tree
 
 TASK = Owner("ours", "run", "task")
 ROUTES = [
-    (method, route.path.removeprefix("/{dag_id}/").format(name="view.js", action="cancel"))
+    (method, route.path_format.removeprefix("/{dag_id}/").format(name="view.js", action="cancel"))
     for route in app.routes
     for method in route.methods
 ]

@@ -1,9 +1,10 @@
 // The Airflow page around our frame: its theme, and its router.
 
-import { h } from "./dom.js";
+import { html } from "./preact.js";
 
-const outer = window.parent === window ? null : window.parent;
-export const root = new URL("../../..", import.meta.url);
+export const outer = window.parent === window ? null : window.parent;
+// This file is served as ROOT/batch/ONE_NAME/static/shared/airflow.js.
+const root = new URL("../../../..", import.meta.url);
 
 // Ours, and the design tokens of Airflow's that replace them, so that a site's own theme carries over.
 const TOKENS = {
@@ -34,13 +35,13 @@ export function followTheme() {
 }
 
 /** A plain link would load all of Airflow inside our frame, so the outer page's router is told instead. */
-export function airflowLink(path, text) {
+export function AirflowLink({ path, children }) {
   const href = new URL(path, root).href;
-  const onclick = (event) => {
-    if (!outer) return;
+  const onClick = (event) => {
+    if (!outer || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     outer.history.pushState(null, "", href);
     outer.dispatchEvent(new outer.PopStateEvent("popstate"));
   };
-  return h("a", { href, onclick }, text);
+  return html`<a href=${href} onClick=${onClick}>${children}</a>`;
 }
