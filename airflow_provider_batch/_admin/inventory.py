@@ -167,7 +167,8 @@ class TaskRecord:
     def coming_try(self, owner: Owner) -> Try:
         """The database does not have ``retries``. But only a clear leaves no state, and ``max_tries`` then tells."""
         retries = self.max_tries - self.try_number if self.state is None else None
-        return Try(owner, self.try_number + 1, self.max_tries, retries, self.clear_number)
+        is_counted = self.state in ("scheduled", "queued")
+        return Try(owner, self.try_number + (not is_counted), self.max_tries, retries, self.clear_number)
 
     @property
     def waits_to_run(self) -> bool:

@@ -59,11 +59,12 @@ class Try:
     def follows_a_clear_of(self, entry: MadeByATry) -> bool:
         if entry.max_tries != self.max_tries:
             return True
-        if entry.retries is None or self.retries is None or entry.try_number == self.number:
+        if entry.try_number == self.number or entry.clear_number in (None, self.clear_number):
             return False
+        if self.number > self.max_tries + 1:  # no retry was left, and a cleared worker that fails raises no max_tries
+            return True
         # With fewer retries than before, a clear can arrive at the same max_tries.
-        have_changed = entry.retries != self.retries and entry.clear_number != self.clear_number
-        return have_changed and self.max_tries == self.number - 1 + self.retries
+        return self.retries not in (None, entry.retries) and self.max_tries - self.number + 1 == self.retries
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ MARKED = {
     "success_htcondor": "htcondor_here",
 }
 TIMED_OUT = {"late_slurm": "slurm_ssh", "late_htcondor": "htcondor_here", "late_in_worker": "slurm_here"}
+CLEARED_LATE = ["cleared_late", "cleared_late_and_dies"]
 ONE_OF_EACH = ["slurm_here", "htcondor_ssh"]
 TIME_LIMIT = timedelta(seconds=30)
 
@@ -31,8 +32,9 @@ def tasks(airflow, site):
         stalls = {name: scenario.directory / f"{name}.stalled" for name in ("marked_early", "cleared_early")}
         scenario.add("marked_early", "slurm_here", step="before_deferral", stall=str(stalls["marked_early"]))
         scenario.add("cleared_early", "htcondor_here", step="after_release", stall=str(stalls["cleared_early"]))
-        late_stall = scenario.directory / "cleared_late.stalled"
-        scenario.add("cleared_late", "slurm_here", step="after_outcome", stall=str(late_stall)).gate.open()
+        late_stalls = {name: scenario.directory / f"{name}.stalled" for name in CLEARED_LATE}
+        for name, stall in late_stalls.items():
+            scenario.add(name, "slurm_here", step="after_outcome", stall=str(stall), dies="dies" in name).gate.open()
         scenario.start()
 
         for name, stall in stalls.items():
@@ -47,9 +49,10 @@ def tasks(airflow, site):
                 scenario[name].wait_gone()
         for name in CLEARED:
             scenario[name].clear()
-        scenario["cleared_late"].wait_until(late_stall.exists, "the stall")
-        scenario["cleared_late"].clear()
-        late_stall.unlink()
+        for name, stall in late_stalls.items():
+            scenario[name].wait_until(stall.exists, "the stall")
+            scenario[name].clear()
+            stall.unlink()
         yield scenario
 
 
@@ -111,6 +114,7 @@ def test_execution_timeout_cancels_the_job_and_says_so(tasks, name):
     assert "AirflowTaskTimeout" in task.log()
 
 
-def test_clear_after_the_trigger_has_fired_runs_a_new_job(tasks):
-    """Airflow hands the next try the event of the try that was cleared."""
-    tasks["cleared_late"].assert_ends("success", tries=2, starts=2)
+@pytest.mark.parametrize("name", CLEARED_LATE)
+def test_clear_after_the_trigger_has_fired_runs_a_new_job(tasks, name):
+    """Airflow hands the next try the event of the cleared one or, if that ends badly, leaves max_tries as it was."""
+    tasks[name].assert_ends("success", tries=2, starts=2)

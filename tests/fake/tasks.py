@@ -57,8 +57,9 @@ class Row:
 
     def clear(self):
         self.run.clear_number += 1
-        self.max_tries = self.try_number + self._retries
-        if self.worker and self.ti:  # Airflow forgets to reset these for a task that is running
+        if not self.worker:
+            self.max_tries = self.try_number + self._retries
+        elif self.ti:  # Airflow forgets to reset these for a task that is running
             self._left_over = (self.ti.next_method, self.ti.next_kwargs)
         self.mark("restarting" if self.worker else None)
 
@@ -110,8 +111,14 @@ class Row:
 
     def _after_worker(self, worker, ti):
         self.worker, error = None, worker.answer.exception()
-        if ti is not self.ti:
-            self._settle(None if self.state == "restarting" else self.state)
+        if self.state == "restarting" and worker.is_killed:
+            self.state, self._left_over = "up_for_retry", (None, None)
+            self._later(self._operator.retry_delay.total_seconds(), self.begin_try)
+        elif self.state == "restarting":
+            self.max_tries = self.try_number + self._retries
+            self._settle(None)
+        elif ti is not self.ti:
+            self._settle(self.state)
         elif worker.is_killed:
             self._later(_HEARTBEAT_TIMEOUT, lambda: self._fail(TimeoutError("The worker sends no heartbeat")))
         elif isinstance(error, TaskDeferred):

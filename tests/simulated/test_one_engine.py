@@ -7,7 +7,7 @@ from airflow_provider_batch._model.status import Cause
 from tests.fake.audit import broken_promises
 from tests.fake.scripted_nodes import Script
 from tests.fake.world import HOUR
-from tests.simulated.cases import ARRAY, TREE
+from tests.simulated.cases import ARRAY, JOB, TREE
 
 FOR_EVER = float("inf")
 
@@ -164,3 +164,13 @@ def test_try_after_a_clear_is_not_taken_for_the_one_that_had_resumed(world, case
     world.wait(lambda: row.state == "running")
     row.clear()
     assert (world.finish(run).state, row.try_number, row.result) == ("success", 2, case.result)
+
+
+def test_clear_runs_the_work_again_though_the_cleared_worker_dies(world):
+    [run] = JOB.start(world, retries=0)
+    row = run.last
+    world.wait(lambda: row.state == "deferred")
+    world.wait(lambda: row.state == "running")
+    row.clear()
+    row.worker.kill()
+    assert (world.finish(run).state, row.max_tries, len(world.nodes.starts["a"])) == ("success", 0, 2)

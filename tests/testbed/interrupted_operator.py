@@ -24,11 +24,14 @@ def _steps_around_saving(attempt):
 
 
 class InterruptedOperator(BatchJobOperator):
-    """At `step` it is killed, or `raises`, or writes the file `stall` and waits for the test to delete it."""
+    """
+    At `step` it is killed, or `raises`, or writes the file `stall` and waits for the test to delete it.
+    With `dies` it is killed after that.
+    """
 
-    def __init__(self, *, step, stall=None, raises=False, **kwargs):
+    def __init__(self, *, step, stall=None, raises=False, dies=False, **kwargs):
         super().__init__(**kwargs)
-        self.step, self.stall, self.raises = step, stall, raises
+        self.step, self.stall, self.raises, self.dies = step, stall, raises, dies
 
     def pre_execute(self, context):
         from airflow_provider_batch._airflow.task import AttemptStore
@@ -50,9 +53,10 @@ class InterruptedOperator(BatchJobOperator):
         self.step = "passed"
         if self.raises:
             raise ConnectionError("Airflow's API does not answer")
-        if not self.stall:
+        if self.stall:
+            await asyncio.to_thread(_stall, Path(self.stall))
+        if self.dies or not self.stall:
             os.kill(os.getpid(), signal.SIGKILL)
-        await asyncio.to_thread(_stall, Path(self.stall))
 
 
 class DawdlingOperator(BatchJobOperator):

@@ -111,3 +111,11 @@ def test_resubmitted_job_is_its_tasks_once_that_has_followed_it(backend, batch, 
     assert reasons(batch) == ["its task has ended as failed"]
     records.set(OWNER, "deferred", job=entry(attempt))
     assert reasons(batch) == []
+
+
+def test_job_of_a_last_try_that_is_about_to_resume_is_not_reaped_for_the_clear_of_another_task(backend, batch, records):
+    stored = submit_for(backend).to_json() | {"try_number": 1, "max_tries": 0, "retries": 0, "clear_number": 0}
+    records.set(OWNER, "scheduled", job=stored, try_number=1, clear_number=1)
+    assert reasons(batch) == []
+    records.set(OWNER, "up_for_retry", job=stored, try_number=1, clear_number=1)
+    assert len(reasons(batch)) == 1
