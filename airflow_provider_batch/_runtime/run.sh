@@ -76,6 +76,7 @@ _trap_all() {
 # process group: its `kill 0` or `kill -- -$$` is not meant for us.
 _keeper() {
     _trap_all :
+    exec 5>&- 6>&- 9>&-
     set -m
     (cd "$BATCH_DIR" && PATH=$_path && exec ${_options:+/usr/bin/env} "${_options[@]}" "$BASH" $_flag "$_command") <&0 >&7 7>&- &
     set +m
@@ -94,18 +95,19 @@ _relay() {
     _note() { _had[$1]=yes; }
     _trap_all _note
     trap '_is_ending=yes' CONT # Slurm ends a job with CONT and TERM to each of its processes
-    while read -r _number; do
+    read -r _job && while read -r _number; do
         if [[ ${_had[_number]} && ! ($_number == 15 && $_is_ending) ]]; then _target=-$_job; else _target=$_job; fi
         _had[_number]=
         kill -n "$_number" -- "$_target"
     done
 }
-_tell_relay() { trap '' PIPE; echo "$1" >&9; set -- $?; trap '_forward 13' PIPE; return "$1"; }
+_tell() { trap '' PIPE; echo "$2" 2>/dev/null >&"$1"; set -- $?; trap '_forward 13' PIPE; return "$1"; }
 
 # With proctrack/pgid, Slurm kills only our process group. The guard is in none of ours, and ends the job's when we end.
 _guard() {
     _trap_all ''
     set -m
+    read -r _job || return
     { read -r; kill -s KILL -- "-$_job"; } <&0 &
 }
 
@@ -115,23 +117,26 @@ _forward() {
     case $1 in 1 | 2 | 15) _stopped=true ;; esac
     if $_is_ready; then _pass_on "$1"; else _early+=" $1"; fi 2>/dev/null
 }
-_signal_job() { { $_has_relay && _tell_relay "$1"; } || kill -n "$1" "$_job"; }
+_signal_job() { { $_has_relay && _tell 9 "$1"; } || kill -n "$1" "$_job"; }
 _pass_on() { _signal_job "$1"; }
-_trap_all _forward
 
-exec 7>&1
-# In POSIX mode, an old bash could not have parsed these two.
-eval 'exec 8< <(_keeper)' && read -r _job <&8 || exit 125
-[ -z "$SLURM_TASK_PID" ] || { eval 'exec 9> >(_relay >/dev/null 2>&1)' && _has_relay=true; }
-[ -z "$SLURM_TASK_PID" ] || eval 'exec 6> >(_guard >/dev/null 2>&1 7>&- 8<&- 9>&-)'
+# bash 5.2 drops a trap that is due while it parses $(...) or <(...), so none may come while the job runs. These
+# processes start first, and are then told the job's id. In POSIX mode, an old bash could not parse them but for `eval`.
+_listeners=
+[ -z "$SLURM_TASK_PID" ] || { eval 'exec 9> >(_relay >/dev/null 2>&1)' && _has_relay=true _listeners=9; }
+[ -z "$SLURM_TASK_PID" ] || { eval 'exec 6> >(exec 9>&-; _guard >/dev/null 2>&1)' && _listeners+=' 6'; }
 : warning
+exec 7>&1
+_trap_all _forward
+eval 'exec 8< <(_keeper)' && read -r _job <&8 || exit 125
+for _number in $_listeners; do _tell "$_number" "$_job"; done
 _is_ready=true
 for _number in $_early; do _forward "$_number"; done
 # Only a `read` with a time limit gives way to WINCH. It may lose a dot when time is up, and before bash 5.2 it takes ALRM.
 if ((BASH_VERSINFO * 100 + BASH_VERSINFO[1] >= 502)); then while read -r -n 1 -t 1 <&8; [ $? -gt 128 ]; do :; done; fi
 { read -r && read -r _status && read -r && read -r _cpu; } <&8 || { echo "the process that waited for the job was killed" >&2; exit 125; }
 read -r -d '' _table <&8
-_forward() { :; }
+_trap_all ''
 
 # `wait` gives 137 both for SIGKILL and for `exit 137`; only the job table tells them apart.
 _exit_code=$_status _signal=null

@@ -46,8 +46,9 @@ _warn() {
 
 # It goes on looking, since a program may start, or set its handler, after the warning. It ends when the wrapper does.
 _warner() {
-    local said= left=${_warn_at:+$((_warn_at - $(date +%s)))} pid
     _trap_all ''
+    read -r _job || return
+    local said= left=${_warn_at:+$((_warn_at - $(date +%s)))} pid
     _warned=()
     [[ $left == 0 || $left == -* ]] || read -r ${left:+-t $left} said
     while [ $? != 1 ]; do
@@ -61,7 +62,7 @@ _warner() {
     done
 }
 
-eval 'exec 5> >(_warner >/dev/null 2>&1 6>&- 7>&- 8<&- 9>&-)'
+eval 'exec 5> >(exec 6>&- 9>&- >/dev/null 2>&1; _warner)' && _listeners+=' 5'
 _pass_on() {
-    if [[ $1 == "$_warning" || ($1 == 15 && $_warns_on_stop == true) ]]; then echo "$1" >&5; else _signal_job "$1"; fi
+    if [[ $1 == "$_warning" || ($1 == 15 && $_warns_on_stop == true) ]]; then _tell 5 "$1"; else _signal_job "$1"; fi
 }

@@ -94,6 +94,12 @@ def test_warning_reaches_whatever_catches_it_and_nothing_else(command, run, job,
     assert not (job / "worker-was-warned").exists()
 
 
+def test_warning_in_the_first_moment_of_a_job_is_not_lost(run):
+    warn_the_wrapper = "read -r _ _ _ wrapper _ </proc/$PPID/stat; kill -s USR1 $wrapper"
+    command = f"trap 'exit 85' USR1; {warn_the_wrapper}; for _ in {{1..1000}}; do sleep 0.02; done"
+    assert all(run(command, None).exit_code == 85 for _ in range(15))
+
+
 def test_program_that_does_not_catch_it_goes_on(run):
     assert run("touch ready; until [ -e .batch/warned ]; do sleep 0.1; done; sleep 0.3").exit_code == 0
 
