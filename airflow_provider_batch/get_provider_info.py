@@ -1,4 +1,4 @@
-"""What Airflow learns about this provider at start-up. Every Airflow process runs this, so it imports nothing."""
+"""What Airflow learns about this provider at start-up. Every Airflow process runs this, so it imports little."""
 
 from __future__ import annotations
 

@@ -13,8 +13,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_batch._airflow import compat
 from airflow_provider_batch._airflow.background import Background
-from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID
-from airflow_provider_batch._model.conn_types import PACKAGES
+from airflow_provider_batch._airflow.defaults import LOCAL_CONN_ID, LOCAL_CONN_TYPE
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._site.batcher import Batcher
@@ -30,7 +29,7 @@ def load_settings(conn_id: str, *, may_be_implicit: bool = True) -> Settings:
         try:
             return settings_from(BaseHook.get_connection(conn_id))
         except AirflowNotFoundException:
-            return Settings(conn_id=conn_id, conn_type="batch_local")
+            return Settings.parse({}, conn_id=conn_id, conn_type=LOCAL_CONN_TYPE)
     return settings_from(_connection(conn_id))
 
 
@@ -40,11 +39,6 @@ async def settings_of(conn_id: str, *, may_be_implicit: bool = True) -> Settings
 
 def settings_from(connection: Connection) -> Settings:
     conn_type = (connection.conn_type or "").replace("-", "_")  # a URI cannot have an underscore in its scheme
-    if conn_type not in PACKAGES:
-        raise InvalidInput(
-            f"Connection {connection.conn_id!r} has type {conn_type!r}, and must have one of {', '.join(PACKAGES)}. "
-            "To use an SSH connection's login, name it in the extra ssh_conn_id."
-        )
     extra = _extra(connection)
     login = _login(connection)
     if ssh_conn_id := extra.get("ssh_conn_id"):

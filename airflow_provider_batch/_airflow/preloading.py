@@ -43,14 +43,13 @@ def preload_for(argv: Sequence[str]) -> None:
 
 def _load_schedulers() -> None:
     """Making a site loads its scheduler and the default client, and contacts nothing."""
-    from airflow_provider_batch._model.conn_types import PACKAGES
-    from airflow_provider_batch._model.errors import InvalidInput
+    from airflow_provider_batch._model.conn_types import installed
     from airflow_provider_batch._model.settings import Settings
     from airflow_provider_batch._site.site import Site
 
-    for conn_type in PACKAGES:
-        with suppress(InvalidInput):  # it needs an extra
-            Site(Settings(conn_id=conn_type, conn_type=conn_type))
+    for conn_type in installed():
+        with suppress(Exception):  # it needs an extra, or is broken, which its own connections will say
+            Site(Settings.parse({}, conn_id=conn_type, conn_type=conn_type))
 
 
 def _build_validators() -> None:

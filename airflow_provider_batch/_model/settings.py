@@ -20,22 +20,13 @@ from pydantic import (
     ValidationInfo,
 )
 
+from airflow_provider_batch._model import conn_types
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.options import options_for
 from airflow_provider_batch._model.resources import AMOUNTS, RESOURCE_NAMES, Resources, check_names
 from airflow_provider_batch._model.units import parse_duration, parse_size
 
 _OWN_FIELDS = ("conn_id", "conn_type", "host", "port", "login", "password")
-# What each pattern below means, for people.
-_SHAPES = {
-    "host": "must be a host name or address alone, with no ssh:// before it",
-    "work_dir": "must be a path that starts with /, ~/ or a variable such as $SCRATCH",
-    "x509_proxy": "must be the path of a file, starting with / or ~/",
-    "deployment": "must be up to 40 lower-case letters, digits, dots, dashes and underscores",
-    "rest_url": "must be like https://host:6820, with no login or query in it",
-    "job_url": "must be like https://portal.example.org/jobs/{job_id}",
-    "site_attribute": "must be the name of a ClassAd attribute",
-}
 
 
 def _json_if_text(value: Any) -> Any:
@@ -93,22 +84,43 @@ class Defaults(BaseModel):
 
 
 class Settings(BaseModel):
-    """Every field below ``password`` is an extra. ``_airflow/forms.py`` has the help text for each."""
+    """
+    A connection, checked and typed: its own fields down to ``password``, and the extras that every type has.
+
+    A scheduler with extras of its own adds them as fields of a subclass, which is a frozen pydantic model. When a
+    value is refused, the error has the field's ``description``, such as "must be a queue's name", and never the value.
+    Give a secret the type ``SecretStr``.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
     conn_id: str
     conn_type: str
-    host: str | None = Field(default=None, pattern=r"^[\w.:%\[][\w.:%@\[\]-]*$")
+    host: str | None = Field(
+        default=None,
+        pattern=r"^[\w.:%\[][\w.:%@\[\]-]*$",
+        description="must be a host name or address alone, with no ssh:// before it",
+    )
     port: int | None = None
     login: str | None = None
     password: SecretStr | None = None
 
-    work_dir: str = Field(default="~/.airflow-batch", pattern=r"^([~/]|\$\{?[A-Za-z_])[^\x00-\x1f]*$")
-    deployment: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_.-]{0,39}$")
-    client: str = "cli"
+    work_dir: str = Field(
+        default="~/.airflow-batch",
+        pattern=r"^([~/]|\$\{?[A-Za-z_])[^\x00-\x1f]*$",
+        description="must be a path that starts with /, ~/ or a variable such as $SCRATCH",
+    )
+    deployment: str | None = Field(
+        default=None,
+        pattern=r"^[a-z0-9][a-z0-9_.-]{0,39}$",
+        description="must be up to 40 lower-case letters, digits, dots, dashes and underscores",
+    )
     login_setup: str | None = None
-    job_url: str | None = Field(default=None, pattern=r"^https?://[^\s{}]+\{job_id\}[^\s{}]*$")
+    job_url: str | None = Field(
+        default=None,
+        pattern=r"^https?://[^\s{}]+\{job_id\}[^\s{}]*$",
+        description="must be like https://portal.example.org/jobs/{job_id}",
+    )
     container_command: str | None = None
 
     key_file: str | None = None
@@ -127,38 +139,46 @@ class Settings(BaseModel):
     defaults: Annotated[Defaults, BeforeValidator(_defaults)] = Defaults()
     limits: Annotated[Resources, PlainValidator(_limits)] = Resources()
 
-    slots: int | None = Field(default=None, ge=1)
-
-    memory_per_cpu: bool = False
-    rest_url: str | None = Field(default=None, pattern=r"^https?://[^\s@?#]+$")
-
-    token: SecretStr | None = None
-    token_command: str | None = None
-
-    pool: str | None = None
-    schedd: str | None = None
-    file_transfer: bool = False
-    spool: bool = False
-    x509_proxy: str | None = Field(default=None, pattern=r"^~?/[^\x00-\x1f]*[^/\x00-\x20]$")
+    x509_proxy: str | None = Field(
+        default=None,
+        pattern=r"^~?/[^\x00-\x1f]*[^/\x00-\x20]$",
+        description="must be the path of a file, starting with / or ~/",
+    )
     proxy_command: str | None = None
-    site_attribute: str = Field(default="Machine", pattern=r"^[A-Za-z_]\w*$")
 
-    @classmethod
-    def parse(cls, extra: Mapping[str, Any], **own: Any) -> Settings:
-        """Build from a connection's own fields and its extras. A form sends blanks for what was not filled in."""
-        where = f"Connection {own['conn_id']!r}"
+    @property
+    def summary(self) -> str:
+        """What ``airflow batch check`` says of the connection."""
+        return f"type {self.conn_type}"
+
+    @staticmethod
+    def parse(extra: Mapping[str, Any], **own: Any) -> Settings:
+        """Those of the connection's type, from its own fields and its extras. Blanks, as a form sends, are ignored."""
+        where, conn_type = f"Connection {own['conn_id']!r}", own["conn_type"]
+        if conn_type not in conn_types.installed():
+            raise InvalidInput(
+                f"{where} has type {conn_type!r}, and must have one of {', '.join(conn_types.installed())}. "
+                "To use an SSH connection's login, name it in the extra ssh_conn_id."
+            )
         given = {name: value for name, value in {**extra, **own}.items() if value is not None and value != ""}
         try:
-            check_names(extra, cls.extra_names(), "extra")
-            return cls(**given)
+            model: type[Settings] = conn_types.resolve(conn_type, conn_types.load(conn_type).settings)
+            # The types of one package take each other's extras, so that a connection can change its type.
+            others = (each.name for sibling in conn_types.working(beside=conn_type).values() for each in sibling.extras)
+            check_names(extra, {*model.extra_names(), *others}, "extra")
+            return model(**given)
         except InvalidInput as error:
             raise InvalidInput(f"{where}: {error}") from None
         except ValidationError as error:
             # pydantic's own text would quote the input, which may be a secret.
-            said = {str(each["loc"][0]): each["msg"].removeprefix("Value error, ") for each in error.errors()}
-            faults = [f"{name}: {_SHAPES.get(name, text)}" for name, text in said.items()]
+            shapes = {name: field.description for name, field in model.model_fields.items()}
+            said = {str((*each["loc"], "extras")[0]): each["msg"] for each in error.errors()}
+            faults = [
+                f"{name}: {shapes.get(name) or text.removeprefix('Value error, ')}" for name, text in said.items()
+            ]
             raise InvalidInput(f"{where}: {'; '.join(faults)}") from None
 
     @classmethod
     def extra_names(cls) -> list[str]:
+        """The fields that are extras of the connection."""
         return [name for name in cls.model_fields if name not in _OWN_FIELDS]

@@ -1,11 +1,10 @@
-"""One folder per scheduler, each behind the contract in ``base``."""
+"""One folder per scheduler, each behind the contract in ``base``, and each found through its entry point."""
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from airflow_provider_batch._model.conn_types import PACKAGES
+from airflow_provider_batch._model import conn_types
 
 if TYPE_CHECKING:
     from airflow_provider_batch._model.settings import Settings
@@ -14,5 +13,6 @@ if TYPE_CHECKING:
 
 
 def connect(settings: Settings, transport: Transport) -> Scheduler:
-    scheduler: Scheduler = import_module(f"{__name__}.{PACKAGES[settings.conn_type]}").connect(settings, transport)
+    make = conn_types.resolve(settings.conn_type, conn_types.load(settings.conn_type).scheduler)
+    scheduler: Scheduler = make(settings, transport)
     return scheduler

@@ -43,6 +43,8 @@ class Scheduler(ABC):
 
     title: ClassVar[str]  # as in "Slurm job 227"
     enforces_walltime: ClassVar[bool]
+    takes_proxy: ClassVar[bool] = False
+    runs_containers: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, transport: Transport) -> None:
         self.settings = settings

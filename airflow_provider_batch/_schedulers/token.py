@@ -11,6 +11,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from pydantic import SecretStr
+
 from airflow_provider_batch._model.errors import AccessDenied, Outage
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._transport.base import Transport
@@ -22,10 +24,22 @@ _RENEW_AFTER = 0.8  # of the life that it had when we got it
 _RETRY_SECONDS = 30
 
 
+class TokenSettings(Settings):
+    """Of a scheduler that has several clients, and takes a token."""
+
+    client: str = "cli"
+    token: SecretStr | None = None
+    token_command: str | None = None
+
+    @property
+    def summary(self) -> str:
+        return f"{super().summary}, client {self.client}"
+
+
 class Token:
     """The connection's ``token``, until it ages or is rejected; from then on, what ``token_command`` prints."""
 
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, settings: TokenSettings, transport: Transport) -> None:
         self._command = settings.token_command
         self._transport = transport
         self._lock = asyncio.Lock()

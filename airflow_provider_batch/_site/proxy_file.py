@@ -146,8 +146,8 @@ async def path_of(site: Access) -> str | None:
     settings = site.settings
     if settings.proxy_command and not settings.x509_proxy:
         raise InvalidInput(f"Connection {settings.conn_id!r}: proxy_command needs x509_proxy, the file that it renews.")
-    if settings.x509_proxy and settings.conn_type != "htcondor":
-        raise InvalidInput(f"Connection {settings.conn_id!r}: x509_proxy is for connections of type htcondor.")
+    if settings.x509_proxy and not site.scheduler.takes_proxy:
+        raise InvalidInput(f"Connection {settings.conn_id!r}: {site.scheduler.title} jobs cannot have an x509_proxy.")
     return (await site.paths()).resolve(settings.x509_proxy) if settings.x509_proxy else None
 
 

@@ -8,9 +8,9 @@ from collections.abc import Collection
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.staged_paths import outermost
+from airflow_provider_batch._schedulers.base import Scheduler
 
 INSIDE = ".batch/inside.sh"
 _MOST_MOUNTS = 50
@@ -44,11 +44,12 @@ export BATCH_DIR=$1 BATCH_RESULT=$1/{job_directory.RESULT} BATCH_SPAWN=$1/{job_d
 BEFORE_VARIABLES = "batch_host_path=$PATH"
 
 
-def container_command(spec: JobSpec, settings: Settings) -> str | None:
+def container_command(spec: JobSpec, scheduler: Scheduler) -> str | None:
     """Shell text with which the job enters its image; None if it has none, or if the scheduler does that."""
     if spec.container is None:
         return None
-    if settings.conn_type == "htcondor" and not (settings.container_command and spec.kind.is_wrapped):
+    settings = scheduler.settings
+    if scheduler.runs_containers and not (settings.container_command and spec.kind.is_wrapped):
         return None
     if not spec.kind.is_wrapped:
         raise InvalidInput(f"container with {spec.kind} needs an HTCondor pool, which {settings.conn_id!r} is not.")

@@ -131,7 +131,7 @@ async def describe_submission(site: Site, spec: JobSpec, owner: Owner, key: str,
         cwd = cwd or posixpath.dirname(source_name)
     name = spec.name or safe_name(".".join(filter(None, (owner.dag_id, owner.task_id))) or "airflow-batch")
     spec = replace(await with_image_resolved(site, spec), options=site.scheduler.options_of(spec))
-    runtime = container_command(spec, site.settings)
+    runtime = container_command(spec, site.scheduler)
     submission = Submission(spec, key, name, directory, cwd or directory, source, source_name, umask=paths.umask)
     return replace(submission, container_command=runtime, proxy=await proxy_file.path_of(site))
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
+import re
 from collections.abc import Callable
+from functools import cache
 
+from airflow_provider_batch._model import conn_types
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._transport.base import BASH, BOOTSTRAP, Transport
@@ -14,14 +18,20 @@ from airflow_provider_batch._transport.streaming import Flow, stream_process
 # Schedulers can copy their client's environment into a job, and a worker's holds Airflow's secrets and, inside
 # another job, that job's allocation. So clients get only what finds the site and says who we are.
 _KEPT = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR"}
-_KEPT |= {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "CONDOR_CONFIG", "BEARER_TOKEN_FILE"}
-_KEPT_PREFIXES = ("LC_", "KRB5", "X509_", "_CONDOR_", "_condor_", "MODULE", "LMOD_")
+_KEPT |= {"BEARER_TOKEN_FILE", "LC_*", "KRB5*", "X509_*", "MODULE*", "LMOD_*"}
 _OF_ONE_SHELL = {"_", "PWD", "OLDPWD", "SHLVL"}
 _SHELL = (*BASH, BOOTSTRAP)
 
 
 def client_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name in _KEPT or name.startswith(_KEPT_PREFIXES)}
+    return {name: value for name, value in os.environ.items() if _kept_names().fullmatch(name)}
+
+
+@cache
+def _kept_names() -> re.Pattern[str]:
+    """Those of every scheduler, since a job may itself submit to another."""
+    names = _KEPT.union(*(each.variables for each in conn_types.working().values()))
+    return re.compile("|".join(map(fnmatch.translate, names)))
 
 
 class LocalTransport(Transport):

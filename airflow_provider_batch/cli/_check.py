@@ -107,7 +107,7 @@ class _Walk:
         # A person is waiting, so a refusal is reported and not retried.
         self._settings = load_settings(self._conn_id).model_copy(update={"submit_retry_intervals": ()})
         self._on_site(lambda site: asyncio.sleep(0, ""))()  # the scheduler refuses extras that it cannot use
-        return f"type {self._settings.conn_type}, client {self._settings.client}"
+        return self._settings.summary
 
     def _deployment(self) -> str:
         if self._settings.deployment is None:

@@ -16,7 +16,7 @@ from tests.testbed.waiting import wait_for
 
 SCRIPT = Path(__file__).with_name("testbed")
 SSHD_LOG = "/var/log/sshd.log"
-PORTS = 13
+PORTS = 14
 NO_ACCOUNTING = dict.fromkeys(
     ["AccountingStorageType", "AccountingStorageEnforce", "AccountingStorageTRES", "AccountingStoreFlags"]
 )

@@ -4,11 +4,11 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import entry_points
 
 import pytest
 
 from airflow_provider_batch import InvalidInput, JobSpec
-from airflow_provider_batch._airflow.forms import connection_types
 from airflow_provider_batch._model.result import parse_result
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._staging.user_file import MAX_FILE_BYTES, clean
@@ -92,10 +92,6 @@ def test_forms_text_means_the_same_as_json_and_blanks_mean_nothing():
     assert SECRET not in repr(one)
 
 
-def test_forms_offer_exactly_the_extras():
-    assert {name for form in connection_types() for name in form["conn-fields"]} == set(Settings.extra_names())
-
-
 @pytest.mark.parametrize("saved", [b"a\nb\n", b"a\nb", b"a\r\nb\r\n", b"\xef\xbb\xbfa\r\r\nb\r", b"a\r\nb\n"])
 def test_file_as_editors_save_it_reads_like_a_clean_one(saved):
     assert clean(saved, "f") == "a\nb\n"
@@ -133,4 +129,5 @@ def test_importing_the_operators_loads_no_engine_and_no_scheduler():
     heavy = tuple(
         f"airflow_provider_batch.{layer}" for layer in ("_jobs", "_site", "_staging", "_schedulers", "_transport")
     )
-    assert [name for name in loaded if name.startswith(heavy)] == []
+    declarations = {entry.module for entry in entry_points(group="airflow_provider_batch.schedulers")}
+    assert {name for name in loaded if name.startswith(heavy)} - declarations <= {"airflow_provider_batch._schedulers"}

@@ -95,7 +95,7 @@ def test_proxy_that_nothing_renews_is_compared_with_the_walltime(proxy, caplog):
     [
         ("htcondor", {"proxy_command": "true"}, "proxy_command needs x509_proxy"),
         ("htcondor", {"x509_proxy": "proxy.pem"}, "x509_proxy: must be the path of a file"),
-        ("batch_local", {"x509_proxy": "/p"}, "for connections of type htcondor"),
+        ("batch_local", {"x509_proxy": "/p"}, "Local jobs cannot have an x509_proxy"),
     ],
 )
 def test_extras_that_cannot_work_are_refused(conn_type, extra, why):

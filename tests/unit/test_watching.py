@@ -59,7 +59,7 @@ class ScriptedScheduler:
 
 
 def site_with(queue, history=(None,), **extra):
-    site = Site(Settings(conn_id="c", conn_type="slurm", poll_interval=0.1, **extra))
+    site = Site(Settings.parse({}, conn_id="c", conn_type="slurm", poll_interval=0.1, **extra))
     site.scheduler = ScriptedScheduler(queue, history)
     return site
 

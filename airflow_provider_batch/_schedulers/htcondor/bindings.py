@@ -12,7 +12,6 @@ from typing import Any
 
 from airflow_provider_batch._model.errors import AccessDenied, BatchError, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.commands import pass_on_warnings
@@ -30,6 +29,7 @@ from airflow_provider_batch._schedulers.htcondor.client import (
     submit_timeout,
 )
 from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
+from airflow_provider_batch._schedulers.htcondor.settings import HTCondorSettings
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.helper_process import CallFailed, HelperProcess
@@ -45,7 +45,7 @@ _ATTRIBUTES = (*ads.IDENTITY, *ads.SPOOL, "HoldReasonCode")
 
 
 class BindingsClient(Client):
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, settings: HTCondorSettings, transport: Transport) -> None:
         self._settings = settings
         self._token = Token(settings, transport)
         self._helper = HelperProcess(_SERVER, "The HTCondor bindings", client_environment())

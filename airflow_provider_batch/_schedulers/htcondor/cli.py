@@ -10,7 +10,6 @@ from typing import Any
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import AccessDenied, Outage, SubmitRefused
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered
 from airflow_provider_batch._schedulers.commands import OtherColumns, QueryCheck, pass_on_warnings
 from airflow_provider_batch._schedulers.htcondor.ads import IDENTITY, Ad
@@ -26,6 +25,7 @@ from airflow_provider_batch._schedulers.htcondor.client import (
     submit_timeout,
 )
 from airflow_provider_batch._schedulers.htcondor.constraints import NO_JOB
+from airflow_provider_batch._schedulers.htcondor.settings import HTCondorSettings
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import BASH, DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.process import Completed
@@ -57,7 +57,7 @@ _DONE = "1"
 
 
 class CommandLineClient(Client):
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, settings: HTCondorSettings, transport: Transport) -> None:
         self._settings = settings
         self._transport = transport
         self._token = Token(settings, transport)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from airflow_provider_batch._model.dag import dagman_of, is_dag
 from airflow_provider_batch._model.errors import AccessDenied, Outage
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._schedulers.htcondor import ads, constraints, handles, holding, quoting, tags
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
@@ -15,6 +14,7 @@ from airflow_provider_batch._schedulers.htcondor.bindings import BindingsClient
 from airflow_provider_batch._schedulers.htcondor.client import Action, Client
 from airflow_provider_batch._schedulers.htcondor.constraints import cluster_of
 from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
+from airflow_provider_batch._schedulers.htcondor.settings import HTCondorSettings
 
 _MOST_IDS = 20_000  # in one command line
 _ATTRIBUTES = (*ads.IDENTITY, *ads.FACTORY, "HoldReasonCode", tags.SITES)
@@ -225,7 +225,7 @@ def _chunks(ids: Sequence[str], size: int) -> Iterator[Sequence[str]]:
     return (ids[start : start + size] for start in range(0, len(ids), size))
 
 
-def with_proxy(settings: Settings, path: str | None) -> Settings:
+def with_proxy(settings: HTCondorSettings, path: str | None) -> HTCondorSettings:
     """The proxy as one of the connection's default options, so that a job which names its own keeps that."""
     if path is None:
         return settings

@@ -19,7 +19,6 @@ from airflow_provider_batch._model.dag import check_dag_arguments
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import token_of
 from airflow_provider_batch._model.resources import Resources, check_names
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes, to_text
@@ -35,6 +34,7 @@ from airflow_provider_batch._schedulers.htcondor import (
 from airflow_provider_batch._schedulers.htcondor.dag_files import Outline, Record
 from airflow_provider_batch._schedulers.htcondor.quoting import as_lines, from_macros, from_options
 from airflow_provider_batch._schedulers.htcondor.render import merged_environment
+from airflow_provider_batch._schedulers.htcondor.settings import HTCondorSettings
 from airflow_provider_batch._schedulers.htcondor.submit_file import Definitions, canonical, statements
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
@@ -62,7 +62,7 @@ class _Start:
     notes: tuple[str, ...] = ()
 
 
-async def render(submission: Submission, settings: Settings, transport: Transport) -> Rendered:
+async def render(submission: Submission, settings: HTCondorSettings, transport: Transport) -> Rendered:
     """Queues nothing, but writes the copy: only the site's ``condor_submit_dag`` knows how its DAGMan is started."""
     spec, source = submission.spec, submission.source or ""
     _check(spec, settings)
@@ -117,7 +117,7 @@ async def render(submission: Submission, settings: Settings, transport: Transpor
     )
 
 
-def _check(spec: JobSpec, settings: Settings) -> None:
+def _check(spec: JobSpec, settings: HTCondorSettings) -> None:
     if settings.client != "cli":
         raise InvalidInput(f"dag_file needs client=cli, and {settings.conn_id!r} has client={settings.client}.")
     check_dag_arguments(spec)
@@ -182,7 +182,7 @@ class NodeVariables:
     :ivar commands: submit commands that beat a node's own
     """
 
-    def __init__(self, spec: JobSpec, settings: Settings) -> None:
+    def __init__(self, spec: JobSpec, settings: HTCondorSettings) -> None:
         self._settings, self._resources = settings, spec.resources
         self.warnings: list[str] = []
         self.defaults = _native(settings.defaults.options) | self._requests(settings.defaults.resources)

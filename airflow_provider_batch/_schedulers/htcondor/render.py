@@ -14,12 +14,12 @@ from dataclasses import replace
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import overrides
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.htcondor import events, holding, quoting, requests, tags
 from airflow_provider_batch._schedulers.htcondor.quoting import as_lines, from_macros, from_options
+from airflow_provider_batch._schedulers.htcondor.settings import HTCondorSettings
 from airflow_provider_batch._schedulers.htcondor.submit_file import (
     Definitions,
     Statement,
@@ -57,7 +57,7 @@ class Renderer:
         ``unread_includes`` names those that it met and lacked.
     """
 
-    def __init__(self, submission: Submission, settings: Settings, includes: Mapping[str, str]) -> None:
+    def __init__(self, submission: Submission, settings: HTCondorSettings, includes: Mapping[str, str]) -> None:
         spec = submission.spec
         if spec.kind not in (Kind.COMMAND, Kind.SUBMIT_FILE):
             raise InvalidInput(f"{spec.kind} cannot run on the HTCondor connection {settings.conn_id!r}.")

@@ -14,7 +14,6 @@ from functools import cache
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec, Kind
 from airflow_provider_batch._model.status import ActionResult, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
@@ -35,6 +34,7 @@ from airflow_provider_batch._schedulers.htcondor.bindings import Spool
 from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client
 from airflow_provider_batch._schedulers.htcondor.control import Control, with_proxy
 from airflow_provider_batch._schedulers.htcondor.render import LONGEST_INCLUDE, Renderer
+from airflow_provider_batch._schedulers.htcondor.settings import HTCondorSettings
 from airflow_provider_batch._schedulers.htcondor.submit_file import canonical
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
@@ -52,10 +52,14 @@ _SIZES_SECONDS = 600
 
 
 class HTCondorScheduler(Scheduler):
+    settings: HTCondorSettings
     title = "HTCondor"
+    takes_proxy = runs_containers = True
     enforces_walltime = False  # the schedd checks it only now and then, and a site can turn that off
 
-    def __init__(self, settings: Settings, transport: Transport, client: Client, spool: Spool | None = None) -> None:
+    def __init__(
+        self, settings: HTCondorSettings, transport: Transport, client: Client, spool: Spool | None = None
+    ) -> None:
         super().__init__(settings, transport)
         self.client = client
         self._spool = spool

@@ -7,16 +7,13 @@ A supervisor whose job has ended takes the next one, and exits when there is non
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from airflow_provider_batch._model.conn_types import ConnectionType, Extra
 
-if TYPE_CHECKING:
-    from airflow_provider_batch._model.settings import Settings
-    from airflow_provider_batch._schedulers.base import Scheduler
-    from airflow_provider_batch._transport.base import Transport
-
-
-def connect(settings: Settings, transport: Transport) -> Scheduler:
-    # Every supervisor imports this package, and must not pay for pydantic and asyncio.
-    from airflow_provider_batch._schedulers.local.scheduler import LocalScheduler
-
-    return LocalScheduler(settings, transport)
+CONNECTION_TYPE = ConnectionType(
+    title="Batch jobs on this machine",
+    scheduler=f"{__name__}.scheduler:LocalScheduler",
+    settings=f"{__name__}.settings:LocalSettings",
+    extras=[Extra("slots", "CPU slots", "integer", "How many CPUs jobs may use at once. Default: all")],
+    is_remote=False,
+    hook="airflow_provider_batch.hooks.local.LocalHook",
+)

@@ -11,9 +11,9 @@ from importlib.resources import files as package_files
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.resources import Resources, format_amount
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
 from airflow_provider_batch._schedulers.local.launch import TASKS, UMASK, Launch
+from airflow_provider_batch._schedulers.local.settings import LocalSettings
 from airflow_provider_batch._transport.local import LocalTransport
 
 ENFORCED = ("cpus", "memory", "walltime")
@@ -65,7 +65,7 @@ class Plan:
         return "\n".join(lines) + "\n"
 
 
-def slots_of(settings: Settings) -> int:
+def slots_of(settings: LocalSettings) -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return settings.slots or usable or 1
 
@@ -88,14 +88,14 @@ def plain_environment() -> dict[str, str]:
     return env | {name: os.environ[name] for name in ("PATH", "HOME", "USER", "SHELL", "LANG") if name in os.environ}
 
 
-def settle(asked: Resources, settings: Settings, fallback: Resources) -> tuple[Resources, list[str]]:
+def settle(asked: Resources, settings: LocalSettings, fallback: Resources) -> tuple[Resources, list[str]]:
     """The request after the connection's defaults, the fallback and the limits; and what to warn of."""
     resources = asked.over(settings.defaults.resources).over(fallback).over(Resources(cpus=1))
     resources, warnings = resources.clamp(settings.limits)
     return resources, warnings
 
 
-def crowding(resources: Resources, settings: Settings) -> list[str]:
+def crowding(resources: Resources, settings: LocalSettings) -> list[str]:
     if (resources.cpus or 1) > (slots := slots_of(settings)):
         return [f"The job asks for {resources.cpus} CPUs and there are {slots} slots, so it will run alone"]
     return []
@@ -138,7 +138,7 @@ def with_srun(env: Mapping[str, str], directory: str) -> tuple[dict[str, str], d
     return env, {_SRUN: package_files(__package__).joinpath("srun.sh").read_bytes()}
 
 
-def plan_command(submission: Submission, settings: Settings, login: Mapping[str, str]) -> Plan:
+def plan_command(submission: Submission, settings: LocalSettings, login: Mapping[str, str]) -> Plan:
     resources, warnings = settle(submission.spec.resources, settings, Resources())
     given = {**settings.defaults.options, **submission.spec.options}
     user_hold = str(given.pop("hold", False)).lower() == "true"

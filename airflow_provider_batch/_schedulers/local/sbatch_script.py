@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import pairwise
 
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
 from airflow_provider_batch._model.units import parse_count
 from airflow_provider_batch._schedulers.local.launch import TASKS, Launch
@@ -23,10 +22,12 @@ from airflow_provider_batch._schedulers.local.plan import (
     with_srun,
     wrapped_launch,
 )
+from airflow_provider_batch._schedulers.local.settings import LocalSettings
 from airflow_provider_batch._schedulers.slurm import directives
 from airflow_provider_batch._schedulers.slurm.directives import Options
 from airflow_provider_batch._schedulers.slurm.notation import expand_path, parse_array, parse_memory, parse_time
 from airflow_provider_batch._schedulers.slurm.render import render
+from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 
 _UNDERSTOOD = {"array", "chdir", "comment", "export", "hold", "job-name", "input", "output", "error", "open-mode"}
 _UNDERSTOOD |= {"cpus-per-task", "ntasks", "ntasks-per-node", "mem", "mem-per-cpu", "time", "no-requeue"}
@@ -34,8 +35,8 @@ _ECHOED = {"job-name": "JOB_NAME", "partition": "JOB_PARTITION", "account": "JOB
 _ECHOED |= {"cpus-per-task": "CPUS_PER_TASK", "ntasks-per-node": "NTASKS_PER_NODE"}
 
 
-def plan_script(submission: Submission, settings: Settings, number: int, login: Mapping[str, str]) -> Plan:
-    rendered = render(submission, settings)
+def plan_script(submission: Submission, settings: LocalSettings, number: int, login: Mapping[str, str]) -> Plan:
+    rendered = render(submission, SlurmSettings.model_construct(**dict(settings)))
     header = directives.parse(rendered.text)
     options = header.options
     resources, sizes = _request(options)

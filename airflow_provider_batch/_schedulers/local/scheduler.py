@@ -17,7 +17,6 @@ from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRef
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.options import options_for
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec, Kind
 from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
@@ -26,6 +25,7 @@ from airflow_provider_batch._schedulers.local import job_queue
 from airflow_provider_batch._schedulers.local.dispatch import dispatch
 from airflow_provider_batch._schedulers.local.plan import Plan, login_environment, plan_command, slots_of
 from airflow_provider_batch._schedulers.local.sbatch_script import plan_script
+from airflow_provider_batch._schedulers.local.settings import LocalSettings
 from airflow_provider_batch._schedulers.local.store import Store, has_queue
 from airflow_provider_batch._schedulers.local.submit_file import plan_submit_file
 from airflow_provider_batch._transport.base import Transport
@@ -38,14 +38,15 @@ _JOB_DIRECTORY = re.compile(r"(.*)/trees/[0-9a-f]+/jobs/[0-9a-f]+|(.*)/jobs(?:/[
 
 
 class LocalScheduler(Scheduler):
+    settings: LocalSettings
     title = "Local"
     enforces_walltime = True
 
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, settings: LocalSettings, transport: Transport) -> None:
         if settings.host or settings.ssh_conn_id:
             raise InvalidInput(
                 f"Connection {settings.conn_id!r}: batch_local runs jobs on this machine, and cannot reach "
-                f"{settings.host or settings.ssh_conn_id}. Remove the host, or use a slurm or htcondor connection."
+                f"{settings.host or settings.ssh_conn_id}. Remove the host, or use a connection of your cluster's type."
             )
         super().__init__(settings, transport)
         self._host = socket.gethostname()

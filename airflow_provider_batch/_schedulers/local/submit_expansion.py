@@ -12,11 +12,11 @@ from importlib.util import find_spec
 from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput, MissingCommand, Outage
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Submission
 from airflow_provider_batch._schedulers.htcondor import quoting
 from airflow_provider_batch._schedulers.htcondor.submit_file import Statement, canonical, statements
 from airflow_provider_batch._schedulers.local.launch import python_command, python_environment
+from airflow_provider_batch._schedulers.local.settings import LocalSettings
 from airflow_provider_batch._transport.process import run_process
 
 SCRATCH_OPTION = "scratch"
@@ -44,7 +44,7 @@ class Expansion:
 
 async def expand(
     submission: Submission,
-    settings: Settings,
+    settings: LocalSettings,
     login: Mapping[str, str],
     *,
     cluster: int,
@@ -101,7 +101,7 @@ def _expander(submission: Submission) -> list[str]:
     return python_command("submit_expander", library.origin)
 
 
-def _split(submission: Submission, settings: Settings) -> tuple[list[dict[str, Any]], dict[str, int]]:
+def _split(submission: Submission, settings: LocalSettings) -> tuple[list[dict[str, Any]], dict[str, int]]:
     """A whole file for each ``queue`` statement, since the library stops at the first; and where each name is set."""
     spec = submission.spec
     macros = {name: quoting.text(value, f"macros[{name!r}]") for name, value in spec.macros.items()}

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Submission
 from airflow_provider_batch._schedulers.htcondor.requests import AMOUNTS, Amount
 from airflow_provider_batch._schedulers.htcondor.submit_file import COMMENT, COMMENT_RULE, canonical
@@ -30,6 +29,7 @@ from airflow_provider_batch._schedulers.local.plan import (
     settle,
     unenforced,
 )
+from airflow_provider_batch._schedulers.local.settings import LocalSettings
 from airflow_provider_batch._schedulers.local.submit_expansion import ITEMS_FILE, SCRATCH_OPTION, Expansion, expand
 
 Value = TypeVar("Value")
@@ -63,7 +63,7 @@ _QUOTED_PART = re.compile(r"'((?:[^']|'')*)'")
 
 
 async def plan_submit_file(
-    submission: Submission, settings: Settings, number: int, login: Mapping[str, str], files: Mapping[str, bytes]
+    submission: Submission, settings: LocalSettings, number: int, login: Mapping[str, str], files: Mapping[str, bytes]
 ) -> Plan:
     """``files`` are those of an earlier plan of this submission, if there was one."""
     expansion = await expand(
@@ -79,7 +79,7 @@ async def plan_submit_file(
 
 
 class _Planner:
-    def __init__(self, submission: Submission, settings: Settings, number: int, expansion: Expansion) -> None:
+    def __init__(self, submission: Submission, settings: LocalSettings, number: int, expansion: Expansion) -> None:
         self._submission, self._settings, self._number, self._expansion = submission, settings, number, expansion
         self._strongest = set(map(canonical, (*submission.spec.options, *submission.spec.macros)))
         self._weakest = set(map(canonical, settings.defaults.options)) - self._strongest - expansion.lines.keys()

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import AccessDenied, MissingCommand, Outage, QueueFull
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._schedulers.commands import QueryCheck, check_release, pass_on_warnings
@@ -32,6 +31,7 @@ from airflow_provider_batch._schedulers.slurm.directives import as_flag
 from airflow_provider_batch._schedulers.slurm.nodes import Node
 from airflow_provider_batch._schedulers.slurm.notation import base_id, parse_memory, split_hosts, unfold
 from airflow_provider_batch._schedulers.slurm.render import script_to_link
+from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 from airflow_provider_batch._schedulers.slurm.states import REVOKED, Record
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import BASH, DEFAULT_TIMEOUT, Transport
@@ -106,7 +106,7 @@ exit "${{PIPESTATUS[0]}}"
 
 
 class CliClient(Client):
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, settings: SlurmSettings, transport: Transport) -> None:
         super().__init__(settings, transport)
         self._shell = Shell(transport, self.token, settings.conn_id)
         self._accounting_fields: Sequence[str] = cli_output.ACCOUNTING_FIELDS

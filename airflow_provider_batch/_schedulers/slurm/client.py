@@ -8,10 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.slurm import directives
 from airflow_provider_batch._schedulers.slurm.nodes import Node, can_spare
+from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
@@ -69,7 +69,7 @@ class Client(ABC):
     ``cluster`` is None for the default one. A target is ``227``, ``227_3`` or ``227_[0-5,9]``.
     """
 
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, settings: SlurmSettings, transport: Transport) -> None:
         self.settings = settings
         self.transport = transport
         self.token = Token(settings, transport)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from airflow_provider_batch._model.errors import Outage
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.slurm import native
@@ -26,6 +25,7 @@ from airflow_provider_batch._schedulers.slurm.client import (
 )
 from airflow_provider_batch._schedulers.slurm.nodes import Node
 from airflow_provider_batch._schedulers.slurm.notation import base_id, expand_hosts, parse_bytes, parse_memory
+from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 from airflow_provider_batch._transport.helper_process import HelperProcess
@@ -88,7 +88,7 @@ _FIELDS: native.Fields = {
 
 
 class PyslurmClient(Client):
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, settings: SlurmSettings, transport: Transport) -> None:
         super().__init__(settings, transport)
         self._controller = _Library()
         self._database = _Library()  # apart, so that a frozen slurmdbd holds up no query

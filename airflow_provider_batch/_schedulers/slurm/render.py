@@ -17,7 +17,6 @@ from airflow_provider_batch._model.checkpoint import SIGNALS
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.key import KEY_PATTERN
 from airflow_provider_batch._model.resources import Resources, format_amount, overrides
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
@@ -30,6 +29,7 @@ from airflow_provider_batch._schedulers.slurm.notation import (
     parse_memory,
     parse_time,
 )
+from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 
 _LONGEST_TEXT = 1024  # bytes of a job's name or comment
 _LONGEST_WARNING = 65535  # seconds
@@ -71,7 +71,7 @@ PRIORITY_NOTE = (
 )
 
 
-def render(submission: Submission, settings: Settings, avoided: Sequence[str] = ()) -> Rendered:
+def render(submission: Submission, settings: SlurmSettings, avoided: Sequence[str] = ()) -> Rendered:
     """``avoided`` are those of ``Submission.avoid_nodes`` that the job can do without."""
     spec = submission.spec
     if not spec.kind.is_wrapped:
@@ -138,7 +138,7 @@ def _task_count_restored(options: Options) -> list[str]:
     return [f'[ "$SLURM_NTASKS" != {nodes * most} ] || {restore}']
 
 
-def _request(submission: Submission, settings: Settings, in_file: Options) -> tuple[Options, list[str]]:
+def _request(submission: Submission, settings: SlurmSettings, in_file: Options) -> tuple[Options, list[str]]:
     resources = submission.spec.resources.over(settings.defaults.resources)
     arguments = from_resources(submission.spec.resources)
     defaults = from_resources(settings.defaults.resources)

@@ -11,7 +11,6 @@ from typing import Any
 
 from airflow_provider_batch._model.errors import Outage, SubmitRefused
 from airflow_provider_batch._model.handle import index_of
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._schedulers.commands import pass_on_warnings
 from airflow_provider_batch._schedulers.slurm import native, rest_output, states
@@ -29,6 +28,7 @@ from airflow_provider_batch._schedulers.slurm.nodes import Node
 from airflow_provider_batch._schedulers.slurm.notation import base_id, expand_hosts, format_indexes, unfold
 from airflow_provider_batch._schedulers.slurm.rest_output import Json, items, reading
 from airflow_provider_batch._schedulers.slurm.rest_session import NotSent, Session
+from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
 
@@ -95,7 +95,7 @@ def _description(rendered: Rendered) -> dict[str, Any]:
 
 
 class RestClient(Client):
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, settings: SlurmSettings, transport: Transport) -> None:
         super().__init__(settings, transport)
         self._api = Session(settings, self.token)
         self._clock_offset = 0.0  # of the controller's clock from ours

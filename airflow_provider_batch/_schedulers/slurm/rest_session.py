@@ -9,9 +9,9 @@ from typing import Any
 import httpx
 
 from airflow_provider_batch._model.errors import AccessDenied, InvalidInput, Outage
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._schedulers.slurm import native, rest_output
 from airflow_provider_batch._schedulers.slurm.rest_output import Json
+from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT
 
@@ -51,7 +51,7 @@ class Reply:
 class Session:
     """``version`` is that of the API, once the first call has found it."""
 
-    def __init__(self, settings: Settings, token: Token) -> None:
+    def __init__(self, settings: SlurmSettings, token: Token) -> None:
         where = f"Connection {settings.conn_id!r}: client=rest needs"
         if not settings.rest_url:
             raise InvalidInput(f"{where} the extra rest_url.")

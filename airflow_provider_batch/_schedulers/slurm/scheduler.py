@@ -18,7 +18,6 @@ from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRef
 from airflow_provider_batch._model.exit_record import MAX_BYTES, ExitRecord
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.status import ActionResult, Cause, Hold, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
@@ -29,6 +28,7 @@ from airflow_provider_batch._schedulers.slurm.directives import from_mapping
 from airflow_provider_batch._schedulers.slurm.nodes import Node, shortfall
 from airflow_provider_batch._schedulers.slurm.notation import base_id, unfold
 from airflow_provider_batch._schedulers.slurm.render import as_resources, render
+from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
@@ -44,10 +44,11 @@ Jobs = dict[str, Record]
 
 
 class SlurmScheduler(Scheduler):
+    settings: SlurmSettings
     title = "Slurm"
     enforces_walltime = True
 
-    def __init__(self, settings: Settings, transport: Transport, client: Client) -> None:
+    def __init__(self, settings: SlurmSettings, transport: Transport, client: Client) -> None:
         super().__init__(settings, transport)
         self._client = client
         self._configs: dict[str | None, SiteConfig] = {}

@@ -168,13 +168,15 @@ def test_clearing_a_row_with_finish_gives_its_node_one_new_budget_not_two():
 
 def on_journal(tmp_path, work):
     async def run():
-        return await work(Site(Settings(conn_id="c", conn_type="batch_local", work_dir=str(tmp_path))))
+        return await work(Site(Settings.parse({}, conn_id="c", conn_type="batch_local", work_dir=str(tmp_path))))
 
     return asyncio.run(run())
 
 
 def test_node_weighs_the_cpus_of_all_its_tasks_and_inherits_a_gpu_type_with_its_count(tmp_path):
-    settings = Settings(conn_id="c", conn_type="batch_local", work_dir=str(tmp_path), defaults={"cpus": 2, "ntasks": 3})
+    settings = Settings.parse(
+        {}, conn_id="c", conn_type="batch_local", work_dir=str(tmp_path), defaults={"cpus": 2, "ntasks": 3}
+    )
     directory = asyncio.run(begin(Site(settings), THIS.owner, tree("true", spec={"gpus": "a100:1"}))).directory
     state = on_journal(tmp_path, lambda site: Journal.open(site, directory)).state
     asked = [{}, {"ntasks": 4, "gpus": 2}, {"cpus": 5, "gpus": "v100:1"}]
