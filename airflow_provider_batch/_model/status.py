@@ -18,6 +18,8 @@ class Word(str, Enum):
 
 
 class State(Word):
+    """Where a job stands. Each member equals its name in lower case: ``State.HELD == "held"``."""
+
     QUEUED = "queued"
     RUNNING = "running"
     HELD = "held"
@@ -32,6 +34,8 @@ class State(Word):
 
 
 class Cause(Word):
+    """Why a job failed or was cancelled. Each member equals its name in lower case."""
+
     # Of a failure:
     EXIT = "exit"
     SIGNAL = "signal"

@@ -34,6 +34,8 @@ _PLAIN_CONTEXT = (
 
 class BaseFunctionOperator(DecoratedOperator, BaseJobOperator):
     """
+    The arguments of every function, beside those of every job.
+
     :param python: the interpreter on the cluster, 3.9 or later, as one program or an argv
     :param requirements: packages to run with, as a list or as the path of a requirements file beside the DAG
     """

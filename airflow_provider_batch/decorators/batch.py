@@ -45,5 +45,13 @@ class BatchFunctionOperator(BaseFunctionOperator):
 def batch_task(
     python_callable: Callable[..., Any] | None = None, multiple_outputs: bool | None = None, **kwargs: Any
 ) -> TaskDecorator:
-    """``@task.batch``. It takes ``python``, ``requirements`` and every argument of a job."""
+    """
+    ``@task.batch``: run the function as a job, and return what it returns.
+
+    Its source goes to the cluster, with the constants, helpers and modules beside the DAG that it uses.
+
+    :param python_callable: the function, which Airflow passes when this is used as a decorator
+    :param multiple_outputs: make each key of a returned dict an XCom of its own, as for ``@task``
+    :param kwargs: ``python``, ``requirements``, and every argument of a job
+    """
     return decorator_for(BatchFunctionOperator, python_callable, multiple_outputs, kwargs)

@@ -52,7 +52,14 @@ class BatchFunctionArrayOperator(BaseFunctionOperator, BaseArrayOperator):
 
 
 def batch_array_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> TaskDecorator:
-    """``@task.batch_array``. It takes what ``@task.batch`` does, and ``max_running``, ``item_retries``, ``pilots``."""
+    """
+    ``@task.batch_array``: call the function once for each item of a list, and return the results in order.
+
+    Give the list as the first argument. Each call gets one item in its place, and the other arguments as they are.
+
+    :param python_callable: the function, which Airflow passes when this is used as a decorator
+    :param kwargs: ``python``, ``requirements``, and every argument of an array or a job
+    """
     if kwargs.pop("multiple_outputs", None):
         raise InvalidInput("multiple_outputs cannot be used with @task.batch_array, which returns a list.")
     return decorator_for(BatchFunctionArrayOperator, python_callable, False, kwargs)

@@ -89,7 +89,11 @@ class BatchHook(BaseHook):
         return [handle.to_json() for handle in self._run(lambda site: find(site, scope))]
 
     def status(self, jobs: Iterable[Job]) -> list[JobStatus]:
-        """Of many jobs under one id, an unfinished one stands for all while there is any, and then the worst."""
+        """
+        Return the present status of each job, without waiting.
+
+        An id may cover many jobs, as an array's does. Its status is that of an unfinished one, or else of the worst.
+        """
 
         async def look(site: Site, handles: list[JobHandle]) -> list[JobStatus]:
             found = zip(handles, await control.statuses(site, handles), strict=True)
@@ -120,6 +124,7 @@ class BatchHook(BaseHook):
 
         A hook that was given no ``conn_id`` uses the reference's.
 
+        :param reference: from ``produces``, a returned ``Path``, or ``cluster_file``
         :param destination: its new name; or a directory to put it in, if that ends in a slash or, for a file, exists
         """
         if not is_reference(reference):
@@ -141,7 +146,11 @@ class BatchHook(BaseHook):
         return self._run(fetch)
 
     def cancel(self, jobs: Iterable[Job], *, reason: str = "cancelled through Airflow") -> list[ActionResult]:
-        """Cancelling a finished or unknown job succeeds. A handle also stands for the job that has replaced its own."""
+        """
+        Cancel the jobs. That succeeds for a finished or unknown job too.
+
+        If a handle's job was resubmitted, the new job is cancelled.
+        """
 
         def cancel(site: Site, handles: list[JobHandle]) -> Awaitable[list[ActionResult]]:
             return all_or_none(stop_with_replacements(site, handle, StopReason.REQUESTED, reason) for handle in handles)
@@ -149,11 +158,11 @@ class BatchHook(BaseHook):
         return self._for_each(jobs, cancel, _refused)
 
     def hold(self, jobs: Iterable[Job], *, reason: str = "held through Airflow") -> list[ActionResult]:
-        """On a cluster a running job is stopped, and starts from the beginning when it is released."""
+        """Keep the jobs from starting. On a cluster a running job is stopped, and starts anew when it is released."""
         return self._for_each(jobs, lambda site, handles: control.hold(site, handles, reason), _refused)
 
     def release(self, jobs: Iterable[Job]) -> list[ActionResult]:
-        """Releasing a job that is queued or running succeeds."""
+        """Let held jobs start. That succeeds for a job that is queued or running too."""
         return self._for_each(jobs, control.release, _refused)
 
     def resubmit(
@@ -194,6 +203,8 @@ class BatchHook(BaseHook):
         return self._run(proxy.life)
 
     def test_connection(self) -> tuple[bool, str]:
+        """Ask the scheduler for its version and check ``work_dir``. Return whether that worked, and a message."""
+
         async def describe(site: Site) -> str:
             paths = await site.paths()
             return f"{await site.scheduler.version()} answers on {site.transport.host}; work_dir is {paths.work_dir}"

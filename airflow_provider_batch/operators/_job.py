@@ -50,7 +50,11 @@ _UNTEMPLATED = ("exit_codes", "held_timeout", "queue_timeout", "on_lost", "escal
 
 class BaseJobOperator(BaseBatchOperator):
     """
-    :param conn_id: a connection of type ``slurm``, ``htcondor`` or ``batch_local``
+    The arguments of every job. Each operator and decorator takes these, beside its own and those of any Airflow task.
+
+    A resource that is left unset gets the connection's default, or else the site's.
+
+    :param conn_id: the connection to the cluster; ``batch_local`` runs the job on this machine
     :param env: variables for the job. The worker's own never reach it.
     :param setup: shell lines to run first, such as ``module load gcc``
     :param cwd: where the job runs; by default its own directory, or that of the user's file
@@ -66,25 +70,26 @@ class BaseJobOperator(BaseBatchOperator):
     :param reuse: submit nothing if an earlier run has done the same work, and its products are unchanged
     :param checkpoint: go on in a new job when this one stops at its walltime or is preempted. True, or a dict with any
         of ``signal``, ``before``, ``exit_code``, ``max_continuations`` and ``directory``.
-    :param cpus: CPUs for each task of the job
-    :param memory: such as ``"16G"``; a bare number is MiB
+    :param cpus: how many CPUs; with ``ntasks``, for each of those
+    :param memory: memory on each node, such as ``"16G"``; a bare number is MiB
     :param disk: scratch space, written like ``memory``
     :param gpus: a number, or a type and a number such as ``"a100:2"``
     :param nodes: number of nodes
     :param ntasks: number of tasks, which are MPI's ranks. Start them with ``srun`` or ``mpirun``.
     :param ntasks_per_node: how many of those go on each node
-    :param walltime: a ``timedelta``, or text such as ``"90m"`` or ``"1-12:00:00"``
+    :param walltime: how long the job may run: a ``timedelta``, or text such as ``"90m"`` or ``"1-12:00:00"``
     :param partition: the Slurm partition
     :param account: whom to charge
     :param priority: higher runs sooner among this user's jobs
     :param sites: nodes or sites on which the job may run
     :param exclude_sites: nodes or sites on which it may not
-    :param exit_codes: from a code or a ``range`` to ``"success"``, ``"skip"``, ``"retry"`` or ``"fail"``
+    :param exit_codes: what exit codes mean for the task, as in ``{99: "skip"}``. A key is a code or a ``range``, and
+        a value is ``"success"``, ``"skip"``, ``"retry"`` or ``"fail"``. By default 0 succeeds and all others retry.
     :param held_timeout: cancel a job that has been held this long; None never does
     :param queue_timeout: cancel a job that has waited this long to start
     :param on_lost: ``"retry"`` or ``"wait"``, for a job that the scheduler no longer knows
     :param escalate: factors for the resource that ran out, such as ``{"memory": 2}``, applied on the next try
-    :param deferrable: False waits in the worker
+    :param deferrable: by default the triggerer waits for the job. With False the worker does, and keeps its slot.
     """
 
     template_fields: Sequence[str] = (*BaseBatchOperator.template_fields, *_TEMPLATED)

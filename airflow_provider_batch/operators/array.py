@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 class BaseArrayOperator(BaseJobOperator):
     """
+    The arguments of every array, beside those of every job.
+
     A retry, or a clear after a failure, runs only the items that failed. A clear after success runs all anew.
 
     :param max_running: how many items may run at once
@@ -71,6 +73,8 @@ class BaseArrayOperator(BaseJobOperator):
 class BatchArrayOperator(BaseArrayOperator):
     """
     Run a command once for each item, and return the items' results in order.
+
+    It also takes every argument of an array, such as ``max_running``, and of a job. Resources are those of one item.
 
     :param command: as for ``BatchJobOperator``. It sees ``$BATCH_ITEM`` and ``$BATCH_INDEX``, which counts from 0.
     :param items: a list, or an upstream task's output. Strings arrive as they are, references as paths, and other

@@ -12,7 +12,9 @@ class BatchJobOperator(BaseJobOperator):
     """
     Run a command as a job, and return the JSON that it writes to ``$BATCH_RESULT``.
 
-    :param command: a string runs in bash; a list is an argv that arrives byte for byte
+    It also takes every argument of a job, such as ``conn_id``, ``memory`` and ``produces``.
+
+    :param command: a string, which bash runs; or a list of a program and its arguments, which no shell interprets
     """
 
     payload_fields = ("command",)

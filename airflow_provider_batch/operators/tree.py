@@ -33,10 +33,11 @@ class JobTree(TaskGroup):
     Any other argument of a job, such as ``memory`` or ``escalate``, is the default for every node.
     Any other argument of a task, such as ``pool`` or ``execution_timeout``, goes to each task of the group.
 
-    :param root: a function in a plain module beside the DAG, called as ``root(job, *args, **kwargs)``
+    :param group_id: the name of the task group
+    :param root: the first job: a function, called as ``root(job, *args, **kwargs)``
     :param command: in place of ``root``, a command that appends lines to ``$BATCH_SPAWN``
-    :param args: for ``root``; templated, and may hold other tasks' outputs
-    :param kwargs: likewise
+    :param args: positional arguments for ``root``; templated, and may hold other tasks' outputs
+    :param kwargs: keyword arguments for ``root``, treated like ``args``
     :param waves: how many levels get a row for each node. ``finish`` runs the rest; 0 suits huge trees.
         With ``pilots`` there are none, since a row runs a job of its own.
     :param pilots: as for an array. A node that is too large for a slot gets a job of its own.

@@ -26,12 +26,13 @@ if TYPE_CHECKING:
 
 class BatchJobSensor(BaseSensorOperator):
     """
-    Wait until all the jobs have ended, and fail unless all succeeded. It never cancels or releases a job.
+    Wait for jobs that were submitted elsewhere, and fail unless all succeed. It never cancels or releases a job.
 
     Returns, for each id, a dict like the operators' XCom ``job``.
 
-    :param job_ids: ids such as ``"227"``, ``"227_3"``, ``"12"`` or ``"12.0"``, or handles from ``BatchHook.submit``
-    :param conn_id: a connection of type ``slurm``, ``htcondor`` or ``batch_local``
+    :param job_ids: ids such as ``"227"``, ``"227_3"``, ``"12"`` or ``"12.0"``; handles from ``BatchHook.submit``;
+        or other tasks' XCom ``job``
+    :param conn_id: the connection to the cluster that has the jobs
     :param exit_codes: from a code or a ``range`` to ``"success"``, ``"skip"``, ``"retry"`` or ``"fail"``
     :param on_lost: ``"retry"`` or ``"wait"``, for a job that the scheduler does not know
     :param deferrable: False waits in the worker. ``mode="reschedule"`` is honoured either way.
