@@ -10,7 +10,7 @@ NEED_NO_SITE := tests/simulated tests/unit tests/released
 BIN := .venv/bin
 AIRFLOW_RANGE := $(shell grep -o 'apache-airflow>=[^"]*' pyproject.toml)
 
-.PHONY: bench chaos demo simulate test test-fast test-latest test-oldest lint newest-airflow pythons
+.PHONY: bench chaos demo docs simulate test test-fast test-latest test-oldest lint newest-airflow pythons
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
@@ -37,6 +37,10 @@ simulate: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+# Writes the manual to site/. A broken link or anchor fails it.
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,5 @@
 #!/bin/bash -p
-# A pilot: the command of a job that runs items, several at a time, until none are left. `docs/pilots.md` has its files.
+# A pilot: the command of a job that runs items, several at a time, until none are left. `docs/journal.md` has its files.
 # Our own names start with _, so that we change no variable that an item inherits.
 {
 set +eu

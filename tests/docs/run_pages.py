@@ -7,16 +7,13 @@ import sys
 from pathlib import Path
 
 import airflow_provider_batch
-
-
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+from tests.docs.pages import blocks_of
 
 
 def main(report, *pages):
     from airflow.dag_processing.dagbag import DagBag
     from airflow.models.xcom import XComModel
-    from airflow.sdk import DAG
+    from airflow.sdk import DAG, task
     from airflow.utils.db import upgradedb
     from airflow.utils.session import create_session
 
@@ -25,7 +22,8 @@ def main(report, *pages):
     sys.path.append(str(folder))
     for page in map(Path, pages):
         names = {name: getattr(airflow_provider_batch, name) for name in airflow_provider_batch.__all__}
-        for number, block in enumerate(blocks(page)):
+        names["task"] = task
+        for number, block in enumerate(blocks_of("python", page)):
             if module := re.match(r"# (\w+\.py)", block):
                 (folder / module[1]).write_text(block)
             elif "with DAG(" in block:

@@ -4,11 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-PROJECT = Path(__file__).parents[2]
+from tests.docs.pages import PROJECT
+from tests.docs.reader import Reader
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -38,7 +38,7 @@ def place(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_package_runs_the_tree_example(place, source):
+def test_installed_package_runs_the_tutorials_first_dag(place, source, tmp_path):
     requirement = f"git+{(place / 'repository').as_uri()}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", place / "dist", cwd=place / "repository")
@@ -46,7 +46,11 @@ def test_installed_package_runs_the_tree_example(place, source):
     pip = (place / "venv/bin/python", "-m", "pip")
     run(*pip, "install", "--no-compile", requirement, cwd=place)
     try:
-        printed = run(place / "venv/bin/python", "example_dags/run_demo.py", cwd=place)
+        reader = Reader(tmp_path, place / "venv/bin")
+        reader.follow(1)
+        reader.follow(2)
+        assert reader.lines_seen
+        if source == "wheel":  # pip builds the same wheel from git
+            assert '{"sorted": 100000,' in run(place / "venv/bin/python", "example_dags/run_demo.py", cwd=place)
     finally:  # its dependencies stay, since installing them takes a minute
         run(*pip, "uninstall", "--yes", "airflow-provider-batch", cwd=place)
-    assert '{"sorted": 100000,' in printed

@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -7,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import airflow_provider_batch
 from airflow_provider_batch._model.settings import Settings
-
-PROJECT = Path(__file__).parents[2]
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+from tests.docs.pages import PAGES, PROJECT, TUTORIAL, blocks_of
 
 
 def test_code_in_the_manual_runs_and_gives_the_right_results(tmp_path):
@@ -20,19 +20,23 @@ def test_code_in_the_manual_runs_and_gives_the_right_results(tmp_path):
     )
     env = {
         **os.environ,
+        "HOME": str(tmp_path),
         "AIRFLOW_HOME": str(tmp_path),
         "AIRFLOW__CORE__DAGS_FOLDER": str(tmp_path / "dags"),
         "AIRFLOW_CONN_BATCH_LOCAL": local,
         "AIRFLOW_CONN_HPC": local,
     }
-    argv = [sys.executable, "-m", "tests.docs.run_pages", tmp_path / "report.json", *PAGES]
+    pages = [page for page in PAGES if page != TUTORIAL]  # that has a test of its own
+    argv = [sys.executable, "-m", "tests.docs.run_pages", tmp_path / "report.json", *pages]
     ended = subprocess.run(argv, cwd=PROJECT, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert ended.returncode == 0, ended.stdout[-5000:]
 
     report = json.loads((tmp_path / "report.json").read_text())
     assert report.pop("import_errors") == {}
     assert {dag["state"] for dag in report.values()} == {"success"}, ended.stdout[-5000:]
-    assert (report["first"]["square"], report["operators"]["total"], report["tree"]["add.finish"]) == ([4, 9, 16], 4, 6)
+    published = [float(line) for line in (tmp_path / "masses/all.txt").read_text().split()]
+    assert published == sorted(random.Random(seed).gauss(125, 2) for seed in range(100))
+    assert (report["operators"]["total"], report["tree"]["add.finish"]) == (4, 6)
     assert (report["functions"]["distance"], report["like_bash"]["count"]) == ([4, 0, 6], "3")
 
 
@@ -48,12 +52,12 @@ def test_every_example_dag_imports(monkeypatch):
 
 
 def test_extras_in_the_recipes_are_valid_and_every_extra_is_listed():
-    page = (PROJECT / "docs/connections.md").read_text()
-    recipes = re.findall(r"^```json\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    page = PROJECT / "docs/connections.md"
+    recipes = blocks_of("json", page)
     assert recipes
     for recipe in recipes:
         Settings.parse(json.loads(recipe), conn_id="recipe", conn_type="htcondor")
-    assert [name for name in Settings.extra_names() if f"`{name}`" not in page] == []
+    assert [name for name in Settings.extra_names() if f"`{name}`" not in page.read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -64,3 +68,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
+
+
+def test_every_public_name_is_in_the_api_reference():
+    shown = re.findall(r"^::: airflow_provider_batch\.(\w+)$", (PROJECT / "docs/api.md").read_text(), re.MULTILINE)
+    assert set(airflow_provider_batch.__all__) - set(shown) == set()
