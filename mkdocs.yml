@@ -6,6 +6,7 @@ theme:
   name: material
   font: false # the site loads nothing from outside
   features: [navigation.sections, navigation.footer, content.code.copy]
+extra_css: [site.css]
 
 validation:
   omitted_files: warn
