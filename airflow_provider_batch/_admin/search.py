@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -71,7 +70,7 @@ class _Noted:
 
 
 def is_of_a_tree(handle: JobHandle) -> bool:
-    return bool(re.fullmatch(r".*/trees/[0-9a-f]+/jobs/[0-9a-f]+", handle.directory or ""))
+    return job_directory.is_in_a_tree(handle.directory)
 
 
 async def live(site: Site, scope: Scope) -> list[JobHandle]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
+from airflow_provider_batch._jobs import usage
 from airflow_provider_batch._jobs.finish import explain
 from airflow_provider_batch._model import dag
 from airflow_provider_batch._model.handle import JobHandle, index_of
@@ -31,6 +32,8 @@ async def finish_dag(
 ) -> Outcome:
     """A node's job that failed decides nothing, since DAGMan may have retried it or a POST script forgiven it."""
     dagman = seen[dag.dagman_of(handle)]
+    if not rules.watch_only:
+        await usage.record_unwatched(site, [handle], [seen], log)
     verdict, message = verdict_of(dagman, rules), describe(site.scheduler.title, dagman)
     if verdict in (Verdict.SUCCESS, Verdict.SKIP):
         return Outcome(dagman, verdict, message)
@@ -40,7 +43,7 @@ async def finish_dag(
     culprits = {}
     if failed:
         # A short job comes and goes between two queries.
-        [past] = await site.retry_outages(lambda: site.together(_histories, [handle.only(())]), log)
+        [past] = await site.retry_outages(lambda: site.together(usage.histories, [handle.only(())]), log)
         known = {**seen, **{job: with_our_reason(each, policy_states.get(job)) for job, each in past.items()}}
         culprits = _culprits(known.values(), failed)
         lines += await site.retry_outages(lambda: _describe_nodes(site, failed, culprits), log)
@@ -49,10 +52,6 @@ async def finish_dag(
     if dagman.state is State.FAILED and (not failed or len(culprits) < len(failed)):
         lines += await site.retry_outages(lambda: _own_errors(site, copy), log)
     return Outcome(dagman, verdict, "\n".join(lines))
-
-
-async def _histories(site: Site, handles: list[JobHandle]) -> Sequence[Statuses]:
-    return await site.scheduler.history(handles)
 
 
 def _culprits(statuses: Collection[JobStatus], failed: Collection[str]) -> dict[str, JobStatus]:

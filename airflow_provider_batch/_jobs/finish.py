@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from airflow_provider_batch._jobs import usage
 from airflow_provider_batch._jobs.logs import TAIL_BYTES, last_lines
 from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.errors import BatchError, TooNew
@@ -156,6 +157,8 @@ async def finish(site: Site, handle: JobHandle, finished: Collection[JobStatus],
     for number, status in enumerate(() if rules.watch_only else statuses, 1):
         site.metrics.ended(status, verdict_of(status, rules))
         await let_others_run(number)
+    used = [usage.Used(handle, each, None if rules.watch_only else verdict_of(each, rules)) for each in statuses]
+    await usage.record(site, used, log)
     worst = most_telling(statuses, rules)
     failed = [status for status in statuses if verdict_of(status, rules) not in GOOD]
     title = site.scheduler.title

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from airflow_provider_batch._jobs import replacements
+from airflow_provider_batch._jobs import replacements, usage
 from airflow_provider_batch._jobs.refusals import TryLater
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.handle import JobHandle
@@ -40,13 +40,21 @@ class StopReason(Word):
 
 async def stop(site: Site, handles: Sequence[JobHandle], why: StopReason, words: str = "") -> list[ActionResult]:
     """One result per handle. Stops from many tasks at once cost one query and one command."""
-    return await site.together(_stop_all, [(handle, words or str(why)) for handle in handles])
+    return await site.together(_stop_all, [(handle, why, words or str(why)) for handle in handles])
 
 
-async def _stop_all(site: Site, requests: list[tuple[JobHandle, str]]) -> list[ActionResult]:
-    handles = [handle for handle, _ in requests]
-    words = "; ".join(dict.fromkeys(words for _, words in requests))[:_LONGEST_REASON]
-    results = await control.act_on_unfinished(site, handles, lambda live: site.scheduler.cancel(live, words))
+async def _stop_all(site: Site, requests: list[tuple[JobHandle, StopReason, str]]) -> list[ActionResult]:
+    handles = [handle for handle, *_ in requests]
+    words = "; ".join(dict.fromkeys(words for *_, words in requests))[:_LONGEST_REASON]
+    shown = (await site.scheduler.query(handles)).statuses
+    results = await control.act_on_shown(handles, shown, lambda live: site.scheduler.cancel(live, words))
+    # The policy's jobs are followed to their end. For the others, no caller should have to wait for a file.
+    unwatched = [
+        (handle, statuses)
+        for (handle, why, _), statuses, own in zip(requests, shown, results, strict=True)
+        if why is not StopReason.POLICY and all(each.ok for each in own)
+    ]
+    site.see_through(usage.record_unwatched(site, [each for each, _ in unwatched], [each for _, each in unwatched]))
     nothing_to_do = "already finished, or unknown"
     return [
         control.summarise(handle, own) if own else ActionResult(control.name_of(handle), True, nothing_to_do)
@@ -73,21 +81,24 @@ async def stop_by_key(site: Site, keys: Keys, why: StopReason, keep: Collection[
     if handles := [handle for handle in doomed if handle.members]:
         results = await site.scheduler.cancel(handles, str(why))
         check_stopped(one_each(results, sum(len(handle.members) for handle in handles)))
+        if why is not StopReason.HELD_COPY:
+            site.see_through(usage.record_unwatched(site, handles))
 
 
 async def cancel_and_wait(site: Site, handles: Sequence[JobHandle], keys: Keys, log: Log) -> None:
     """Return only when none of these jobs, and none with such a key, can run any more. Raises ``TryLater`` too."""
-    deadline, results = time.monotonic() + _GONE_SECONDS, None
+    deadline, results, stopped = time.monotonic() + _GONE_SECONDS, None, []
     while live := await _unfinished(site, handles, keys):
         name = f"{site.scheduler.title} job {control.name_of(live[0])}" + f" (of {len(live)})" * (len(live) > 1)
         if results is None:
             log.info("Making sure that %s, from an earlier try, is gone", name)
-            results = await stop(site, live, StopReason.REPLACED)
+            results = await stop(site, stopped := live, StopReason.REPLACED)
         elif time.monotonic() > deadline:
             refusal = next((each.detail for each in results if not each.ok), "")
             raise TryLater(_GONE_SECONDS, f"{name} has not ended yet. {refusal}".strip())
         else:
             await asyncio.sleep(min(2, site.settings.poll_interval))
+    await usage.record_unwatched(site, list(dict.fromkeys([*handles, *stopped])), log=log)
 
 
 async def see_unrecorded_gone(site: Site, owner: Owner, last_try: int, log: Log, *, had_entry: bool) -> None:

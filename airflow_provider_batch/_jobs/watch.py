@@ -15,6 +15,7 @@ from airflow_provider_batch._jobs.follow import Followed, Follower
 from airflow_provider_batch._jobs.ledger import ReplacementLedger
 from airflow_provider_batch._jobs.refusals import waiting_here
 from airflow_provider_batch._jobs.submit import release
+from airflow_provider_batch._jobs.usage import record_unwatched
 from airflow_provider_batch._model.dag import is_dag
 from airflow_provider_batch._model.errors import SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
@@ -53,6 +54,7 @@ async def watch(
         if replacement and replacement.directory not in line:
             title = site.scheduler.title
             log.info("%s job %s was resubmitted. Following job %s", title, name_of(handle), name_of(replacement))
+            await record_unwatched(site, [] if outcome else [handle], log=log)
             handle, outcome = replacement, None
             line.add(handle.directory)
         elif outcome:

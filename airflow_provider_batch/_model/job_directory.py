@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 VERSION = 1
 MAX_BYTES = 32 * 1024**2  # of each of our own files
 
@@ -42,3 +44,8 @@ EXIT_RECORD = ".batch/exit"
 # With file transfer, the files of references arrive in a directory of this name, under their absolute paths. Links to
 # them wait beside the job's directory, in DIRECTORY.carried: what is inside comes back, and would overwrite the files.
 CARRIED = "carried"
+
+
+def is_in_a_tree(directory: str | None) -> bool:
+    """An array is kept as a tree too."""
+    return bool(re.fullmatch(r".*/trees/[0-9a-f]+/jobs/[0-9a-f]+", directory or ""))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.policy import verdict_of
 from airflow_provider_batch._model.rules import Rules, Verdict
-from airflow_provider_batch._model.status import Cause, JobStatus, State
+from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
 
 GOOD = (Verdict.SUCCESS, Verdict.SKIP)
 
@@ -80,9 +80,13 @@ def failed_after_all(status: JobStatus, reason: str) -> JobStatus:
     return replace(status, state=State.FAILED, cause=Cause.UNKNOWN, reason=reason)
 
 
+def sharpened_usage(reported: Usage, own: Usage) -> Usage:
+    """Schedulers sample CPU time, and so report none for a short job."""
+    return replace(reported, cpu_time=reported.cpu_time or None).over(own)
+
+
 def _sharpened(status: JobStatus, record: ExitRecord) -> JobStatus:
-    # Schedulers sample CPU time, and so report none for a short job.
-    status = replace(status, usage=replace(status.usage, cpu_time=status.usage.cpu_time or None).over(record.usage))
+    status = replace(status, usage=sharpened_usage(status.usage, record.usage))
     if record.out_of_time and status.cause is Cause.SIGNAL:
         return replace(status, cause=Cause.WALLTIME)
     # A container's first process reports a signal as an exit code.

@@ -70,6 +70,15 @@ def try_prefix_of(key: str) -> str:
     return key.rsplit(":", 1)[0] + ":"
 
 
+def deployment_of(key: str) -> str:
+    return key.split(":")[1]
+
+
+def is_key_of(key: str, owner: Owner) -> bool:
+    """Under any deployment, since the connection's may have been renamed."""
+    return bool(KEY_PATTERN.fullmatch(key)) and key.startswith(owner_prefix(deployment_of(key), owner))
+
+
 def attempt_of(key: str) -> int:
     return int(key.rsplit(":", 2)[1])
 

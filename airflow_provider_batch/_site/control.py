@@ -43,12 +43,15 @@ async def statuses(site: Access, handles: Sequence[JobHandle]) -> list[list[JobS
 
 async def act_on_unfinished(site: Access, handles: Sequence[JobHandle], act: Act) -> list[list[ActionResult]]:
     """For each handle, the result for each of its jobs that had not finished."""
-    if not handles:
-        return []
-    snapshot = await site.scheduler.query(handles)
+    return await act_on_shown(handles, (await site.scheduler.query(handles)).statuses, act) if handles else []
+
+
+async def act_on_shown(
+    handles: Sequence[JobHandle], just_shown: Sequence[Mapping[str, JobStatus]], act: Act
+) -> list[list[ActionResult]]:
     live = [
         handle.only(job for job, status in shown.items() if not status.state.is_final)
-        for handle, shown in zip(handles, snapshot.statuses, strict=True)
+        for handle, shown in zip(handles, just_shown, strict=True)
     ]
     chosen = [handle for handle in live if handle.members]
     results = iter(one_each(await act(chosen) if chosen else [], sum(len(handle.members) for handle in chosen)))

@@ -5,18 +5,22 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from airflow_provider_batch._jobs.finish import Ended, examine
+from airflow_provider_batch._jobs import usage
+from airflow_provider_batch._jobs.finish import Ended, Examined, examine
 from airflow_provider_batch._jobs.follow import Followed, Follower
 from airflow_provider_batch._jobs.ledger import Refusals
 from airflow_provider_batch._jobs.refusals import TryLater, counting_refusals
 from airflow_provider_batch._jobs.submit import Order, release, submit
 from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.errors import InvalidInput, Outage, QueueFull, SubmitRefused
+from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.judge import overturns, sharpened_usage
 from airflow_provider_batch._model.key import owner_prefix
-from airflow_provider_batch._model.status import JobStatus
+from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._model.status import NO_USAGE, JobStatus, Usage
 from airflow_provider_batch._model.text import storable
 from airflow_provider_batch._site.batcher import all_or_none
 from airflow_provider_batch._site.log import Log, WarnOnce, masked
@@ -72,6 +76,7 @@ class Driver:
         self._submit_log = WarnOnce(log, most_info=_MAX_SUBMISSIONS_TOLD)
         self._fleet = Fleet(journal, log, self._tree_log) if definition.pilots else None
         self._queued: dict[NodeSubmission, _Queued] = {}
+        self._early_usage: dict[NodeJob, Usage] = {}  # by their exit records, until the scheduler's word
         self._delay = SubmitDelay(0 if node else saving_pause(site.settings.poll_interval))
         self._not_before = 0.0  # after a refusal
         self._most, self._site_most = MAX_NODES_PER_SUBMISSION, 0
@@ -260,9 +265,10 @@ class Driver:
     async def _record_ends(self) -> None:
         site, now = self._site, time.monotonic()
         due: dict[Ended, NodeJob] = {}
-        words = []
+        words, handles = [], {}
         for submission, queued in self._queued.items():
             for member, ended in queued.followed.ended.items():
+                handles[queued.jobs[member]] = submission.handle
                 if member in submission.unconfirmed:
                     words += [(queued.jobs[member], ended.status)] * ended.status.state.is_final
                 elif not is_pilot(queued.jobs[member].node) and ended.look_at <= now and len(due) < _NODES_PER_ENTRY:
@@ -271,7 +277,9 @@ class Driver:
             return
         follower = self._follower
         examined = await examine(site, list(due), follower.rules, early=follower.early, read_up_to=LARGEST_FILES)
-        ends = await node_ends(self._journal, [(due[each.ended], each) for each in examined])
+        judged = [(due[each.ended], each) for each in examined]
+        ends = await node_ends(self._journal, judged)
+        await self._record_usage(judged, words, handles)
         for queued in self._queued.values() if ends else ():
             await queued.followed.copy_remaining_output()
         if events := [*(each.event for each in ends), *await words_on(self._journal, words)]:
@@ -280,6 +288,24 @@ class Driver:
             site.metrics.ended(each.judgement.status, each.judgement.verdict)
         for end in ends:
             self._tree_log.ended(end)
+
+    async def _record_usage(
+        self,
+        judged: Sequence[tuple[NodeJob, Examined]],
+        words: Sequence[tuple[NodeJob, JobStatus]],
+        handles: Mapping[NodeJob, JobHandle],
+    ) -> None:
+        """A node that commits early waits for the scheduler's word, which has its request and its memory."""
+        used = []
+        for job, each in judged:
+            if each.judgement.is_early:
+                self._early_usage[job] = each.judgement.status.usage
+            else:
+                used.append(usage.Used(handles[job], each.judgement.status, each.judgement.verdict))
+        for job, word in words:
+            status = replace(word, usage=sharpened_usage(word.usage, self._early_usage.pop(job, NO_USAGE)))
+            used.append(usage.Used(handles[job], status, Verdict.RETRY if overturns(word) else Verdict.SUCCESS))
+        await usage.record(self._site, used, self._log, self._journal.owner)
 
     async def _remove_spent_directories(self) -> None:
         spent, self._state.spent = self._state.spent, []

@@ -15,10 +15,13 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from airflow_provider_batch._jobs import usage
 from airflow_provider_batch._jobs.finish import Ended, examine
 from airflow_provider_batch._jobs.follow import NO_WORK_LEFT, Followed
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.policy import verdict_of
+from airflow_provider_batch._model.rules import Rules
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._site.log import Log
@@ -28,7 +31,7 @@ from airflow_provider_batch._tree.chunks import Reading
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Node
 from airflow_provider_batch._tree.packing import Chunk, Pilot, as_runs, is_pilot
-from airflow_provider_batch._tree.pilot_ends import Ran, is_suspect, item_ends, pilot_end
+from airflow_provider_batch._tree.pilot_ends import Ran, is_suspect, item_ends, pilot_end, used_by
 from airflow_provider_batch._tree.pilot_orders import Shape, chunk_files
 from airflow_provider_batch._tree.report import TreeLog
 from airflow_provider_batch._tree.state import Event
@@ -210,6 +213,8 @@ class Fleet:
                 self._tree_log.pilot_ended(words)
             if has_left_work:
                 self._written = 0  # the files may be gone
+        used = [used_by(pilot, status, verdict_of(status, Rules())) for pilot, status in ended.items()]
+        await usage.record(self._site, used, self._log, self._journal.owner)
         await self._journal.append(*events)
 
     async def _read(self) -> None:

@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
+from airflow_provider_batch._jobs import usage
 from airflow_provider_batch._jobs.finish import Ended, Examined, examine_all, explain
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.judge import Judgement
 from airflow_provider_batch._model.policy import verdict_of
-from airflow_provider_batch._model.rules import Rules
+from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage
 from airflow_provider_batch._model.text import storable
+from airflow_provider_batch._model.usage_record import Role
 from airflow_provider_batch._model.wording import describe_failure
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._tree.chunks import Report
@@ -49,10 +51,21 @@ async def item_ends(journal: Journal, ran: Sequence[Ran], log: Log) -> list[Node
             large, await examine_all(journal.site, statuses, rules, log, LARGEST_FILES), strict=True
         ):
             examined[place] = read
+    used = [
+        used_by(each.pilot, own.judgement.status, own.judgement.verdict, f"/{each.chunk}.{each.node.id}")
+        for each, own in zip(ended, examined, strict=True)
+    ]
+    await usage.record(journal.site, used, log, journal.owner)
     ends = await node_ends(journal, [(NodeJob(each.node, 0), own) for each, own in zip(ended, examined, strict=True)])
     ends += [NodeEnd(each.node, each.pilot.job.member, {"event": "killed", "node": each.node.id}) for each in killed]
     by_node = {each.node: each for each in ran}
     return [NodeEnd(end.node, end.job_id, _with_origin(end.event, by_node[end.node]), end.messages) for end in ends]
+
+
+def used_by(pilot: Pilot, status: JobStatus, verdict: Verdict, item: str = "") -> usage.Used:
+    """For the usage record: the pilot itself, or one ``item`` of it."""
+    assert pilot.job.submission is not None
+    return usage.Used(pilot.job.submission.handle, status, verdict, Role.ITEM if item else Role.PILOT, item)
 
 
 def _with_origin(event: Event, ran: Ran) -> Event:

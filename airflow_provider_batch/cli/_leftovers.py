@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from datetime import timedelta
 
 from airflow_provider_batch._admin import clean as cleaning
 from airflow_provider_batch._admin.reap import Orphan, find_orphans
 from airflow_provider_batch._airflow.connections import run_on_site
 from airflow_provider_batch._airflow.database import Database
 from airflow_provider_batch._jobs.stop import StopReason, stop
-from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.status import ActionResult
-from airflow_provider_batch._model.units import format_duration, parse_duration
+from airflow_provider_batch._model.units import format_duration
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch.cli._terminal import Commentary, command, note, owner_columns, print_rows
+from airflow_provider_batch.cli._terminal import Commentary, command, note, owner_columns, parse_age, print_rows
 
 
 @command
 def reap(args: Namespace) -> bool:
-    older_than = _age(args.older_than)
+    older_than = parse_age(args.older_than, "--older-than")
 
     async def work(site: Site) -> tuple[list[Orphan], list[ActionResult]]:
         orphans = await find_orphans(site, Database(), older_than, Commentary())
@@ -47,7 +45,7 @@ def reap(args: Namespace) -> bool:
 
 @command
 def clean(args: Namespace) -> bool:
-    older_than = _age(args.older_than)
+    older_than = parse_age(args.older_than, "--older-than")
     found, sweep = run_on_site(
         args.conn_id, lambda site: cleaning.clean(site, Database(), older_than, dry_run=args.dry_run)
     )
@@ -76,9 +74,3 @@ def clean(args: Namespace) -> bool:
     for fault in sweep.faults:
         note(f"Not all were removed in {fault}")
     return not (sweep.faults or any(each.fault for each in found))
-
-
-def _age(text: str) -> timedelta:
-    if text.strip().replace(".", "").isdigit():  # whoever writes 30 hardly means seconds
-        raise InvalidInput(f"--older-than {text} has no unit. Write it like '{text}m' or '{text}d'.")
-    return parse_duration(text, "--older-than")

@@ -8,6 +8,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -17,8 +18,9 @@ from airflow_provider_batch._airflow.compat_server import (
     redirect_stdout_log_handlers_to_stderr,
     stored_connections,
 )
-from airflow_provider_batch._model.errors import BatchError
+from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.units import parse_duration
 
 _INTERRUPTED = 130
 
@@ -54,6 +56,12 @@ def command(function: Callable[[Namespace], bool]) -> Callable[[Namespace], None
 
 def one_line(error: object) -> str:
     return " ".join(str(error).split())
+
+
+def parse_age(text: str, flag: str) -> timedelta:
+    if text.strip().replace(".", "").isdigit():  # whoever writes 30 hardly means seconds
+        raise InvalidInput(f"{flag} {text} has no unit. Write it like '{text}m' or '{text}d'.")
+    return parse_duration(text, flag)
 
 
 def print_rows(rows: Sequence[Mapping[str, Any]], output: str) -> None:

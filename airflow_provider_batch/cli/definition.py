@@ -61,6 +61,12 @@ _CLEAN = (
     _flag("--dry-run", "Only list them"),
     ARG_OUTPUT,
 )
+_USAGE = (
+    _FILTERS[0],
+    _option("--since", "AGE", "Jobs that ended within this time", "30d"),
+    Arg(("--by",), choices=("dag", "task", "day"), default="task", help="What each row is (default: task)"),
+    ARG_OUTPUT,
+)
 
 
 def _command(name: str, module: str, text: str, *args: Arg) -> ActionCommand:
@@ -81,5 +87,6 @@ def get_cli_commands() -> list[GroupCommand]:
         _command("reap", "_leftovers", "List or cancel this deployment's jobs that no task wants", *_REAP),
         _command("run", "_run", "Run an sbatch script or a submit file, and wait for it", *_RUN),
         _command("clean", "_leftovers", "Remove old jobs, trees, environments and reuse entries", *_CLEAN),
+        _command("usage", "_usage", "Sum up what ended jobs have used, and suggest requests", *_USAGE),
     ]
     return [GroupCommand("batch", "See and steer HTCondor and Slurm jobs", commands)]

@@ -12,7 +12,7 @@ from airflow.sdk import conf
 from fastapi import HTTPException, Request
 
 from airflow_provider_batch._airflow.compat_server import DagAccessEntity, GetUserDep, requires_access_dag
-from airflow_provider_batch._model.key import KEY_PATTERN, Owner, owner_prefix
+from airflow_provider_batch._model.key import Owner, is_key_of
 
 ACTION_HEADER = "X-Batch-Action"
 RESPONSE_HEADERS = {
@@ -59,8 +59,7 @@ class NotOwned(Exception):
 
 
 def check_key(key: str | None, owner: Owner) -> None:
-    # The connection's deployment may have been renamed since.
-    if not (key and KEY_PATTERN.fullmatch(key) and key.startswith(owner_prefix(key.split(":")[1], owner))):
+    if not (key and is_key_of(key, owner)):
         raise NotOwned
 
 

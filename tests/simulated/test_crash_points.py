@@ -1,6 +1,7 @@
 """
 The process that makes a call dies just before it, or just after. Every call of an undisturbed run gets its turn:
 to the scheduler, to Airflow's state store and XComs, and to the submit host unless it only reads files.
+The promises must hold, and the usage record must have each attempt once.
 """
 
 import math
@@ -10,6 +11,7 @@ import pytest
 
 from tests.fake.audit import broken_promises
 from tests.fake.scripted_nodes import Script
+from tests.fake.usage import miscounts
 from tests.fake.world import World
 from tests.simulated.cases import ARRAY, JOB, OUT_OF_TIME, SAVES, TREE, chained, in_pilots
 
@@ -49,7 +51,7 @@ def test_promises_hold_through_a_crash_at_any_call(case, after, tmp_path):
         with World(tmp_path / str(number)) as world:
             world.calls.crash(number, after=after)
             expected = case.start(world)
-            broken = broken_promises(world, expected)
+            broken = broken_promises(world, expected) | miscounts(world, in_pilots="pilots" in case.arguments)
             assert world.calls.crashed == [call]
             if broken:
                 breaches[number, call] = broken
