@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import json
+import math
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from airflow_provider_batch._admin.inventory import WALK_SECONDS
 from airflow_provider_batch._model import usage_record
@@ -25,9 +26,10 @@ _BYTES_PER_READ = 16 * MIB
 _START_BYTES = len(start_of(b""))
 _SHORTEST_MEASURED = SHORTEST_MEASURED.total_seconds() * 1000
 
-# Arguments: the record's directory, and the first day. Prints each file's size and name.
+# Arguments: the record's directory, and the first day. Prints work_dir's marker, then each file's size and name.
 _LIST = r"""
 export LC_ALL=C; [ -d "$1" ] || exit 0; cd -- "$1" || exit; shopt -s nullglob
+markers=(../marker-*); echo "${markers[0]}"
 for day in [0-9]*; do
     names=("$day"/*)
     [[ $day < $2 ]] || ((${#names[@]} == 0)) || wc -c -- "${names[@]}" || exit
@@ -86,11 +88,12 @@ class Entry:
 
 @dataclass
 class Record:
-    """``damaged`` and ``too_new`` count the lines that were left out."""
+    """``damaged`` and ``too_new`` count lines that were left out. Connections with one ``source`` have one record."""
 
     entries: list[Entry] = field(default_factory=list)
     damaged: int = 0
     too_new: int = 0
+    source: object = None
 
     @property
     def warnings(self) -> list[str]:
@@ -98,27 +101,30 @@ class Record:
         return [f"Lines of the usage record that are {why}, and left out: {n}." for why, n in counts.items() if n]
 
 
-async def read(site: Site, since: float, until: float | None = None) -> Record:
-    """This deployment's attempts that ended from ``since`` and before ``until``, in epoch seconds."""
+async def read(site: Site, since: float, until: float = math.inf) -> Record:
+    """Those of this deployment and type of connection that ended in this time, in epoch seconds."""
+    settings = site.settings
     directory = f"{(await site.paths()).work_dir}/{usage_record.DIRECTORY}"
     answer = await files.shell(site.transport, _LIST, directory, _day(max(0, since)), timeout=WALK_SECONDS)
     if answer.returncode:
         raise files.failure(f"Could not list {directory} on {site.transport.host}", answer)
-    listed = (line.strip().partition(" ") for line in to_text(answer.stdout).splitlines())
+    marker, *sizes = to_text(answer.stdout).split("\n")
+    listed = (line.strip().partition(" ") for line in sizes)
     pieces = [
         files.Slice(f"{directory}/{name}", start, min(_BYTES_PER_READ, int(size) - start))
         for size, _, name in listed
         if "/" in name and size.isdecimal()
         for start in range(0, int(size), _BYTES_PER_READ)
     ]
-    reader, rest = Reader(site.settings.deployment, since, until), b""
+    reader, rest = Reader(settings.deployment, settings.conn_type, since, until), b""
     for batch in _batches(pieces):
         for piece, content in zip(batch, await site.read(batch), strict=True):
             data = (rest if piece.start else rest + b"\n") + (content.data if content else b"")
             whole, _, rest = data.rpartition(b"\n")
             await asyncio.to_thread(reader.take, whole)
     reader.take(rest)
-    return await asyncio.to_thread(reader.record)
+    source = (marker or f"{site.transport.host}:{directory}", settings.deployment, settings.conn_type)
+    return replace(await asyncio.to_thread(reader.record), source=source)
 
 
 def _batches(pieces: list[files.Slice]) -> list[list[files.Slice]]:
@@ -140,8 +146,8 @@ def _day(at: float) -> str:
 class Reader:
     """Of the lines about one attempt, the first judged one counts, or else the one with the longest run."""
 
-    def __init__(self, deployment: str | None, since: float, until: float | None = None) -> None:
-        self._deployment, self._since, self._until = deployment or NO_DEPLOYMENT, since, until or float("inf")
+    def __init__(self, deployment: str | None, conn_type: str, since: float, until: float = math.inf) -> None:
+        self._ours, self._since, self._until = (deployment or NO_DEPLOYMENT, conn_type), since, until
         self._record = Record()
         self._headings: dict[bytes, Heading] = {}
         self._tallies: dict[tuple[bytes, int], Tally] = defaultdict(Tally)
@@ -168,7 +174,8 @@ class Reader:
         time_text, token, text, *attempts = body.split(b"\t")
         if (heading := self._headings.get(text)) is None:
             heading = self._headings[text] = decode(Heading, json.loads(text))
-        if (ended := int(time_text)) < self._since or heading.deployment != self._deployment:
+        ended = int(time_text)
+        if not self._since <= ended < self._until or (heading.deployment, heading.conn_type) != self._ours:
             return
         counted, tally = self._counted, self._tallies[text, ended // DAY_SECONDS]
         for attempt in attempts:
@@ -180,15 +187,14 @@ class Reader:
                 self._provisional[identity] = max(news, self._provisional.get(identity, news), key=_progress)
                 continue
             counted.add(identity)
-            if ended < self._until:
-                tally.add(int(wall), int(cpu), int(queue), int(peak))
+            tally.add(int(wall), int(cpu), int(queue), int(peak))
         if ended > tally.last_end:
             tally.last_end = ended
 
     def record(self) -> Record:
         """Call it once, after the last ``take``."""
         for identity, (ended, text, figures) in self._provisional.items():
-            if identity not in self._counted and ended < self._until:
+            if identity not in self._counted:
                 (tally := self._tallies[text, ended // DAY_SECONDS]).add(*figures)
                 tally.last_end = max(tally.last_end, ended)
         self._record.entries = [

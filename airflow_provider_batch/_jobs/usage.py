@@ -177,6 +177,7 @@ def _heading(used: Used, owner: Owner, is_pilot: bool) -> Heading:
     presumed = Verdict.SUCCESS if status.state is State.SUCCEEDED else Verdict.RETRY
     return Heading(
         deployment_of(str(handle.key)),
+        handle.scheduler,
         owner.dag_id,
         _TASK_OF_A_TREE.sub("", owner.task_id) if job_directory.is_in_a_tree(handle.directory) else owner.task_id,
         Ending.of(status, used.verdict or presumed),

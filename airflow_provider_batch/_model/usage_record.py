@@ -61,6 +61,7 @@ class Heading:
     """
 
     deployment: str
+    conn_type: str
     dag_id: str
     task_id: str
     ending: Ending
