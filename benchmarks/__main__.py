@@ -16,7 +16,17 @@ from benchmarks.bench import PROJECT, Bench
 
 # In this order, since `waiting` and `printing` leave a cold triggerer behind.
 WORKLOADS = (
-    *("importing", "local", "products", "pilot_million", "closed", "pilot_shell", "pilot_uneven", "pilot_python"),
+    *(
+        "importing",
+        "local",
+        "products",
+        "usage",
+        "pilot_million",
+        "closed",
+        "pilot_shell",
+        "pilot_uneven",
+        "pilot_python",
+    ),
     *("array", "tree", "pilot_tree", "mapped", "rerun", "waiting", "printing"),
 )
 RESULTS = PROJECT / ".bench"
