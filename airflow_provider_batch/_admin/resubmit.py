@@ -146,7 +146,8 @@ async def _edit_and_release(site: Site, jobs: Sequence[_Job], resources: Resourc
             for member in job.members(State.FAILED, State.CANCELLED, State.LOST)
         ]
         steps = ["edited"] * bool(edits) + ["released"] * bool(job.members(State.HELD))
-        detail = "; ".join(f"{each.job_id}: {each.detail}" for each in faults[:5])
+        is_alone = len(job.members(*State)) == 1  # the answer has its id already
+        detail = "; ".join(each.detail if is_alone else f"{each.job_id}: {each.detail}" for each in faults[:5])
         job.answer(not faults, detail or " and ".join(steps) or "it is queued already")
 
 
@@ -190,7 +191,8 @@ async def _submit(
             copy = os.path.join(scratch, os.path.basename(spec.local_file))
             await asyncio.to_thread(Path(local_path(copy)).write_bytes, to_bytes(script))
             spec = replace(spec, **{f"local_{spec.kind}": copy})  # type: ignore[arg-type]
-        order = Order(spec, owner, new_key(site.settings.deployment, owner, 0), resumption=resumption)
+        key = new_key(site.settings.deployment, owner, 0)
+        order = Order(spec, owner, key, resumption=resumption, may_be_unwatched=True)
         ledger = ReplacementLedger(site, old)
         if (handle := await submit(site, order, ledger, log, may_wait=False)) is None:
             return None

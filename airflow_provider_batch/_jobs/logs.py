@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from airflow_provider_batch._model.status import JobStatus
-from airflow_provider_batch._model.text import storable
+from airflow_provider_batch._model.text import as_on_a_terminal
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
@@ -85,7 +86,7 @@ class OutputCopier:
 
     def _write(self, stream: _Stream, data: bytes) -> None:
         # One entry for the lot: a logging call for each line would stall the triggerer.
-        if lines := data.decode(errors="replace").splitlines():
+        if lines := as_on_a_terminal(data.decode(errors="replace")):
             self._log.info("%s", "\n".join(f"[{stream.label}] {line}" for line in lines))
 
 
@@ -93,7 +94,7 @@ def last_lines(tail: Content | None) -> str:
     """The end of a file as text, without the line, or else the word, that the read cut in two: it may be a secret."""
     if tail is None:
         return ""
-    lines = storable(tail.data.decode(errors="replace")).strip().splitlines()
-    if tail.size > len(tail.data) and lines:
-        lines = lines[1:] or lines[0].split(maxsplit=1)[-1:]
-    return "\n".join(lines[-TAIL_LINES:])
+    text = tail.data.decode(errors="replace").strip()
+    if tail.size > len(tail.data):
+        text = re.split(r"[\r\n]" if "\n" in text or "\r" in text else r"\s", text, maxsplit=1)[-1]
+    return "\n".join(as_on_a_terminal(text)[-TAIL_LINES:]).strip()

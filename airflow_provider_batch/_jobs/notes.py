@@ -64,9 +64,9 @@ class WatchNotes:
     def note(self, status: JobStatus, now: float) -> None:
         self.status = status
         last = self.timeline[-1] if self.timeline else Change(0, State.LOST)
-        if (last.state, last.reason) != (status.state, status.reason):
+        if (last.state, last.reason) != (status.state, status.why):
             at = status.since if status.since and status.since > last.at else now
-            self.timeline = [*self.timeline[1 - _MAX_CHANGES :], Change(at, status.state, status.reason)]
+            self.timeline = [*self.timeline[1 - _MAX_CHANGES :], Change(at, status.state, status.why)]
 
     async def save(self, site: Site, handle: JobHandle) -> None:
         """Best effort: a full disk must not end a job."""

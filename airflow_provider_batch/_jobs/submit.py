@@ -42,7 +42,7 @@ from airflow_provider_batch._transport import files
 @dataclass(frozen=True)
 class Order:
     """
-    What to submit. The fields from ``size`` to ``resumption`` are those of ``Submission``.
+    What to submit. The fields from ``size`` to ``may_be_unwatched`` are those of ``Submission``.
 
     :param directory: by default a new one under ``WORK_DIR/jobs``
     :param files: more files for it
@@ -62,6 +62,7 @@ class Order:
     max_running: int | None = None
     avoid_nodes: tuple[str, ...] = ()
     resumption: Resumption | None = None
+    may_be_unwatched: bool = False
     files: Mapping[str, bytes] = field(default_factory=dict)
     shares: str | None = None
     own_paths: Sequence[Sequence[str]] = ()
@@ -148,6 +149,7 @@ async def _prepare(site: Site, order: Order, directory: str, log: Log) -> Render
         max_running=order.max_running,
         avoid_nodes=order.avoid_nodes,
         resumption=order.resumption,
+        may_be_unwatched=order.may_be_unwatched,
         referred=(*shared, *itertools.chain(*order.own_paths)),
         warn=partial(log.warning, "%s"),
     )

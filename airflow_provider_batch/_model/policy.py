@@ -16,7 +16,7 @@ RELEASE_DELAYS = (5, 30, 120)
 WALLTIME_GRACE = timedelta(seconds=10)
 CANCEL_AGAIN_SECONDS = 60
 
-_HOPELESS_HOLDS = {
+HOPELESS_HOLDS = {
     Hold.MEMORY: (State.FAILED, Cause.OUT_OF_MEMORY),
     Hold.WALLTIME: (State.FAILED, Cause.WALLTIME),
     Hold.DISK: (State.CANCELLED, Cause.HELD),
@@ -118,8 +118,8 @@ def _decide_held(status: JobStatus, known: PolicyState, rules: Rules, site: Site
     if hold is Hold.SUBMITTED and known.first_release is None:
         # It materialised after its cluster was released. The time that nobody was watching is not its fault.
         known = replace(known, since=now, first_release=now)
-    if hold in _HOPELESS_HOLDS:
-        return _cancel_at(now, CancelReason(*_HOPELESS_HOLDS[hold], status.reason, now, hold), known)
+    if hold in HOPELESS_HOLDS:
+        return _cancel_at(now, CancelReason(*HOPELESS_HOLDS[hold], status.reason, now, hold), known)
 
     decision = Decision(Action.WAIT, known)
     if rules.held_timeout is not None:
@@ -143,7 +143,7 @@ def _cancel_at(moment: float, why: CancelReason, known: PolicyState) -> Decision
 
 
 def _because(text: str, status: JobStatus) -> str:
-    return f"{text} ({status.reason})" if status.reason else text
+    return f"{text} ({': '.join(filter(None, (status.reason, status.explanation)))})" if status.reason else text
 
 
 def _updated(status: JobStatus, known: PolicyState | None, now: float) -> PolicyState:

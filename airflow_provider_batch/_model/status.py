@@ -105,6 +105,7 @@ class JobStatus:
     :param stdout: its path on the submit host, if the scheduler knows
     :param dag_node: the name of the DAGMan node that the job belongs to
     :param result: what the job wrote to ``$BATCH_RESULT``; filled in by ``BatchHook.wait``
+    :param explanation: for a waiting job whose ``reason`` is a code, the same in plain words
     """
 
     job_id: str
@@ -125,6 +126,12 @@ class JobStatus:
     directory: str | None = None
     result: Any = None
     dag_node: str | None = None
+    explanation: str = ""
+
+    @property
+    def why(self) -> str:
+        """``reason`` and ``explanation`` together, for people."""
+        return f"{self.explanation} ({self.reason})" if self.explanation else self.reason
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class Submission:
     :param container_command: with this the wrapper enters ``spec.container``; without it, the scheduler must
     :param umask: that of the account's login, in octal, which wrapped jobs get on every scheduler
     :param referred: the paths of the references that its jobs are given
+    :param may_be_unwatched: its task may have ended, so a scheduler that holds a job for a limit must end it as well
     :param warn: takes each warning that the scheduler gives while it queues the jobs, for the task's log
     """
 
@@ -48,6 +49,7 @@ class Submission:
     container_command: str | None = None
     umask: str | None = None
     referred: tuple[str, ...] = ()
+    may_be_unwatched: bool = False
     warn: Callable[[str], None] = field(default=lambda _: None, compare=False, repr=False)
 
 

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
+
+# Colours and movements of the cursor; titles and links; character sets and other short codes.
+_TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?|[ -/]*[0-~]?)")
 
 
 def to_bytes(text: str) -> bytes:
@@ -21,3 +25,9 @@ def local_path(path: str) -> str:
 def storable(text: str) -> str:
     """Without what a database or a log would refuse: NUL, and halves of surrogate pairs."""
     return text.encode(errors="replace").decode().replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def as_on_a_terminal(output: str) -> list[str]:
+    """The lines of a job's output without colours, and of a progress bar only the last state."""
+    lines = storable(_TERMINAL_CODES.sub("", output)).removesuffix("\n").split("\n")
+    return [line.rstrip("\r").rpartition("\r")[2] for line in lines] if output else []

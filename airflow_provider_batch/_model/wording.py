@@ -32,7 +32,7 @@ def describe(title: str, status: JobStatus) -> str:
             text += f" after {format_duration(usage.wall_time)}"
         if against_request := _against_request(status):
             text += f" ({against_request})"
-    return f"{text}: {status.reason}" if status.reason else text
+    return f"{text}: {status.why}" if status.why else text
 
 
 def describe_failure(title: str, status: JobStatus, stderr_tail: str) -> str:

@@ -254,3 +254,19 @@ def test_files_on_the_site_do_not_choose_what_is_read_or_written_on_this_machine
     assert "outputs" not in found
     [result] = backend.hook.resubmit([found])
     assert backend.hook.wait([result.handle], timeout=120)[0].exit_code == 1
+
+
+@on("htcondor")
+def test_resubmitted_job_that_nobody_watches_ends_at_its_walltime(backend):
+    failed = backend.submit(fails_once(backend.directory / "once", backend.gate().command))
+    backend.wait_state(failed, "failed")
+    [result] = backend.hook.resubmit([failed], walltime="3s")
+    assert backend.wait_state(result.handle, "failed", "cancelled").cause == "walltime"
+    assert result.handle["job_id"] not in backend.site.live_jobs("htcondor")
+
+
+@on("slurm")
+def test_refused_edit_does_not_repeat_the_id(backend):
+    held = backend.submit("true", options={"hold": True})
+    [result] = backend.hook.resubmit([held], partition="none-such")
+    assert (result.ok, result.detail) == (False, "Invalid partition name specified")

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from airflow_provider_batch._model.policy import HOPELESS_HOLDS
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import NO_USAGE, Cause, Hold, JobStatus, State, Usage
 from airflow_provider_batch._schedulers.htcondor import holding, requests, tags
@@ -39,6 +40,7 @@ STATUS = (
     *("ExitBySignal", "ExitCode", "ExitSignal", "RemoveReason", "VacateReason"),
     *(SUCCESS_CODE, "IsNoopJob", "NoopJobExitCode", "NoopJobExitSignal", "JobUniverse"),
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "NumHolds", "PeriodicRelease", tags.RELEASES_ITSELF),
+    *("LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"),
     *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
     *("ServerTime", "QDate", "EnteredCurrentStatus", "JobStartDate", "JobCurrentStartDate", "NumJobStarts"),
     *("RemoteUserCpu", "RemoteSysCpu", "RemoteWallClockTime"),
@@ -159,6 +161,11 @@ def _state(ad: Ad, code: int | None) -> dict[str, Any]:
         return {"state": State.FAILED, "cause": Cause.UNKNOWN, "reason": reason}
     if code == COMPLETED:
         return _outcome(ad)
+    if code == REMOVED and tags.UNWATCHED in ad.get("RemoveReason", ""):
+        reason = ad.get("LastHoldReason", "")
+        hold = hold_kind(ad.get("LastHoldReasonCode"), ad.get("LastHoldReasonSubCode"), reason)
+        state, cause = HOPELESS_HOLDS.get(hold, (State.CANCELLED, Cause.HELD_TIMEOUT))
+        return {"state": state, "cause": cause, "hold": hold, "reason": reason}
     if code == REMOVED:
         return {"state": State.CANCELLED, "cause": Cause.REMOVED, "reason": ad.get("RemoveReason", "")}
     if code == IDLE and tags.KEY in ad and "JobMaterializeNextProcId" in ad and tags.RELEASED not in ad:

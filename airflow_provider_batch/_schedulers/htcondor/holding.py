@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput
@@ -51,6 +52,17 @@ def around_policy(defined: Definitions) -> dict[str, str]:
     if any(re.search(r"\bNumHolds", value, re.IGNORECASE) for value in defined.values.values()):
         lines[f"MY.{tags.COUNTS_HOLDS}"] = "true"
     return lines
+
+
+def ending_unwatched(ending: Mapping[str, str], held_timeout: timedelta | None) -> dict[str, str]:
+    """For a job that nobody may be watching, the schedd stands in for our policy. ``ending`` is ``around_policy``."""
+    hopeless = "member(HoldReasonCode, {34, 46, 47}) && PeriodicRelease =!= true"  # for memory, or for time
+    if held_timeout is not None:
+        hopeless += f" || time() - EnteredCurrentStatus > {int(held_timeout.total_seconds())}"
+    return {
+        f"MY.{tags.UNWATCHED}": f"JobStatus =?= 5 && !({_IS_OURS}) && ({hopeless})",
+        "MY.PeriodicRemove": f"{tags.UNWATCHED} || ({ending.get('MY.PeriodicRemove', 'false')})",
+    }
 
 
 def users_own(defined: Definitions) -> str:

@@ -189,6 +189,9 @@ class Renderer:
             raise InvalidInput("hold, max_materialize and max_idle cannot be used with the connection's spool extra.")
         if is_user_hold and is_factory:
             raise InvalidInput("hold cannot be used with max_running, max_materialize or max_idle: HTCondor drops it.")
+        policy = {} if self._settings.spool else holding.around_policy(defined)
+        if submission.may_be_unwatched and not self._settings.spool:  # a spooled job's output waits for us anyway
+            policy |= holding.ending_unwatched(policy, submission.spec.rules.held_timeout)
         batch_name = {"batch_name": quoting.text(submission.name, "name")}
         return {
             **self._options,
@@ -205,7 +208,7 @@ class Renderer:
             f"MY.{tags.ARRAY}": str(submission.size is not None),
             f"MY.{tags.USER_HOLD}": users_hold,
             **self._event_log(defined),
-            **({} if self._settings.spool else holding.around_policy(defined)),
+            **policy,
             # An array's later jobs are spared a round of hold and release; tags.RELEASED keeps them in check.
             **self._hold(f"$(Process) < {limit}" if is_throttled else "true"),
         }

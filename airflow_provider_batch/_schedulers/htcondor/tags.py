@@ -17,3 +17,4 @@ EXCLUDED_SITES = "AirflowBatchExcludedSites"
 RELEASED = "AirflowBatchReleased"
 RELEASES_ITSELF = "AirflowBatchReleasesItself"  # its periodic_release, as if it had been held for long
 COUNTS_HOLDS = "AirflowBatchCountsHolds"  # one of its expressions reads NumHolds
+UNWATCHED = "AirflowBatchUnwatched"  # true once it is held in a way for which we would cancel it

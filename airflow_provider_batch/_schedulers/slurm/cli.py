@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import AccessDenied, MissingCommand, Outage, QueueFull
@@ -131,6 +132,11 @@ class CliClient(Client):
         argv = ["sinfo", *_on(cluster), "--noheader", "--all", "--Node", "--noconvert", _format(table)]
         answer = _checked("sinfo", (await self._shell.run(argv))[1])
         return await asyncio.to_thread(lambda: cli_output.nodes(table, answer.out))
+
+    async def time_limits(self, cluster: str | None) -> Mapping[str, timedelta]:
+        table = Table(("Nodes", "PartitionName", "Time"))  # a row starts with a number
+        argv = ["sinfo", *_on(cluster), "--noheader", "--all", _format(table)]
+        return cli_output.time_limits(table, _checked("sinfo", (await self._shell.run(argv))[1]).out)
 
     def prepare(self, rendered: Rendered) -> Rendered:
         return replace(rendered, files={**rendered.files, _stub_of(rendered): to_bytes(rendered.text)})

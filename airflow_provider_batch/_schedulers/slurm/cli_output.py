@@ -151,6 +151,11 @@ def nodes(table: Table, text: str) -> list[Node]:
     return found
 
 
+def time_limits(table: Table, text: str) -> dict[str, timedelta]:
+    seconds = {row["PartitionName"]: _seconds(row["Time"]) for row in table.rows(text)}
+    return {name: timedelta(seconds=limit) for name, limit in seconds.items() if limit}
+
+
 def accounting_records(table: Table, text: str) -> list[Record]:
     """Each job's row is followed by those of its steps. Older releases lack some of the fields."""
     records: list[Record] = []

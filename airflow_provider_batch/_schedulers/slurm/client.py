@@ -6,6 +6,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import Enum
 
 from airflow_provider_batch._model.submission import Rendered
@@ -82,6 +83,10 @@ class Client(ABC):
 
     @abstractmethod
     async def nodes(self, cluster: str | None) -> Sequence[Node]: ...
+
+    async def time_limits(self, cluster: str | None) -> Mapping[str, timedelta]:
+        """Of the partitions that have one, as far as this client can tell."""
+        return {}
 
     @abstractmethod
     def prepare(self, rendered: Rendered) -> Rendered:

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from airflow_provider_batch._model.errors import Outage, SubmitRefused
@@ -111,6 +112,10 @@ class RestClient(Client):
     async def nodes(self, cluster: str | None) -> Sequence[Node]:
         nodes = items((await self._api.call("GET", "slurm", "nodes/")).checked(), "nodes")
         return await asyncio.to_thread(lambda: [*map(rest_output.node, nodes)])
+
+    async def time_limits(self, cluster: str | None) -> Mapping[str, timedelta]:
+        partitions = items((await self._api.call("GET", "slurm", "partitions/")).checked(), "partitions")
+        return rest_output.time_limits(partitions)
 
     def prepare(self, rendered: Rendered) -> Rendered:
         _description(rendered)

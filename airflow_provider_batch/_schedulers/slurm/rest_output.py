@@ -159,6 +159,11 @@ def node(found: Json) -> Node:
     return Node(found["name"], state, found["partitions"], found["features"], *sizes)
 
 
+@reading()
+def time_limits(partitions: list[Json]) -> dict[str, timedelta]:
+    return {each["name"]: limit for each in partitions if (limit := _limit(each["maximums"]["time"]))}
+
+
 def _typed(**values: Any) -> Record:
     """Raises if a value is of another type, which would otherwise show only much later."""
     record = Record(**values)

@@ -11,7 +11,9 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import cache
+from typing import Any, cast
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused, Unreadable
@@ -20,8 +22,8 @@ from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.status import ActionResult, Cause, Hold, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
-from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
-from airflow_provider_batch._schedulers.slurm import directives, identity, states
+from airflow_provider_batch._schedulers.base import Answer, Scheduler, Snapshot, Statuses, per_group
+from airflow_provider_batch._schedulers.slurm import directives, identity, reasons, states
 from airflow_provider_batch._schedulers.slurm.client import Client, Listing, SiteConfig
 from airflow_provider_batch._schedulers.slurm.control import ARRAY_SIZE, Control, Results, members_of
 from airflow_provider_batch._schedulers.slurm.directives import from_mapping
@@ -52,7 +54,7 @@ class SlurmScheduler(Scheduler):
         super().__init__(settings, transport)
         self._client = client
         self._configs: dict[str | None, SiteConfig] = {}
-        self._nodes: dict[str | None, tuple[float, Sequence[Node]]] = {}  # with the time until which they count
+        self._background: dict[object, tuple[float, Any]] = {}  # with the time until which it counts
         self._ask_accounting_at = 0.0
         defaults = from_mapping(settings.defaults.options)[0]
         self._default_clusters = _candidates(defaults)
@@ -196,13 +198,16 @@ class SlurmScheduler(Scheduler):
         return self._configs[cluster]
 
     async def _nodes_of(self, cluster: str | None) -> Sequence[Node]:
-        """They only help to say why, so a site that does not list them has none."""
-        until, nodes = self._nodes.get(cluster, (-math.inf, ()))
+        return await self._if_told(self._client.nodes, cluster, ())
+
+    async def _if_told(self, ask: Callable[[str | None], Awaitable[Answer]], cluster: str | None, no: Answer) -> Answer:
+        """For what only helps to say why: it is asked for rarely, and a site need not tell."""
+        until, answer = self._background.get((ask, cluster), (-math.inf, no))
         if until < time.monotonic():
             with contextlib.suppress(Outage):
-                nodes = await self._client.nodes(cluster)
-            self._nodes[cluster] = time.monotonic() + _NODES_SECONDS, nodes
-        return nodes
+                answer = await ask(cluster)
+            self._background[ask, cluster] = time.monotonic() + _NODES_SECONDS, answer
+        return cast(Answer, answer)
 
     async def _with_exit_codes(self, handles: Sequence[JobHandle], found: list[Jobs]) -> list[Jobs]:
         """Where Slurm leaves the choice between two exit codes, the job's own record decides."""
@@ -226,8 +231,12 @@ class SlurmScheduler(Scheduler):
         found = await asyncio.to_thread(_selected, handles, shown)
         is_any_stuck = any(record.may_be_too_large for jobs in found for record in jobs.values())
         nodes = await self._nodes_of(cluster) if is_any_stuck else ()
+        is_any_too_long = any(record.reason == reasons.OVER_TIME_LIMIT for jobs in found for record in jobs.values())
+        time_limits: Mapping[str, timedelta] = {}
+        if is_any_too_long:
+            time_limits = await self._if_told(self._client.time_limits, cluster, time_limits)
         answers = await asyncio.to_thread(
-            _present_statuses, await self._with_exit_codes(handles, found), listing, nodes
+            _present_statuses, await self._with_exit_codes(handles, found), listing, nodes, time_limits
         )
         await self._add_usage(cluster, handles, answers)
         for position, (handle, statuses) in enumerate(zip(handles, answers, strict=True)):
@@ -284,13 +293,18 @@ def _selected(handles: Collection[JobHandle], submissions: Iterable[Mapping[str,
     return [*map(identity.selected, handles, submissions)]
 
 
-def _present_statuses(found: Iterable[Jobs], listing: Listing, nodes: Sequence[Node]) -> list[dict[str, JobStatus]]:
+def _present_statuses(
+    found: Iterable[Jobs], listing: Listing, nodes: Sequence[Node], time_limits: Mapping[str, timedelta]
+) -> list[dict[str, JobStatus]]:
     shortfall_of = cache(lambda asked: shortfall(asked, nodes))
+    explanation = cache(lambda reason, asked: reasons.explanation(reason, asked, time_limits))
 
     def status_of(job: str, record: Record) -> JobStatus:
         status = states.status_of(record, job, listing.now)
         if record.may_be_too_large and (unmet := shortfall_of(record.in_all) or shortfall_of(record.per_node)):
             return replace(status, state=State.HELD, hold=Hold.PERMANENT, reason=f"{status.reason}: {unmet}")
+        if status.state in (State.QUEUED, State.HELD) and (words := explanation(status.reason, status.requested)):
+            return replace(status, explanation=words)
         return status
 
     return [{job: status_of(job, record) for job, record in jobs.items()} for jobs in found]

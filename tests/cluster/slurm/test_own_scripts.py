@@ -90,6 +90,18 @@ def test_limit_of_one_partition_does_not_hold_a_job_that_names_another(client):
     assert (status.state, status.reason) == ("queued", "PartitionTimeLimit")
 
 
+def test_reason_to_wait_is_told_in_plain_words(client):
+    depends = "it waits for the jobs that it depends on"
+    expected = {
+        client.start("true", walltime="5h", partition="short"): "partition short allows 10 min, and it asks for 5 h",
+        client.start("true", partition="closed", size=2): "partition closed is closed, and starts no jobs",
+        client.start("true", options={"dependency": f"afterok:{client.held('true').job_id}"}): depends,
+    }
+    for handle, words in expected.items():
+        statuses = client.until(lambda status: status.reason, handle)
+        assert {status.why for status in statuses} == {f"{words} ({statuses[0].reason})"}
+
+
 def test_sparse_array_is_seen_and_cancelled_whole(client, site):
     indexes = [number * number for number in range(5, 31)]
     handle = client.held("true", options={"array": indexes})

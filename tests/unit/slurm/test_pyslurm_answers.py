@@ -86,7 +86,7 @@ def shared_site(tmp_path_factory):
 @pytest.fixture
 def site(shared_site):
     shared_site.answer()
-    shared_site.scheduler._nodes.clear()
+    shared_site.scheduler._background.clear()
     shared_site.scheduler._configs.clear()
     return shared_site
 
