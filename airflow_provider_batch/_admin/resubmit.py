@@ -67,8 +67,15 @@ class _Job:
 
 
 async def resubmit(
-    site: Site, handles: Sequence[JobHandle], dag_nodes: Sequence[str] | None, asked: Resources, log: Log
+    site: Site,
+    handles: Sequence[JobHandle],
+    dag_nodes: Sequence[str] | None,
+    asked: Resources,
+    log: Log,
+    *,
+    only_waiting: bool = False,
 ) -> list[ResubmitResult]:
+    """:param only_waiting: the caller means to edit jobs that wait, so one that has ended meanwhile is refused"""
     resources, warnings = asked.clamp(site.settings.limits)
     for warning in warnings:
         log.warning("%s", warning)
@@ -81,6 +88,8 @@ async def resubmit(
 
     async def settle_unless_waiting(job: _Job) -> None:
         try:
+            if only_waiting and all(status.state.is_final for status in job.statuses):
+                raise InvalidInput("it has ended meanwhile, so nothing was done")
             await _settle_unless_waiting(site, job, dag_nodes, resources, turns, log)
         except BatchError as error:
             job.answer(False, str(error))

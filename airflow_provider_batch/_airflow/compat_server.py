@@ -12,12 +12,12 @@ from airflow_provider_batch._airflow.compat import on_first_use
 if TYPE_CHECKING:
     from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
     from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
-    from airflow.api_fastapi.logging.decorators import action_logging
     from airflow.cli.cli_config import ARG_OUTPUT, ActionCommand, Arg, GroupCommand, lazy_load_command, positive_int
     from airflow.cli.simple_table import AirflowConsole
     from airflow.cli.utils import redirect_stdout_log_handlers_to_stderr
-    from airflow.models import Connection, DagModel, DagRun, TaskInstance, Variable
+    from airflow.models import Connection, DagModel, DagRun, Log, TaskInstance, Variable
     from airflow.models.asset import AssetDagRunQueue, AssetEvent, AssetPartitionDagRun, PartitionedAssetKeyLog
+    from airflow.models.renderedtifields import RenderedTaskInstanceFields
     from airflow.models.xcom import XComModel
     from airflow.sdk._shared.secrets_masker import mask_secret, redact, should_hide_value_for_key
     from airflow.sdk.bases.xcom import BaseXCom
@@ -32,19 +32,19 @@ else:
         {
             "airflow.api_fastapi.auth.managers.models.resource_details": ("DagAccessEntity",),
             "airflow.api_fastapi.core_api.security": ("GetUserDep", "requires_access_dag"),
-            "airflow.api_fastapi.logging.decorators": ("action_logging",),
             "airflow.cli.cli_config": (
                 *("ARG_OUTPUT", "ActionCommand", "Arg", "GroupCommand", "lazy_load_command", "positive_int"),
             ),
             "airflow.cli.simple_table": ("AirflowConsole",),
             "airflow.cli.utils": ("redirect_stdout_log_handlers_to_stderr",),
-            "airflow.models": ("Connection", "DagModel", "DagRun", "TaskInstance", "Variable"),
+            "airflow.models": ("Connection", "DagModel", "DagRun", "Log", "TaskInstance", "Variable"),
             "airflow.models.asset": (
                 "AssetDagRunQueue",
                 "AssetEvent",
                 "AssetPartitionDagRun",
                 "PartitionedAssetKeyLog",
             ),
+            "airflow.models.renderedtifields": ("RenderedTaskInstanceFields",),
             "airflow.models.xcom": ("XComModel",),
             "airflow.sdk._shared.secrets_masker": ("mask_secret", "redact", "should_hide_value_for_key"),
             "airflow.sdk.bases.xcom": ("BaseXCom",),

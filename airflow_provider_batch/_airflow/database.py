@@ -20,7 +20,9 @@ from airflow_provider_batch._airflow.compat_server import (
     DagModel,
     DagRun,
     DagRunType,
+    Log,
     PartitionedAssetKeyLog,
+    RenderedTaskInstanceFields,
     State,
     TaskInstance,
     TaskScope,
@@ -90,6 +92,25 @@ class Database:
         with create_session(scoped=False) as session:
             stored = [backend.get(scope, key, session=session) for key in (attempt.STORE_KEY, attempt.TREE_STORE_KEY)]
         return [_followed(json.loads(each)) if each else None for each in stored]
+
+    def state_and_try(self, owner: Owner) -> tuple[str | None, int]:
+        with create_session(scoped=False) as session:
+            row = session.execute(select(TaskInstance.state, TaskInstance.try_number).filter_by(**vars(owner))).first()
+        return (row.state, row.try_number) if row else (None, 0)
+
+    def xcom(self, owner: Owner, key: str) -> Any:
+        """As it is stored, so with a custom backend it may be only the value's address."""
+        with create_session(scoped=False) as session:
+            return session.scalar(select(XComModel.value).filter_by(**vars(owner), key=key))
+
+    def rendered_fields(self, owner: Owner) -> dict[str, Any]:
+        """Only the task's own worker writes these."""
+        with create_session(scoped=False) as session:
+            return session.scalar(select(RenderedTaskInstanceFields.rendered_fields).filter_by(**vars(owner))) or {}
+
+    def add_to_audit_log(self, event: str, owner: Owner, user: str, details: dict[str, Any]) -> None:
+        with create_session(scoped=False) as session:
+            session.add(Log(event, owner=user, owner_display_name=user, extra=json.dumps(details), **vars(owner)))
 
     def is_run_unfinished(self, owner: Owner) -> bool:
         with create_session(scoped=False) as session:

@@ -12,6 +12,7 @@ from functools import partial
 
 from airflow_provider_batch._jobs import usage
 from airflow_provider_batch._jobs.logs import TAIL_BYTES, last_lines
+from airflow_provider_batch._jobs.presses import Press, note_in
 from airflow_provider_batch._model import exit_record, job_directory
 from airflow_provider_batch._model.errors import BatchError, TooNew
 from airflow_provider_batch._model.exit_record import ExitRecord
@@ -177,8 +178,10 @@ async def finish(site: Site, handle: JobHandle, finished: Collection[JobStatus],
 
 async def explain(site: Site, failed: Sequence[JobStatus]) -> list[tuple[JobStatus, str]]:
     """Each status as sharpened by the end of the job's stderr, and that end."""
-    contents = await site.read([Slice(status.stderr or "", -TAIL_BYTES, TAIL_BYTES) for status in failed])
-    tails = [last_lines(content) for content in contents]
+    notes = [note_in(status.directory if status.cause is Cause.REMOVED else None) for status in failed]
+    contents = await site.read([*(Slice(status.stderr or "", -TAIL_BYTES, TAIL_BYTES) for status in failed), *notes])
+    tails, presses = map(last_lines, contents[: len(failed)]), map(Press.parse, contents[len(failed) :])
+    failed = [press.applied_to(status) if press else status for status, press in zip(failed, presses, strict=True)]
     return [(site.scheduler.explain(status, tail), tail) for status, tail in zip(failed, tails, strict=True)]
 
 

@@ -6,7 +6,7 @@ import os
 import re
 
 # Colours and movements of the cursor; titles and links; character sets and other short codes.
-_TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?|[ -/]*[0-~]?)")
+TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?|[ -/]*[0-~]?)")
 
 
 def to_bytes(text: str) -> bytes:
@@ -29,5 +29,5 @@ def storable(text: str) -> str:
 
 def as_on_a_terminal(output: str) -> list[str]:
     """The lines of a job's output without colours, and of a progress bar only the last state."""
-    lines = storable(_TERMINAL_CODES.sub("", output)).removesuffix("\n").split("\n")
+    lines = storable(TERMINAL_CODES.sub("", output)).removesuffix("\n").split("\n")
     return [line.rstrip("\r").rpartition("\r")[2] for line in lines] if output else []

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -62,7 +63,10 @@ async def node_ends(journal: Journal, jobs: Sequence[tuple[NodeJob, Examined]]) 
     good = [(job, each) for job, each in jobs if each.judgement.verdict in GOOD]
     failed = [(job, each.judgement.status) for job, each in jobs if each.judgement.verdict not in GOOD]
     ends = await asyncio.to_thread(lambda: [_commit(site, definition, job, each) for job, each in good])
-    return ends + await _failed_attempts(journal, failed)
+    ends += await _failed_attempts(journal, failed)
+    if ends and "ended" not in ends[0].event:  # a pilot's items have no clock, so the first says when all were seen
+        ends[0] = replace(ends[0], event={**ends[0].event, "ended": round(time.time())})
+    return ends
 
 
 async def words_on(journal: Journal, jobs: Sequence[tuple[NodeJob, JobStatus]]) -> list[Event]:
@@ -83,14 +87,15 @@ def revocation(node: Node, verdict: Verdict, message: str) -> Event:
 def _commit(site: Site, definition: Definition, job: NodeJob, examined: Examined) -> NodeEnd:
     record, status, early = examined.ended.record, examined.judgement.status, examined.judgement.is_early or None
     assert record is not None
+    event = partial(_event, job=job, usage=status.usage, ended=record.ended or None)
     if examined.judgement.verdict is Verdict.SKIP:
-        return NodeEnd(job.node, status.job_id, _event("commit", job, status.usage, skipped=True, early=early))
+        return NodeEnd(job.node, status.job_id, event("commit", skipped=True, early=early))
     try:
         value, spawn = _parse(site.settings.conn_id, definition, job.node, record, examined)
     except BadResult as error:
         thing = "item" if definition.is_array else "node of the tree"
         message = storable(f"{site.scheduler.title} job {status.job_id} ended normally, but its {thing} fails. {error}")
-        return NodeEnd(job.node, status.job_id, _event("setback", job, status.usage, verdict="fail", message=message))
+        return NodeEnd(job.node, status.job_id, event("setback", verdict="fail", message=message))
     details = {
         "result": value,
         "result_bytes": record.result_bytes or None,
@@ -99,7 +104,7 @@ def _commit(site: Site, definition: Definition, job: NodeJob, examined: Examined
         "follow_on": spawn.follow_on,
         "early": early,
     }
-    return NodeEnd(job.node, status.job_id, _event("commit", job, status.usage, **details), spawn.messages)
+    return NodeEnd(job.node, status.job_id, event("commit", **details), spawn.messages)
 
 
 def _parse(
@@ -132,6 +137,8 @@ async def _failed_attempts(journal: Journal, failed: Sequence[tuple[NodeJob, Job
             "message": storable(f"{sequel.words} {failure}".strip()),
             "avoid": failed_nodes([status]) or None,
             "chain": sequel.chain and encode(sequel.chain),
+            "peak_memory": status.usage.peak_memory,
+            "ended": round(status.since or time.time()),
         }
         if spec.escalate:
             raised = escalated(spec.with_resources(job.node.request.resources), [status])
@@ -152,6 +159,6 @@ async def _sequels(journal: Journal, nodes: Sequence[Node], statuses: Sequence[J
 
 def _event(kind: str, job: NodeJob, usage: Usage, **details: Any) -> Event:
     times = {"cpu_time": usage.cpu_time, "wall_time": usage.wall_time}
-    details |= {name: time.total_seconds() for name, time in times.items() if time}
+    details |= {name: each.total_seconds() for name, each in times.items() if each}
     given = {name: value for name, value in details.items() if value is not None}
     return {"event": kind, "node": job.node.id, "attempt": job.attempt, **given}

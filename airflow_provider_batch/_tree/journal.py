@@ -72,9 +72,11 @@ _open: weakref.WeakValueDictionary[tuple[Site, str], Journal] = weakref.WeakValu
 class Journal:
     """``state`` is as of our last read or write."""
 
-    def __init__(self, site: Site, directory: str, definition: Definition, owner: Owner) -> None:
+    def __init__(
+        self, site: Site, directory: str, definition: Definition, owner: Owner, kind: type[TreeState] = TreeState
+    ) -> None:
         self.site, self.directory, self.owner = site, directory, owner
-        self.state = TreeState(definition)
+        self.state = kind(definition)
         self._requests: Batcher[Sequence[Event], None] = Batcher(self._serve)
         self._length = 0
         self._damage: Unreadable | None = None
@@ -89,8 +91,8 @@ class Journal:
         return journal
 
     @classmethod
-    async def open(cls, site: Site, directory: str) -> Journal:
-        """Up to date, and shared by all who use this tree on this event loop."""
+    async def open(cls, site: Site, directory: str, kind: type[TreeState] = TreeState) -> Journal:
+        """Up to date, and shared by all who use this tree through this site. The first chooses the ``kind``."""
         if (journal := _open.get((site, directory))) is None:
             [content] = await site.read([files.Slice(path := f"{directory}/{DEFINITION_FILE}", 0, MAX_FILE_BYTES)])
             if content is None:
@@ -100,7 +102,8 @@ class Journal:
                 )
             with reading(path, _WAY_OUT):
                 check_version(stored := json.loads(content.data), VERSION, "a tree's journal")
-                journal = cls(site, directory, decode(Definition, stored["definition"]), decode(Owner, stored["owner"]))
+                definition, owner = decode(Definition, stored["definition"]), decode(Owner, stored["owner"])
+                journal = cls(site, directory, definition, owner, kind)
             journal = _open.setdefault((site, directory), journal)
         await journal.append()
         return journal
@@ -167,7 +170,7 @@ class Journal:
                 if self.state.position:
                     self.state.apply(json.loads(line))
                 else:  # it may have a million items, and nobody looks at a state without it
-                    self.state = await asyncio.to_thread(_begun, state.definition, line)
+                    self.state = await asyncio.to_thread(_begun, state, line)
             await let_others_run(number, every=1 if len(line) > 10_000 else 10)
         return b"" if outcome == b"appended" else entry
 
@@ -177,8 +180,8 @@ async def fence(site: Site, directory: str) -> None:
     await files.shell(site.transport, 'mv -- "$1/journal" "$1/journal.damaged"', directory)
 
 
-def _begun(definition: Definition, first_entry: bytes) -> TreeState:
-    state = TreeState(definition)
+def _begun(empty: TreeState, first_entry: bytes) -> TreeState:
+    state = type(empty)(empty.definition)
     state.apply(json.loads(first_entry))
     return state
 

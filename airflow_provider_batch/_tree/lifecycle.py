@@ -17,6 +17,7 @@ from airflow_provider_batch._model.key import (
     owner_prefix,
     run_prefix,
 )
+from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._model.stored import encode
 from airflow_provider_batch._site.log import Log, unless_damaged
 from airflow_provider_batch._site.site import Site
@@ -94,6 +95,19 @@ async def _close(journal: Journal, log: Log) -> None:
         await stop(site, _in_queue(state), StopReason.REPLACED)
         raise
     await cancel_and_wait(site, _in_queue(state), Keys(state.intents), log)
+
+
+async def cancel_all(journal: Journal, words: str) -> list[ActionResult]:
+    """Fail all that has not ended, whatever retries it has left. A clear runs just that again."""
+    try:
+        await journal.append({"event": "cancel", "message": f"It was {words}."})
+    finally:  # stopping needs no write
+        results = await stop(journal.site, open_jobs(journal.state), StopReason.REQUESTED, words)
+    return results
+
+
+def open_jobs(state: TreeState) -> list[JobHandle]:
+    return [each.handle.only(each.open) for each in state.submissions.values()]
 
 
 def _in_queue(state: TreeState) -> list[JobHandle]:

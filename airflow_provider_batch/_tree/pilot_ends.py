@@ -109,6 +109,8 @@ async def pilot_end(journal: Journal, pilot: Pilot, status: JobStatus, *, has_le
     details = {
         "cause": Cause.PREEMPTED if status.starts > 1 and not cause else cause,  # a second start only ends
         "cpu_time": usage.cpu_time and usage.cpu_time.total_seconds(),
+        "wall_time": usage.wall_time and usage.wall_time.total_seconds(),
+        "ended": status.since,
         "peak_memory": usage.peak_memory,
         "futile": words,
     }

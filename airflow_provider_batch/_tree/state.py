@@ -20,6 +20,7 @@ from airflow_provider_batch._model.key import owner_prefix_of, token_of, try_pre
 from airflow_provider_batch._model.pilots import Pilots
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.secrets import Secrets
+from airflow_provider_batch._model.status import Cause
 from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.units import MIB, format_size
 from airflow_provider_batch._tree.definition import Definition
@@ -56,6 +57,7 @@ class TreeState:
     :ivar voided: keys that can never be claimed, so that any job with one is safe to cancel
     :ivar tokens: of all keys so far. Each names a directory.
     :ivar closed: why the tree will submit nothing more
+    :ivar cancelled: how all that is left fails, from a user's Cancel all until the next clear
     :ivar spent: heads whose subtrees are done, until a driver removes their temporary directories
     """
 
@@ -76,6 +78,7 @@ class TreeState:
         self.totals: dict[str, Totals] = defaultdict(Totals)
         self.code: str | None = None
         self.closed: str | None = None
+        self.cancelled: Failure | None = None
         self.spent: list[int] = []
         self.tokens: set[str] = set()
         self.packing = Packing()
@@ -143,6 +146,14 @@ class TreeState:
 
     def _on_close(self, event: Event) -> None:
         self._close(event["reason"])
+
+    def _on_cancel(self, event: Event) -> None:
+        """Unlike ``close``, it leaves a tree that a clear can carry on with."""
+        self.cancelled, self.packing.is_stopped = Failure(event["message"], "fail", Cause.REMOVED.value), True
+        for node in self._claimed({}):
+            self._mark_for_cancel(node, AfterCancel.STOP)
+        for node in [node for group in self.ready.values() for node in group.values()]:
+            self._fail(node, self.cancelled)
 
     def _on_intent(self, event: Event) -> None:
         if (token := token_of(event["key"])) not in self.tokens:
@@ -278,7 +289,7 @@ class TreeState:
             self._fail(node, failure)
             return
         if after_cancel is AfterCancel.STOP:
-            self._fail(node, _STOPPED)
+            self._fail(node, self.cancelled or _STOPPED)
             return
         if after_cancel is None and not node.chain.links:
             node.failures += 1
@@ -313,6 +324,7 @@ class TreeState:
     def _on_reset(self, event: Event) -> None:
         """A task began a new try. What was stopped always runs again; ``failed`` and ``cleared`` add to that."""
         self._latest_tries[event["owner"]] = (event["try"], self.position)
+        self.cancelled = None if event["cleared"] else self.cancelled
         if "rules" in event:
             pilots = {"pilots": decode(Pilots, event["rules"]["pilots"])} if "pilots" in event["rules"] else {}
             self.definition = replace(self.definition, **event["rules"] | pilots)
@@ -447,7 +459,9 @@ class TreeState:
             child.result = None
 
     def _make_ready(self, node: Node) -> None:
-        if (max_cpus := self.definition.max_cpus) and (cpus := self.weight_of(node.request)) > max_cpus:
+        if self.cancelled:
+            self._fail(node, self.cancelled)
+        elif (max_cpus := self.definition.max_cpus) and (cpus := self.weight_of(node.request)) > max_cpus:
             self._fail(node, Failure(f"It needs {cpus} CPUs, and the tree's max_cpus is {max_cpus}.", "fail"))
         else:
             self._move(node, Stage.READY)

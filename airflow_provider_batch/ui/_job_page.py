@@ -2,71 +2,83 @@
 
 from __future__ import annotations
 
-import json
-import math
-import re
-import shlex
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from datetime import timedelta
-from operator import itemgetter
 from typing import Any
 
-from airflow_provider_batch._model import job_directory
-from airflow_provider_batch._model.references import with_references
-from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources, format_amount
-from airflow_provider_batch._model.rules import Verdict
+from airflow_provider_batch._admin.dag_nodes import dag_nodes
+from airflow_provider_batch._jobs.notes import WatchNotes
+from airflow_provider_batch._model.attempt import Attempt
+from airflow_provider_batch._model.checkpoint import Chain
+from airflow_provider_batch._model.dag import is_dag
+from airflow_provider_batch._model.resources import RESOURCE_NAMES, Resources
 from airflow_provider_batch._model.status import Cause, JobStatus, State
-from airflow_provider_batch._model.units import MIB, format_duration, format_size
+from airflow_provider_batch._model.units import format_duration
 from airflow_provider_batch._site.control import name_of
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._transport.files import Content, Slice
+from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Node
+from airflow_provider_batch._tree.packing import is_pilot
+from airflow_provider_batch.links.batch import site_page
+from airflow_provider_batch.ui._gauges import gauges
+from airflow_provider_batch.ui._groups import headline
+from airflow_provider_batch.ui._job_lists import dag_rows, listed
 from airflow_provider_batch.ui._jobs import Job
-from airflow_provider_batch.ui._masking import Mask, without_environment
+from airflow_provider_batch.ui._masking import Mask
+from airflow_provider_batch.ui._products import products_in
+from airflow_provider_batch.ui._texts import texts_of
 
-SHOWN_BYTES = 64 * 1024
-_PATHS = re.compile(r" (?:Its files are in|Nothing is in stderr|stderr \().*", re.DOTALL)
-
-# Schedulers sample memory and CPU, so a shorter job's figures may be far too low.
-_SHORTEST_MEASURED = timedelta(minutes=1)
-_MEMORY_STEP = 128
-_TIME_STEP = timedelta(minutes=5)
+_GOOD = ("succeeded", "skipped", "checkpointed")
+_SECONDS_TO_TAKE_EFFECT = 60
 
 
-def state_of(job: Job) -> str:
-    """A state, ``checkpointed``, or ``ended`` or ``submitted`` where nobody has noted more."""
-    status = job.notes.status
-    if job.has_left and not (status and status.state.is_final):
-        return "ended"
-    if status and status.cause is Cause.EXIT and job.notes.verdict == Verdict.CONTINUE:
-        return "checkpointed"
-    return str(status.state) if status else "submitted"
-
-
-def headline(message: str) -> str:
-    """A failure's message without its paths, and with only the last line of stderr."""
-    first, stderr = _PATHS.sub("", message), re.split(r" stderr \(.*?\):\s", message, maxsplit=1)[1:]
-    return " ".join([first, *(tail.strip().rpartition("\n")[2] for tail in stderr)])
-
-
-def actions_on(job: Job, node: Node | None) -> list[str]:
-    if job.spec is None:
-        return []
-    if job.is_over:
-        return [] if node or job.spec.get("checkpoint") else ["resubmit"]  # those run again when their row is cleared
-    waiting = {"held": ["release", "resubmit"], "running": ["hold"]}
-    return [*waiting.get(state_of(job), ["hold", "resubmit"]), "cancel"]
-
-
-async def job_page(site: Site, jobs: Sequence[Job], index: int, node: Node | None) -> dict[str, Any]:
+async def job_page(
+    site: Site, jobs: Sequence[Job], index: int, attempt: Attempt | None, journal: Journal | None, node: Node | None
+) -> dict[str, Any]:
     job = jobs[index]
-    spec = job.spec or {}
+    spec, own = job.spec or {}, None if node and is_pilot(node) else node
     mask = Mask(spec.get("env", {}), node.work.get("env", {}) if node else {})
-    status = job.notes.status or JobStatus(name_of(job.handle), State.QUEUED)
-    asked = status.requested.completed_by(Resources.parse({name: spec.get(name) for name in RESOURCE_NAMES}))
-    timeline = job.notes.timeline
+    asked = Resources.parse({name: spec.get(name) for name in RESOURCE_NAMES})
+    page = _described(job, mask, own.request.resources if own and job.place is not None else asked)
+    page["facts"]["Connection"] = site.settings.conn_id
+    page |= {
+        "attempts": [{"job_id": name_of(each.handle), "state": each.state} for each in jobs],
+        "attempt": index,
+        "scheduler": site.scheduler.title,
+        "site_page": site.settings.job_url and site_page(site.settings.job_url, page["job_id"]),
+    }
+    if job.spec is None:
+        return page | {"problem": "The job's files are no longer on the site."}
+    page["texts"] = await texts_of(site, job, own, journal, mask)
+    page["actions"] = _actions(job, node) if job is jobs[-1] else []
+    if spec.get("checkpoint") and (source := node or attempt):
+        page["chain"] = _chain(source.chain, jobs[-1], attempt.checkpoints if attempt else None, mask)
+    if is_dag(job.handle):
+        known = await dag_nodes(site, job.handle, is_over=job.is_over)
+        page["nodes"] = listed("Nodes", dag_rows(job.in_queue, known), mask)
+    elif job.state == "succeeded" and own is node and len(job.handle.members) == 1 and (not node or node.is_returned):
+        produces = journal.state.definition.spec.produces if journal else spec.get("produces")
+        page["products"] = None if node and node.follow_on else await products_in(site, job.directory, produces, mask)
+    return page
+
+
+def recorded_page(attempt: Attempt) -> dict[str, Any] | None:
+    """From the task's entry alone."""
+    if (handle := attempt.handle) is None:
+        return None
+    outcome = attempt.outcome
+    notes = WatchNotes(outcome.status, verdict=outcome.verdict, message=outcome.message) if outcome else WatchNotes()
+    job = Job(handle, str(handle.directory), notes=notes, has_left=attempt.is_stopped)
+    page = _described(job, Mask(), Resources())
+    page["facts"]["Connection"] = attempt.conn_id
+    return page | {"attempts": [{"job_id": page["job_id"], "state": job.state}], "attempt": 0, "scheduler": "Batch"}
+
+
+def _described(job: Job, mask: Mask, asked: Resources) -> dict[str, Any]:
+    status, timeline = job.notes.status or JobStatus(name_of(job.handle), State.QUEUED), job.notes.timeline
+    asked = status.requested.completed_by(asked)
     if status.state is State.RUNNING and not job.is_over and status.usage.wall_time is None and timeline:
         since = status.since or timeline[-1].at
         status = replace(status, usage=replace(status.usage, wall_time=timedelta(seconds=max(0, time.time() - since))))
@@ -76,145 +88,70 @@ async def job_page(site: Site, jobs: Sequence[Job], index: int, node: Node | Non
         "Tasks": asked.tasks if asked.tasks > 1 else None,
         "Tasks per node": asked.ntasks_per_node,
         "GPUs": asked.arguments().get("gpus") or None,
-        "Cause": status.cause and str(status.cause).replace("_", " "),
+        "Cause": str(status.cause).replace("_", " ") if status.cause and job.state not in _GOOD else None,
         "Exit code": status.exit_code,
         "Time in queue": None if status.usage.queue_time is None else format_duration(status.usage.queue_time),
         "Jobs": len(job.handle.members) if len(job.handle.members) > 1 else None,
-        "Scheduler state": None if state_of(job) == "ended" else status.native_state or None,
-        "Connection": site.settings.conn_id,
+        "Scheduler state": None if job.state == "ended" else status.native_state or None,
     }
-    has_failed = status.state.is_final and state_of(job) not in ("succeeded", "checkpointed")
     return {
-        "attempts": [{"job_id": name_of(each.handle), "state": state_of(each)} for each in jobs],
-        "attempt": index,
-        "scheduler": site.scheduler.title,
         "job_id": name_of(job.handle),
-        "state": state_of(job),
-        "why": mask(_why(job, has_failed)),
-        "problem": mask(job.problem) if job.spec is not None else "The job's files are no longer on the site.",
+        "state": job.state,
+        "is_over": job.is_over,
+        "is_in_a_pilot": job.place is not None,
+        "why": mask(_why(job, status)),
+        "problem": mask(job.problem),
         "facts": {name: mask(str(value)) for name, value in facts.items() if value is not None},
         "directory": mask(job.directory),
         "timeline": [{"at": each.at, "state": each.state, "reason": mask(each.reason)} for each in timeline],
-        "is_over": job.is_over,
         "gauges": [asdict(gauge) for gauge in gauges(status, asked)],
-        "texts": await _texts(site, job, node, mask) if job.spec is not None else [],
-        "actions": actions_on(job, node) if job is jobs[-1] else [],
+        "texts": [],
+        "actions": [],
     }
 
 
-def _why(job: Job, has_failed: bool) -> str:
-    if state_of(job) == "ended":
+def _why(job: Job, status: JobStatus) -> str:
+    if job.state == "ended":
         return "It has left the queue, and how it ended is not recorded here. The task's log may tell."
-    reason = job.notes.status.reason if job.notes.status else ""
-    # Without the job's files its env is unknown, so a line of stderr could not be masked.
-    message = job.notes.message if job.spec is not None else job.notes.message.partition(" stderr (")[0]
-    return (headline(message) if has_failed else "") or reason
+    if job.state == "skipped" or (job.state == "succeeded" and status.exit_code):
+        meaning = "a skip" if job.state == "skipped" else "a success"
+        return f"It ended with exit code {status.exit_code or 0}, which the task counts as {meaning}."
+    if job.state == "failed" and status.state is State.SUCCEEDED:
+        return f"It ended with exit code {status.exit_code or 0}, which the task's exit_codes count as a failure."
+    told = _with_press(job, status)
+    if status.state.is_final and job.state not in _GOOD and not (told.cause is Cause.REMOVED and told is not status):
+        # Without the job's files its env is unknown, so a line of stderr could not be masked.
+        message = job.notes.message if job.spec is not None else job.notes.message.partition(" stderr (")[0]
+        return headline(message) or status.why
+    reason = told.why if told is status else f"It was {told.reason}"
+    return f"Node {status.dag_node}: {reason}" if status.dag_node and reason else reason
 
 
-async def _texts(site: Site, job: Job, node: Node | None, mask: Mask) -> list[dict[str, Any]]:
-    handle, status = job.handle, job.notes.status
-    own = handle.directory_of(status.job_id if status else handle.members[0])
-    out, err = (status.stdout, status.stderr) if status else (None, None)
-    payload = job_directory.SCRIPT if {"script", "local_script"} & set(job.spec or ()) else job_directory.COMMAND
-    stdout, stderr, script, submitted = await site.read(
-        [
-            Slice(out or f"{own}/{job_directory.STDOUT}", -SHOWN_BYTES, SHOWN_BYTES),
-            Slice(err or f"{own}/{job_directory.STDERR}", -SHOWN_BYTES, SHOWN_BYTES),
-            Slice(f"{handle.directory}/{payload}", 0, SHOWN_BYTES),
-            Slice(f"{handle.directory}/{job_directory.SUBMITTED}", 0, SHOWN_BYTES),
-        ]
-    )
-    texts = {
-        "stdout": (_whole_lines(stdout, is_end=True), stdout),
-        "stderr": (_whole_lines(stderr, is_end=True), stderr),
-        "Script": (_work(node.work, job), None) if node else (_whole_lines(script, is_end=False), script),
-        "Submission": (without_environment(_whole_lines(submitted, is_end=False)), submitted),
+def _with_press(job: Job, status: JobStatus) -> JobStatus:
+    """A job that has moved on since a hold or a release is held for some other reason now."""
+    if (press := job.press) is None:
+        return status
+    later = (each for each in job.notes.timeline if each.at > press.at + _SECONDS_TO_TAKE_EFFECT)
+    has_moved_on = press.action != "cancel" and any(each.state is not State.HELD for each in later)
+    return status if has_moved_on or status.dag_node else press.applied_to(status)
+
+
+def _actions(job: Job, node: Node | None) -> list[str]:
+    if job.is_over:
+        return [] if node or (job.spec or {}).get("checkpoint") else ["resubmit"]  # those run again after a clear
+    actions = [*{"held": ["release", "resubmit"], "running": ["hold"]}.get(job.state, ["hold", "resubmit"]), "cancel"]
+    return [each for each in actions if each != "resubmit" or not is_dag(job.handle)]  # only once it has ended
+
+
+def _chain(chain: Chain, latest: Job, directory: str | None, mask: Mask) -> dict[str, Any]:
+    """``chain`` has the jobs before the latest."""
+    asked, status = (latest.spec or {}).get("checkpoint"), latest.notes.status
+    usage = chain.usage.plus(status.usage) if status and latest.state != "checkpointed" else chain.usage
+    given = asked if isinstance(asked, dict) else {}
+    return {
+        "continuations": chain.links,
+        "most": given.get("max_continuations"),
+        "wall_time": usage.wall_time.total_seconds() if usage.wall_time else 0,
+        "queue_time": usage.queue_time.total_seconds() if usage.queue_time else 0,
+        "directory": mask(str(given.get("directory") or directory or "")),
     }
-    return [
-        {"name": name, "text": mask(text), "is_cut": bool(content and content.size > SHOWN_BYTES)}
-        for name, (text, content) in texts.items()
-        if text or name in ("stdout", "stderr")
-    ]
-
-
-def _whole_lines(content: Content | None, *, is_end: bool) -> str:
-    """A line that was cut may hold part of a secret, which no mask would find."""
-    if content is None:
-        return ""
-    text = content.data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-    if content.size <= SHOWN_BYTES:
-        return text
-    return text.partition("\n")[2] if is_end else text.rpartition("\n")[0]
-
-
-def _work(work: Mapping[str, Any], job: Job) -> str:
-    """What a node runs. The file that tells the job so also has its variables."""
-    if "function" in work:
-        arguments = [json.dumps(each) for each in work.get("args", ())]
-        arguments += [f"{name}={json.dumps(each)}" for name, each in work.get("kwargs", {}).items()]
-        return f"{work['function']}({', '.join(['job', *arguments])})"
-    command = work.get("command") or (job.spec or {})["command"]
-    item = f"BATCH_ITEM={shlex.quote(_item_text(work))}\n" if "item" in work else ""
-    return item + (command if isinstance(command, str) else shlex.join(with_references(command, itemgetter("path"))))
-
-
-def _item_text(work: Mapping[str, Any]) -> str:
-    value = with_references(work.get("value", work["item"]), itemgetter("path"))
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-@dataclass(frozen=True)
-class Gauge:
-    """``name`` is the job's argument, and ``suggested`` a value for it."""
-
-    name: str
-    used: str | None
-    asked: str | None
-    share: float | None
-    suggested: str | None
-
-
-def gauges(status: JobStatus, asked: Resources) -> list[Gauge]:
-    peak, wall_time, cpu_time = status.usage.peak_memory, status.usage.wall_time, status.usage.cpu_time
-    # For each task, as it is asked for, suggested and resubmitted.
-    cores, cpus = cpu_time / wall_time / asked.tasks if cpu_time is not None and wall_time else None, asked.cpus
-    suggested = suggest(status, asked).given()
-    rows = {
-        "memory": (format_size(peak) if peak else None, peak / MIB / asked.memory if peak and asked.memory else None),
-        "cpus": (None if cores is None else f"{cores:.1f}", cores / cpus if cores is not None and cpus else None),
-        "walltime": (
-            None if wall_time is None else format_duration(wall_time),
-            wall_time / asked.walltime if wall_time is not None and asked.walltime else None,
-        ),
-    }
-    amounts = asked.given()
-    return [
-        Gauge(name, used, _amount(name, amounts.get(name)), share, _amount(name, suggested.get(name)))
-        for name, (used, share) in rows.items()
-    ]
-
-
-def suggest(status: JobStatus, asked: Resources) -> Resources:
-    """Twice what ran out. After a success, what was used and a margin, where that is far from the request."""
-    if status.cause is Cause.OUT_OF_MEMORY:
-        return Resources(memory=asked.memory and 2 * asked.memory)
-    if status.cause is Cause.WALLTIME:
-        return Resources(walltime=asked.walltime and 2 * asked.walltime)
-    usage = status.usage
-    if status.state is not State.SUCCEEDED or usage.wall_time is None:
-        return Resources()
-    memory = cpus = None
-    if usage.wall_time >= _SHORTEST_MEASURED and (asked.nodes or 1) == 1:
-        if usage.peak_memory and asked.memory and asked.tasks == 1:  # Slurm's peak is that of one task
-            memory = math.ceil(1.25 * usage.peak_memory / MIB / _MEMORY_STEP) * _MEMORY_STEP
-            memory = memory if 2 * memory <= asked.memory or usage.peak_memory / MIB > 0.9 * asked.memory else None
-        if usage.cpu_time and asked.cpus:
-            cpus = math.ceil(usage.cpu_time / usage.wall_time / asked.tasks)
-            cpus = cpus if 2 * cpus <= asked.cpus else None
-    walltime = max(1, math.ceil(2 * usage.wall_time / _TIME_STEP)) * _TIME_STEP
-    is_far = asked.walltime and (2 * walltime <= asked.walltime or usage.wall_time > 0.9 * asked.walltime)
-    return Resources(cpus=cpus, memory=memory, walltime=walltime if is_far else None)
-
-
-def _amount(name: str, value: object) -> str | None:
-    return format_amount(name, value) if value else None

@@ -6,12 +6,13 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from airflow_provider_batch._model.errors import BatchError
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import JobStatus
+from airflow_provider_batch._site.control import name_of
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport.time_limit import within
 
@@ -27,12 +28,17 @@ _PATIENCE_SECONDS = 5
 class Glimpse:
     """
     :param at: the scheduler's clock
-    :param jobs: by key and then by job id. A submission that was not asked about has no entry.
+    :param jobs: by ``name_in_a_glimpse`` and then by job id. A submission that was not asked about has no entry.
     """
 
     at: float = 0
     jobs: Mapping[str | None, Mapping[str, JobStatus]] = field(default_factory=dict)
     problem: str = ""
+
+
+def name_in_a_glimpse(handle: JobHandle) -> str:
+    """Someone else's job has no key."""
+    return handle.key or name_of(handle)
 
 
 class SharedQueue:
@@ -44,12 +50,13 @@ class SharedQueue:
         self._latest = Glimpse()
         self._query: asyncio.Task[None] | None = None
         self._next_at = -math.inf
+        self._is_outdated = False
 
     async def glimpse(self, handles: Sequence[JobHandle]) -> Glimpse:
         if not handles:
             return Glimpse()
         now = time.monotonic()
-        self._wanted |= {handle.key: (handle, now) for handle in handles}
+        self._wanted |= {name_in_a_glimpse(handle): (handle, now) for handle in handles}
         if now >= self._next_at:
             self._next_at = math.inf
             self._query = asyncio.create_task(self._ask())
@@ -61,8 +68,19 @@ class SharedQueue:
         """Someone has acted on a job, and wants to see the effect."""
         if self._next_at < math.inf:
             self._next_at = -math.inf
+        else:  # the query that is under way may have been answered before that
+            self._is_outdated = True
 
     async def _ask(self) -> None:
+        self._is_outdated = True
+        try:
+            while self._is_outdated:
+                self._is_outdated = False
+                await self._ask_once()
+        finally:
+            self._next_at = time.monotonic() + max(QUERY_SECONDS, self._site.settings.poll_interval)
+
+    async def _ask_once(self) -> None:
         oldest = time.monotonic() - _INTEREST_SECONDS
         self._wanted = {key: wanted for key, wanted in self._wanted.items() if wanted[1] > oldest}
         handles = {key: handle for key, (handle, _) in self._wanted.items()}
@@ -70,9 +88,8 @@ class SharedQueue:
             snapshot = await self._site.scheduler.query(list(handles.values()))
             self._latest = Glimpse(snapshot.now, dict(zip(handles, snapshot.statuses, strict=True)))
         except BatchError as error:
-            self._latest = Glimpse(problem=f"The scheduler does not answer, so states may be out of date. {error}")
-        finally:
-            self._next_at = time.monotonic() + max(QUERY_SECONDS, self._site.settings.poll_interval)
+            problem = f"The scheduler does not answer, so states may be out of date. {error}"
+            self._latest = replace(self._latest, problem=problem)
 
 
 @dataclass

@@ -14,17 +14,23 @@ from airflow_provider_batch._model.attempt import Attempt, TreeEntry
 from airflow_provider_batch._model.errors import InvalidInput, Unreadable
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._site.site import Site
+from airflow_provider_batch._tree.history import History
 from airflow_provider_batch._tree.journal import Journal
-from airflow_provider_batch._tree.nodes import Node
+from airflow_provider_batch._tree.nodes import Node, Stage
+from airflow_provider_batch._tree.pilot_orders import Shape
 from airflow_provider_batch.ui._access import check_key, check_tree
+from airflow_provider_batch.ui._job_lists import watched_jobs
 from airflow_provider_batch.ui._job_page import job_page
 from airflow_provider_batch.ui._jobs import Job, jobs_of_node, jobs_of_task
-from airflow_provider_batch.ui._masking import teach_masker
+from airflow_provider_batch.ui._masking import Mask, teach_masker
+from airflow_provider_batch.ui._node_states import running_in_pilots
+from airflow_provider_batch.ui._products import reused_item
 from airflow_provider_batch.ui._sharing import Recent, SharedQueue
+from airflow_provider_batch.ui._task import Task, ends_seen_by, watched_by
 from airflow_provider_batch.ui._tree_page import TreePicture
 
 FILE_SECONDS = 3
-_SETTINGS_SECONDS = 30
+_LASTING_SECONDS = 30
 _JOURNALS_KEPT = 8
 _IN_A_TREE = re.compile(r"(.+)\.(?:plan_\d+|finish)")
 
@@ -61,9 +67,16 @@ class Subject:
     def node_for(self, node_id: int | None) -> Node | None:
         if node_id is None or (self.node and self.node.id == node_id):
             return self.node
-        if self.node or self.journal is None or not 0 <= node_id < len(self.journal.state.nodes):
+        state = None if self.node or self.journal is None else self.journal.state
+        if state is None or not -len(state.packing.pilots) <= node_id < len(state.nodes):
             raise Missing(f"This task instance has no node {node_id}.")
-        return self.journal.state.nodes[node_id]
+        return state.nodes[node_id] if node_id >= 0 else state.packing.pilots[-node_id - 1].job
+
+
+@dataclass
+class _OpenTree:
+    journal: Journal
+    picture: TreePicture | None = None
 
 
 class Subjects:
@@ -72,29 +85,41 @@ class Subjects:
     def __init__(self) -> None:
         self._sites: dict[str, Site] = {}
         self._queues: dict[Site, SharedQueue] = {}
-        self._journals: OrderedDict[tuple[Site, str], Journal] = OrderedDict()
-        self._settings, self._files = Recent(_SETTINGS_SECONDS), Recent(FILE_SECONDS)
+        self._trees: OrderedDict[tuple[Site, str], _OpenTree] = OrderedDict()
+        self._lasting, self._files = Recent(_LASTING_SECONDS), Recent(FILE_SECONDS)
 
-    async def of(self, owner: Owner) -> Subject | None:
+    async def entry(self, owner: Owner) -> Attempt | TreeEntry | None:
         entry = await asyncio.to_thread(entry_of, owner)
-        if entry is None:
-            return None
-        await self._settings.get(None, lambda: asyncio.to_thread(teach_masker))
+        await self._lasting.get(None, lambda: asyncio.to_thread(teach_masker))
         if isinstance(entry, Attempt):
-            check_key(entry.key, owner)
-        site = await self._settings.get(entry.conn_id, lambda: self._site(entry.conn_id))
+            for key in (entry.key, *([entry.handle.key] if entry.handle else [])):
+                check_key(key, owner)
+        return entry
+
+    async def of(self, owner: Owner, entry: Attempt | TreeEntry) -> Subject:
+        site = await self._lasting.get(entry.conn_id, lambda: self._site(entry.conn_id))
         if isinstance(entry, Attempt):
             return Subject(owner, site, attempt=entry)
         journal = await self._files.get((site, entry.directory), lambda: self._journal(site, entry.directory))
         check_tree(journal.owner, owner)
         return Subject(owner, site, journal=journal, node=Subject(owner, site, journal=journal).node_for(entry.node))
 
+    async def watched(self, owner: Owner, task: Task) -> dict[str, Any] | None:
+        """The jobs of a sensor."""
+        if (told := await asyncio.to_thread(watched_by, owner)) is None:
+            return None
+        conn_id, jobs = told
+        site = await self._lasting.get(conn_id, lambda: self._site(conn_id))
+        ends = [task.job, *await asyncio.to_thread(ends_seen_by, owner)] if task.job else []
+        return await watched_jobs(site, self._queues[site], jobs, ends, is_waiting=not task.has_ended)
+
     async def jobs(self, subject: Subject, node: Node | None) -> list[Job]:
         queue = self._queues[subject.site]
-        if node:
-            return await self._files.get(node, lambda: jobs_of_node(subject.site, queue, node))
+        if node and subject.journal:
+            history = _history(subject.journal)
+            return await self._files.get(node, lambda: jobs_of_node(subject.site, queue, history, node))
         if attempt := subject.attempt:
-            key = (subject.owner, attempt.key, attempt.handle)
+            key = (subject.owner, attempt.key, attempt.handle, attempt.outcome and attempt.outcome.verdict)
             return await self._files.get(key, lambda: jobs_of_task(subject.site, queue, subject.owner, attempt))
         return []
 
@@ -104,14 +129,28 @@ class Subjects:
         async def load() -> dict[str, Any] | None:
             if not (jobs := await self.jobs(subject, node)):
                 return None
-            return await job_page(subject.site, jobs, len(jobs) - 1 if index is None else index % len(jobs), node)
+            chosen = len(jobs) - 1 if index is None else index % len(jobs)
+            return await job_page(subject.site, jobs, chosen, subject.attempt, subject.journal, node)
 
-        return await self._files.get(("page", node or subject.owner, index), load)
+        outcome = subject.attempt and subject.attempt.outcome
+        # Finding such a node's output takes a pass through all that its pilot has printed.
+        recent = self._lasting if node and node.stage is Stage.COMMITTED and node.place == "" else self._files
+        return await recent.get(("page", node or subject.owner, index, outcome and outcome.verdict), load)
+
+    async def reused_item(self, subject: Subject, node: Node) -> dict[str, Any]:
+        mask = Mask(subject.journal.state.definition.spec.env if subject.journal else {})
+        return await self._files.get(("reused", node), lambda: reused_item(subject.site, node, mask))
 
     async def picture(self, journal: Journal) -> TreePicture:
+        """It is made anew only when something has changed."""
+
         async def load() -> TreePicture:
-            handles = [submission.handle for submission in journal.state.submissions.values()]
-            return TreePicture(journal.state, await self._queues[journal.site].glimpse(handles))
+            history, tree = _history(journal), self._trees.get((journal.site, journal.directory), _OpenTree(journal))
+            glimpse = await self._queues[journal.site].glimpse([each.handle for each in history.submissions.values()])
+            in_pilots = await running_in_pilots(journal)
+            if tree.picture is None or tree.picture.moment != (history.position, glimpse, in_pilots):
+                tree.picture = TreePicture(history, glimpse, in_pilots, _memory_of_a_pilot(journal), tree.picture)
+            return tree.picture
 
         return await self._files.get(journal, load)
 
@@ -129,8 +168,19 @@ class Subjects:
 
     async def _journal(self, site: Site, directory: str) -> Journal:
         """A journal that is kept open costs only its new entries."""
-        journal = self._journals[site, directory] = await Journal.open(site, directory)
-        self._journals.move_to_end((site, directory))
-        if len(self._journals) > _JOURNALS_KEPT:
-            self._journals.popitem(last=False)
+        journal = await Journal.open(site, directory, History)
+        self._trees.setdefault((site, directory), _OpenTree(journal))
+        self._trees.move_to_end((site, directory))
+        if len(self._trees) > _JOURNALS_KEPT:
+            self._trees.popitem(last=False)
         return journal
+
+
+def _history(journal: Journal) -> History:
+    assert isinstance(journal.state, History)
+    return journal.state
+
+
+def _memory_of_a_pilot(journal: Journal) -> int | None:
+    shape = Shape.of(journal) if journal.state.definition.pilots else None
+    return shape.pilots.request(shape.item, shape.slots).memory if shape else None

@@ -3,24 +3,21 @@
 import contextlib
 import json
 import re
-import shutil
 import socket
 import threading
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.testbed import machine
+from tests.testbed.browser import Window, chromium
 from tests.testbed.scenario import PATIENCE, Scenario
 from tests.testbed.waiting import wait_for
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 ENV_VALUE, VARIABLE_VALUE = "value-of-an-env", "value-of-a-variable"
 SECOND_TIME = "[ -e {0} ] || {{ touch {0}; echo 'Reference genome not found' >&2; exit 3; }}"
-
-expect.set_options(timeout=1000 * PATIENCE)
 
 
 @pytest.fixture(scope="module")
@@ -70,44 +67,13 @@ def scenario(airflow, site, statsd):
 
 @pytest.fixture(scope="module")
 def browser():
-    machine.install_packages("chromium")
-    with sync_playwright() as playwright:
-        # Chromium looks up its maker's hosts by itself, and has no need to.
-        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
-
-
-class Window:
-    """A browser's window on the scenario's run. ``view`` is our frame."""
-
-    def __init__(self, browser, scenario, user):
-        self.url = scenario.airflow.url
-        self.tasks = f"{self.url}/dags/{scenario.dag_id}/runs/{scenario.run.run_id}/tasks"
-        self.page = browser.new_context(viewport={"width": 1500, "height": 1000}, locale="en-US").new_page()
-        self.page.set_default_timeout(1000 * PATIENCE)
-        self.view = self.page.frame_locator("iframe[title='Batch job']")
-        self.page.goto(f"{self.url}/auth/login")
-        self.page.locator("input[name=username]").fill(user)
-        self.page.locator("input[name=password]").fill(user)
-        self.page.locator("button[type=submit]").click()
-        self.page.wait_for_url(f"{self.url}/", wait_until="commit")
-
-    def open(self, task):
-        if self.page.url != (url := f"{self.tasks}/{task}/plugin/batch-job"):  # Airflow's UI is slow to load
-            self.page.goto(url, wait_until="commit")
-        return self.view
-
-    def press(self, action, milliseconds=0, **fields):
-        self.view.get_by_role("button", name=action, exact=True).click(delay=milliseconds)
-        for label, value in fields.items():
-            self.view.get_by_label(label, exact=True).fill(value)
-        self.view.get_by_role("button", name=f"{action} job").click()
-        expect(self.view.locator("dialog")).to_have_count(0)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")
 def admin(browser, scenario):
-    return Window(browser, scenario, "admin")
+    return Window(browser, scenario.airflow, scenario.run, "admin")
 
 
 def route(scenario, name, task_id):
@@ -124,11 +90,13 @@ def test_buttons_resubmit_hold_release_and_cancel_a_real_job(admin, scenario):
     admin.press("Resubmit", Memory="256M")
     task.gate.wait_started()
     expect(view.locator(".usage")).to_contain_text("of 256M")
+    expect(state).to_have_text("running")
     admin.press("Hold", milliseconds=6000)  # a redraw falls due before the button is let go
     expect(state).to_have_text("held")
     expect(view.locator(".why")).to_contain_text("held by admin in Airflow")
     admin.press("Release")
     task.gate.wait_started(2)
+    expect(state).to_have_text("running")
     admin.press("Cancel")
     task.wait_gone()
 
@@ -137,8 +105,8 @@ def test_buttons_resubmit_hold_release_and_cancel_a_real_job(admin, scenario):
         "ORDER BY id",
         scenario.dag_id,
     )
-    assert [(owner, json.loads(extra)["action"]) for owner, extra in events] == [
-        ("admin", action) for action in ("resubmit", "hold", "release", "cancel")
+    assert [(owner, json.loads(extra)["action"], json.loads(extra)["ok"]) for owner, extra in events] == [
+        ("admin", action, True) for action in ("resubmit", "hold", "release", "cancel")
     ]
 
 
@@ -150,12 +118,15 @@ def test_each_attempt_is_shown_with_its_output_as_text_and_no_secret(admin, scen
     expect(view.locator("pre")).to_have_text(f"{MARKUP} *** ***")
     expect(view.locator("img, b")).to_have_count(0)
     expect(view.locator(".suggestion")).to_contain_text('walltime="5 min"')
+    latest = view.get_by_role("link", name="Page at the site").get_attribute("href")
     view.get_by_role("tab", name="Script").click()
     expect(view.locator("pre")).to_contain_text("$SAMPLE ***; [ -e")
 
     view.get_by_role("button", name="Attempt 1").click()
     expect(view.locator(".why")).to_contain_text("failed with exit code 3 on localhost")
     expect(view.locator(".timeline li").last).to_contain_text("failed")
+    first = f"https://portal.example.org/jobs/{view.locator('h2').inner_text().split()[-1]}"
+    assert view.get_by_role("link", name="Page at the site").get_attribute("href") == first != latest
     view.get_by_role("tab", name="stderr").click()
     expect(view.locator("pre")).to_have_text("Reference genome not found")
 
@@ -213,6 +184,7 @@ def test_failed_node_comes_first_and_is_retried_with_airflows_clear_button(admin
     view.get_by_role("button", name="#2 flaky").click()
     expect(view.locator("pre")).to_have_text("Reference genome not found")
 
+    view.get_by_role("button", name="Back").click()
     view.locator(".node", has_text="flaky").get_by_role("link").click()
     expect(page).to_have_url(f"{admin.tasks}/tree.wave_2/mapped/1")
     expect(page.get_by_text("JobTreeNodeOperator", exact=True)).to_be_visible()  # the address changes first

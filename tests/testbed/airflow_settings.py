@@ -25,7 +25,7 @@ def airflow_environment(*, home, api_port, database_url):
             "test_connection": "Enabled",
         },
         "database": {"sql_alchemy_conn": database_url.replace("postgresql:", "postgresql+psycopg2:")},
-        "api": {"host": "127.0.0.1", "port": api_port, "base_url": url, "workers": 1, "secret_key": "testbed"},
+        "api": {"host": "127.0.0.1", "port": api_port, "base_url": url, "workers": 1, "secret_key": "k3y-" * 8},
         "api_auth": {"jwt_secret": "testbed-" * 8},
         "scheduler": {"trigger_timeout_check_interval": 2},
         "triggerer": {"job_heartbeat_sec": 2, "triggerer_health_check_threshold": 10},

@@ -1,102 +1,56 @@
-// Asks the server for the page's state, now and then and after each choice, and draws it.
+// The "Batch job" tab: asks the server what there is to show, and picks the components for it.
 
-import { followTheme } from "./shared/airflow.js";
-import { airflowLink, h, redraw } from "./dom.js";
-import { jobView } from "./job.js";
-import { treeView } from "./tree.js";
+import { AirflowLink, followTheme } from "./shared/airflow.js";
+import { Callout, Notices } from "./shared/parts.js";
+import { html, render, useState } from "./shared/preact.js";
+import { useAnswer } from "./shared/server.js";
+import { parametersOf, useChoice } from "./tab/choice.js";
+import { Facts, Job } from "./tab/job.js";
+import { JobList } from "./tab/job-list.js";
+import { Answer, Question } from "./tab/presses.js";
+import { Reused } from "./tab/products.js";
+import { Remark } from "./tab/remark.js";
+import { route } from "./tab/task.js";
+import { Tree } from "./tab/tree.js";
 
-const REFRESH_MILLISECONDS = 4000;
-
-const task = new URLSearchParams(location.search);
-// Airflow leaves the placeholder in for a task that is not mapped.
-if (!/^\d+$/.test(task.get("map_index"))) task.delete("map_index");
-
-const unfolded = new Map();
-let page = null;
-let latestRequest = 0;
-let timer = null;
-
-const view = {
-  node: null,
-  attempt: null,
-  text: null,
-  mayAct: false,
-  async choose(choice) {
-    Object.assign(view, choice);
-    await refresh(true);
-    if (choice.node == null) return;
-    for (const each of document.querySelectorAll("[aria-current=true], #chosen")) each.scrollIntoView({ block: "nearest" });
-  },
-  show(text) {
-    view.text = text;
-    draw();
-  },
-  unfold(node, rows) {
-    unfolded.set(node, rows);
-    refresh(true);
-  },
-  async send(action, body, node) {
-    const headers = { "Content-Type": "application/json", "X-Batch-Action": "1" };
-    const result = await call(`actions/${action}`, [["node", node]], { method: "POST", headers, body: JSON.stringify(body) });
-    view.choose({ attempt: null });
-    return result;
-  },
-};
-
-async function call(route, parameters, options) {
-  const query = new URLSearchParams([...task, ...parameters.filter(([, value]) => value !== null)]);
-  const response = await fetch(`${route}?${query}`, options);
-  if (response.ok) return response.json();
-  if (response.status === 401) throw new Error("Your Airflow session has ended. Reload the page to sign in.");
-  const { detail } = await response.json().catch(() => ({}));
-  throw new Error(typeof detail === "string" ? detail : `Airflow answered with status ${response.status}.`);
+function Tab() {
+  const [choice, choose] = useChoice();
+  const [question, ask] = useState(null);
+  const [reply, setReply] = useState(null);
+  const { answer: page, error, isStale, isPaused, refresh } = useAnswer(route("state", parametersOf(choice)));
+  const view = { choice, choose, isStale, ask: page?.may_act ? ask : null };
+  const onAnswer = (answer) => {
+    setReply(answer);
+    choose({ attempt: null });
+    refresh();
+  };
+  return html`
+    <${Notices} error=${error} isPaused=${isPaused} />
+    <main>
+      ${error && choice.node !== null && html`<p><button class="link" onClick=${() => choose({ node: null })}>← Back</button></p>`}
+      <${Answer} answer=${reply} onDismiss=${() => setReply(null)} />
+      ${page ? html`<${Page} page=${page} view=${view} />` : !error && html`<p class="empty">Loading…</p>`}
+    </main>
+    ${question && html`<${Question} ...${question} onAnswer=${onAnswer} onClose=${() => ask(null)} />`}
+  `;
 }
 
-async function refresh(isAskedFor) {
-  clearTimeout(timer);
-  const request = ++latestRequest;
-  // A redraw would take away the text that someone is copying.
-  if (isAskedFor || (!document.hidden && getSelection().isCollapsed)) {
-    const folds = [...unfolded].map((pair) => ["unfold", pair.join(":")]);
-    const answer = await call("state", [["node", view.node], ["attempt", view.attempt], ...folds]).catch((error) => error);
-    // A button that is replaced between press and release gets no click.
-    while (document.querySelector("#page :active")) await new Promise((resume) => setTimeout(resume, 50));
-    if (request !== latestRequest) return;
-    const hasFailed = answer instanceof Error;
-    redraw(document.querySelector("#notices"), hasFailed && h("p.callout", { "data-state": "failed" }, answer.message));
-    if (hasFailed) {
-      view.node = null; // the tree may have begun afresh without it
-      if (!page) redraw(document.querySelector("#page"));
-    } else if (isAskedFor || isLive(answer) || JSON.stringify(answer) !== JSON.stringify(page)) {
-      page = answer;
-      draw();
-    }
-  }
-  timer = setTimeout(refresh, REFRESH_MILLISECONDS);
+function Page({ page, view }) {
+  const job = html`
+    ${page.reused && html`<${Reused} ...${page.reused} />`}
+    ${page.job && html`<${Job} job=${page.job} view=${view} />`}
+  `;
+  return html`
+    ${page.whole_tree && html`<p><${AirflowLink} path=${page.whole_tree}>← The whole tree<//></p>`}
+    ${page.problem && html`<${Callout} state="held">${page.problem}<//>`}
+    ${page.remark && html`<${Remark} page=${page} />`}
+    ${page.is_queue_full && html`<${Callout} state="held">The site's queue was full, so the task waited for room.<//>`}
+    ${page.refusals?.map((text) => html`<${Callout} state="failed">A submit failed: ${text}<//>`)}
+    ${page.recorded && html`<${Facts} facts=${page.recorded} />`}
+    ${page.watched && html`<${JobList} ...${page.watched} />`}
+    ${page.tree ? html`<${Tree} tree=${page.tree} view=${view}>${job}<//>` : job}
+  `;
 }
-
-const isLive = (answer) => answer.job && !answer.job.is_over;
-
-function draw() {
-  view.mayAct = page.may_act;
-  redraw(
-    document.querySelector("#page"),
-    page.whole_tree && h("p.up", null, airflowLink(page.whole_tree, "← The whole tree")),
-    page.is_queue_full && h("p.callout", { "data-state": "held" }, "The site's queue was full, so the task waited for room."),
-    page.is_reused && h("p.callout", { "data-state": "succeeded" }, "An earlier run had done this work. The log says which."),
-    (page.refusals ?? []).map((text) => h("p.callout", { "data-state": "failed" }, `A submit failed: ${text}`)),
-    page.tree && treeView(page.tree, view),
-    page.tree ? view.node !== null && chosenNode() : page.job ? jobView(page.job, view) : !page.is_reused && nothing(),
-  );
-}
-
-function chosenNode() {
-  const row = page.tree.rows.find((each) => each.id === view.node && !each.more);
-  const content = page.job ? jobView(page.job, view) : h("p.muted", null, row?.note || "It has had no job yet.");
-  return h("div", { id: "chosen" }, h("h3", null, row?.label), content);
-}
-
-const nothing = () => h("p.empty", null, "This task instance has no batch job.");
 
 followTheme();
-refresh(true);
+render(html`<${Tab} />`, document.querySelector("#page"));

@@ -18,12 +18,12 @@ from airflow_provider_batch._model.attempt import TreeEntry, Try
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import start
-from airflow_provider_batch.ui import _app, _subject
+from airflow_provider_batch.ui import _app, _subject, _task
 
 LOG = logging.getLogger(__name__)
 READ = {("GET", "TASK_INSTANCE"), ("GET", "TASK_LOGS")}
 RIGHTS = {
-    "editor": {"ours": {*READ, ("PUT", "TASK_INSTANCE")}},
+    "editor": {"ours": {*READ, ("GET", "XCOM"), ("PUT", "TASK_INSTANCE")}},
     "reader": {"ours": READ},
     "reader_without_logs": {"ours": {("GET", "TASK_INSTANCE")}},
     "editor_elsewhere": {"theirs": {*READ, ("PUT", "TASK_INSTANCE")}},
@@ -38,10 +38,29 @@ class AuthManager:
         return (method, access_entity.name) in RIGHTS[user.get_name()].get(details.id, ())
 
 
+class Records:
+    """In place of Airflow's database. Each dict goes by task id."""
+
+    def __init__(self):
+        self.states, self.xcoms, self.fields, self.audit_log = {}, {}, {}, []
+
+    def state_and_try(self, owner):
+        return self.states.get(owner.task_id), 1
+
+    def xcom(self, owner, key):
+        return self.xcoms.get(owner.task_id, {}).get(key)
+
+    def rendered_fields(self, owner):
+        return self.fields.get(owner.task_id, {})
+
+    def add_to_audit_log(self, event, owner, user, details):
+        self.audit_log.append({"user": user, **details})
+
+
 class View:
     def __init__(self, client):
         self.client, self.entries, self.handles = client, {}, []
-        self.hook = BatchHook("ui")
+        self.hook, self.records = BatchHook("ui"), Records()
 
     def on_site(self, work):
         async def run():
@@ -84,8 +103,9 @@ class View:
     def state(self, task_id="task", **options):
         return self.request("GET", "state", task_id, **options)
 
-    def press(self, action, job_id, task_id="task", *, resources=None, headers=None, **options):
-        body, headers = {"job_id": job_id, "resources": resources or {}}, {"X-Batch-Action": "1", **(headers or {})}
+    def press(self, action, job_id, task_id="task", *, resources=None, headers=None, state=None, **options):
+        body = {"job_id": job_id, "state": state, "resources": resources or {}}
+        headers = {"X-Batch-Action": "1", **(headers or {})}
         return self.request("POST", f"actions/{action}", task_id, json=body, headers=headers, **options)
 
     def is_alive(self, attempt):
@@ -99,9 +119,9 @@ def view(monkeypatch, tmp_path):
     monkeypatch.setattr(security, "get_auth_manager", AuthManager)
     monkeypatch.setattr(security.DagModel, "get_team_name", lambda dag_id: None)
     monkeypatch.setattr(_subject, "teach_masker", lambda: None)
-    monkeypatch.setitem(_app.app.dependency_overrides, _app.record_in_audit_log, lambda: None)
     with TestClient(_app.app) as client:
         view = View(client)
         monkeypatch.setattr(_subject, "entry_of", view.entries.get)
+        monkeypatch.setattr(_task, "Database", lambda: view.records)
         yield view
     view.hook.cancel([handle.to_json() for handle in view.handles])

@@ -23,9 +23,10 @@ from airflow_provider_batch._site.control import name_of
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch.links.batch import site_page, task_instance_path
-from airflow_provider_batch.ui._job_page import SHOWN_BYTES, gauges, suggest
+from airflow_provider_batch.ui._gauges import gauges, suggest
 from airflow_provider_batch.ui._masking import without_environment
 from airflow_provider_batch.ui._sharing import Recent
+from airflow_provider_batch.ui._texts import SHOWN_BYTES
 from tests.testbed.trees import THIS, Transcript, array, tree
 
 HOUR = timedelta(hours=1)
@@ -155,7 +156,7 @@ def test_of_ten_thousand_items_only_a_page_is_sent_with_the_failed_first(view):
     tree = view.state().json()["tree"]
     assert tree["counts"] == {"failed": 1, "waiting": 9999}
     *rows, more = tree["rows"]
-    assert [(row["label"], row["note"]) for row in rows[:2]] == [("#9000 9000", "No such partition"), ("#0 0", "")]
+    assert ([row["label"] for row in rows[:2]], rows[0]["note"]) == (["#9000 9000", "#0 0"], "No such partition")
     assert (len(rows), more["more"]) == (50, 9950)
     assert view.state(unfold="0:100").json()["tree"]["rows"][-1]["more"] == 9900
     assert view.state(unfold="0:10000").json()["tree"]["is_cut"]

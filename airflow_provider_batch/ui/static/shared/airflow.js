@@ -4,7 +4,7 @@ import { html } from "./preact.js";
 
 export const outer = window.parent === window ? null : window.parent;
 // This file is served as ROOT/batch/ONE_NAME/static/shared/airflow.js.
-const root = new URL("../../../..", import.meta.url);
+export const root = new URL("../../../..", import.meta.url);
 
 // Ours, and the design tokens of Airflow's that replace them, so that a site's own theme carries over.
 const TOKENS = {
