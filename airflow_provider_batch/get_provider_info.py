@@ -8,16 +8,23 @@ from airflow_provider_batch import __version__
 from airflow_provider_batch._airflow.forms import connection_types
 
 # Name, default and description.
-_SWITCHES = (
+_OPTIONS = (
     ("preload", True, "Load the provider's code when a scheduler or triggerer starts, not in each task's process."),
     ("triggerer_gc_freeze", False, "Call gc.freeze() when a triggerer starts, so that garbage collections are short."),
+    ("page_connections", "", "The connections of the Batch jobs page, with commas. By default, all that it finds."),
 )
 
 
 def get_provider_info() -> dict[str, Any]:
     options = {
-        name: {"description": text, "type": "boolean", "default": str(default), "example": None, "version_added": None}
-        for name, default, text in _SWITCHES
+        name: {
+            "description": text,
+            "type": "boolean" if isinstance(default, bool) else "string",
+            "default": str(default),
+            "example": None,
+            "version_added": None,
+        }
+        for name, default, text in _OPTIONS
     }
     return {
         "package-name": "airflow-provider-batch",

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from airflow_provider_batch._airflow.compat import on_first_use
 
 if TYPE_CHECKING:
-    from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
+    from airflow.api_fastapi.app import get_auth_manager
+    from airflow.api_fastapi.auth.managers.models.resource_details import ConnectionDetails, DagAccessEntity
     from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
     from airflow.cli.cli_config import ARG_OUTPUT, ActionCommand, Arg, GroupCommand, lazy_load_command, positive_int
     from airflow.cli.simple_table import AirflowConsole
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 else:
     __getattr__ = on_first_use(
         {
-            "airflow.api_fastapi.auth.managers.models.resource_details": ("DagAccessEntity",),
+            "airflow.api_fastapi.app": ("get_auth_manager",),
+            "airflow.api_fastapi.auth.managers.models.resource_details": ("ConnectionDetails", "DagAccessEntity"),
             "airflow.api_fastapi.core_api.security": ("GetUserDep", "requires_access_dag"),
             "airflow.cli.cli_config": (
                 *("ARG_OUTPUT", "ActionCommand", "Arg", "GroupCommand", "lazy_load_command", "positive_int"),

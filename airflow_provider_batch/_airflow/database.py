@@ -34,7 +34,7 @@ from airflow_provider_batch._airflow.compat_server import (
     get_state_backend,
     resolve_xcom_backend,
 )
-from airflow_provider_batch._model import attempt
+from airflow_provider_batch._model import attempt, conn_types
 from airflow_provider_batch._model.errors import Unreadable
 from airflow_provider_batch._model.key import Owner, owner_prefix_of, run_prefix, task_prefix
 from airflow_provider_batch._model.references import MARKER
@@ -132,6 +132,11 @@ class Database:
             }.items():
                 for dag_id, run_id, value in _rows(session, query):
                     yield f"{what} of run {run_id!r} of DAG {dag_id!r}", value
+
+    def batch_connection_ids(self) -> list[str]:
+        with create_session(scoped=False) as session:
+            stored = session.execute(select(Connection.conn_id, Connection.conn_type)).all()
+        return [conn_id for conn_id, conn_type in stored if conn_type.replace("-", "_") in conn_types.installed()]
 
     def passwords_and_extras(self) -> list[tuple[str, dict[str, Any]]]:
         found = []

@@ -157,7 +157,7 @@ def _lines(attempts: Iterable[Used], described: Mapping[str, tuple[Owner, bool]]
         status = each.status
         if not (is_dag(each.handle) and status.job_id == dagman_of(each.handle)):  # DAGMan itself takes no slot
             how = (each.verdict, each.role, status.state, status.cause, _end_of(status, now) // DAY_SECONDS)
-            alike[each.handle.key, status.requested, how].append(each)
+            alike[each.handle.key, status.requested, status.allocated_cpus, how].append(each)
     lines: list[bytes] = []
     for group in alike.values():
         key, ended = str(group[0].handle.key), max(_end_of(each.status, now) for each in group)
@@ -172,7 +172,7 @@ def _end_of(status: JobStatus, now: float) -> int:
 
 def _heading(used: Used, owner: Owner, is_pilot: bool) -> Heading:
     handle, status, asked = used.handle, used.status, used.status.requested
-    cpus = (asked.cpus or 1) * asked.tasks
+    cpus = status.total_cpus
     ranks = cpus // (asked.cpus or cpus)
     presumed = Verdict.SUCCESS if status.state is State.SUCCEEDED else Verdict.RETRY
     return Heading(

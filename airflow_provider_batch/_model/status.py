@@ -104,6 +104,7 @@ class JobStatus:
     :param requested: what the scheduler understood the job to ask for
     :param stdout: its path on the submit host, if the scheduler knows
     :param dag_node: the name of the DAGMan node that the job belongs to
+    :param allocated_cpus: all that it was given, where ``requested`` does not tell
     :param result: what the job wrote to ``$BATCH_RESULT``; filled in by ``BatchHook.wait``
     :param explanation: for a waiting job whose ``reason`` is a code, the same in plain words
     """
@@ -126,6 +127,13 @@ class JobStatus:
     directory: str | None = None
     result: Any = None
     dag_node: str | None = None
+    allocated_cpus: int | None = None
+
+    @property
+    def total_cpus(self) -> int:
+        """Of all its ranks, as far as is known."""
+        return self.allocated_cpus or (self.requested.cpus or 1) * self.requested.tasks
+
     explanation: str = ""
 
     @property

@@ -6,12 +6,21 @@ Whoever may edit a DAG can write to its state store, so an entry alone proves no
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from airflow.sdk import conf
 from fastapi import HTTPException, Request
 
-from airflow_provider_batch._airflow.compat_server import DagAccessEntity, GetUserDep, requires_access_dag
+from airflow_provider_batch._airflow.compat_server import (
+    Connection,
+    ConnectionDetails,
+    DagAccessEntity,
+    GetUserDep,
+    get_auth_manager,
+    requires_access_dag,
+)
 from airflow_provider_batch._model.key import Owner, is_key_of
 
 ACTION_HEADER = "X-Batch-Action"
@@ -37,6 +46,32 @@ def is_editor(request: Request, user: GetUserDep) -> bool:
     except HTTPException:
         return False
     return True
+
+
+class Viewer:
+    """For an answer that is about many DAGs. Each takes the same rights as the tab of one of its tasks."""
+
+    def __init__(self, request: Request, user: GetUserDep) -> None:
+        self._request, self._user = request, user
+
+    async def readable(self, dag_ids: Collection[str]) -> set[str]:
+        """A job of no DAG is nobody's."""
+        return await asyncio.to_thread(lambda: {each for each in dag_ids if each and self._may_read(each)})
+
+    def _may_read(self, dag_id: str) -> bool:
+        try:
+            for entity in (DagAccessEntity.TASK_INSTANCE, DagAccessEntity.TASK_LOGS):
+                requires_access_dag("GET", entity, dag_id)(self._request, self._user)
+        except HTTPException:
+            return False
+        return True
+
+    async def may_read_connection(self, conn_id: str) -> bool:
+        def ask() -> bool:
+            details = ConnectionDetails(conn_id=conn_id, team_name=Connection.get_team_name(conn_id))
+            return get_auth_manager().is_authorized_connection(method="GET", details=details, user=self._user)
+
+        return await asyncio.to_thread(ask)
 
 
 async def require_same_origin(request: Request) -> None:

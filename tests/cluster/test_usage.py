@@ -49,3 +49,11 @@ def test_items_count_as_jobs_and_their_pilot_has_the_hours_through_restarts(back
     row = totals(found)
     assert (row["jobs"], row["failed"]) == (6, 1)
     assert row["cpu_hours"] == pytest.approx(2 * sum(each.tally.wall for each in of_pilots) / 3_600_000, abs=2e-6)
+
+
+@on("slurm", "slurm-rest")
+def test_cpu_hours_are_those_of_all_the_ranks_that_a_script_asks_for(backend):
+    script = backend.directory / "ranks.sbatch"
+    script.write_text("#!/bin/sh\n#SBATCH --ntasks=2 --mem=50M\nsleep 2\n")
+    seconds = backend.run(script=str(script)).usage.wall_time.total_seconds()
+    assert totals(entries(backend))["cpu_hours"] == pytest.approx(2 * seconds / 3600, abs=2e-6)

@@ -35,4 +35,5 @@ def test_plugin_loads_the_core_only_where_that_saves_work(command, options, has_
 def test_airflow_knows_our_options_and_their_defaults():
     argv = [sys.executable, "-m", "airflow", "config", "list", "--section", "batch", "--show-values"]
     listing = subprocess.run(argv, capture_output=True, check=True, text=True, timeout=120).stdout
-    assert listing.split("[batch]")[1].split() == ["preload", "=", "True", "triggerer_gc_freeze", "=", "False"]
+    lines = [line.strip() for line in listing.split("[batch]")[1].strip().splitlines()]
+    assert lines == ["preload = True", "triggerer_gc_freeze = False", "page_connections ="]

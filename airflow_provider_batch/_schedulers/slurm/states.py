@@ -202,6 +202,7 @@ def status_of(record: Record, job_id: str, now: float | None = None) -> JobStatu
         since=record.started if has_run else waiting_since,
         usage=usage,
         requested=record.requested,
+        allocated_cpus=(record.cpus or record.requested.cpus) if has_run else None,  # accounting's is a total
         stdout=stdout,
         stderr=_path(record, job_id, record.stderr) if record.stderr else stdout,
     )

@@ -1,0 +1,1 @@
+"""The "Batch jobs" page, which is about all DAGs and all connections."""
