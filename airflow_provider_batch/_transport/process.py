@@ -82,8 +82,12 @@ async def run_process(
 ) -> Completed:
     pipe = asyncio.subprocess.PIPE
     async with started(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env) as process:
+        assert process.stdin is not None
+        if not process.stdin.is_closing():  # on uvloop, as in the API server, feeding a process that has ended raises
+            process.stdin.write(stdin)
+            process.stdin.close()
         try:
-            stdout, stderr = await within(timeout, process.communicate(stdin))
+            stdout, stderr = await within(timeout, process.communicate())
         except TimeoutError:
             raise Outage(f"{what} gave no answer within {timeout:g} s") from None
         return Completed(await process.wait(), stdout, stderr)
