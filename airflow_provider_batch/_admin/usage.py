@@ -5,9 +5,14 @@ from __future__ import annotations
 import asyncio
 import json
 import math
+import re
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import NamedTuple
+from zlib import crc32
 
 from airflow_provider_batch._admin.inventory import WALK_SECONDS
 from airflow_provider_batch._model import usage_record
@@ -17,12 +22,14 @@ from airflow_provider_batch._model.key import NO_DEPLOYMENT
 from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._model.usage_record import DAY_SECONDS, Heading, start_of
+from airflow_provider_batch._model.usage_record import DAY_SECONDS, UNMEASURED, Heading, start_of
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport import files
 
 MOST_ATTEMPTS = 10_000_000  # each costs about 70 bytes of memory
-_BYTES_PER_READ = 16 * MIB
+_BYTES_PER_READ = 8 * MIB
+_VERSION, _ANY_START = b"%d" % usage_record.VERSION, re.compile(rb"(\d{1,3})\t")
+_WORDS = 5  # of an attempt: its name and four figures
 _START_BYTES = len(start_of(b""))
 _SHORTEST_MEASURED = SHORTEST_MEASURED.total_seconds() * 1000
 
@@ -59,22 +66,27 @@ class Tally:
     busiest: float = 0
     last_end: int = 0
 
-    def add(self, wall: int, cpu: int, queue: int, peak_memory: int) -> None:
-        self.count += 1
-        if wall >= 0:
-            self.wall += wall
-            if wall > self.longest:
-                self.longest = wall
-            if cpu >= 0:
-                self.cpu += cpu
-                self.measured_wall += wall
-                if wall >= _SHORTEST_MEASURED and cpu > self.busiest * wall:
-                    self.busiest = cpu / wall
-        if queue >= 0:
-            self.queue += queue
-            self.waiters += 1
-        if peak_memory > self.peak_memory:
-            self.peak_memory = peak_memory
+    def add(self, words: Sequence[bytes], ended: int) -> None:
+        """``words`` are those of many attempts in a row. A million of them leave no time for a loop over each."""
+        walls, cpus, queues, peaks = (list(map(int, words[place::_WORDS])) for place in range(1, _WORDS))
+        self.count += len(walls)
+        self.wall += _sum_measured(walls)
+        self.queue += _sum_measured(queues)
+        self.waiters += len(queues) - queues.count(UNMEASURED)
+        self.peak_memory = max(self.peak_memory, *peaks)
+        self.longest = max(self.longest, *walls)
+        self.last_end = max(self.last_end, ended)
+        if UNMEASURED in walls or UNMEASURED in cpus:
+            have_both = [UNMEASURED not in pair for pair in zip(walls, cpus, strict=True)]
+            walls, cpus = list(compress(walls, have_both)), list(compress(cpus, have_both))
+        self.cpu += sum(cpus)
+        self.measured_wall += sum(walls)
+        busy = [cpu / wall for wall, cpu in zip(walls, cpus, strict=True) if wall >= _SHORTEST_MEASURED]
+        self.busiest = max([self.busiest, *busy])
+
+
+def _sum_measured(figures: list[int]) -> int:
+    return sum(figures) - UNMEASURED * figures.count(UNMEASURED)
 
 
 @dataclass(frozen=True)
@@ -143,8 +155,17 @@ def _day(at: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(at))
 
 
+class _Provisional(NamedTuple):
+    """``figures`` begin with the run time."""
+
+    figures: tuple[int, ...]
+    heading: bytes
+    ended: int
+    words: list[bytes]
+
+
 class Reader:
-    """Of the lines about one attempt, the first judged one counts, or else the one with the longest run."""
+    """Of the lines about one attempt, a judged one counts, or else the one with the longest run."""
 
     def __init__(self, deployment: str | None, conn_type: str, since: float, until: float = math.inf) -> None:
         self._ours, self._since, self._until = (deployment or NO_DEPLOYMENT, conn_type), since, until
@@ -152,59 +173,67 @@ class Reader:
         self._headings: dict[bytes, Heading] = {}
         self._tallies: dict[tuple[bytes, int], Tally] = defaultdict(Tally)
         self._counted: set[int] = set()
-        self._provisional: dict[int, tuple[int, bytes, tuple[int, ...]]] = {}
+        self._provisional: dict[int, _Provisional] = {}
 
     def take(self, lines: bytes) -> None:
-        for line in lines.split(b"\n"):
-            if line[:_START_BYTES] == start_of(body := line[_START_BYTES:]):
-                try:
-                    self._take(body)
-                except (ValueError, ArithmeticError):
-                    self._record.damaged += 1
-            elif (version := line.partition(b"\t")[0]).isdigit() and len(version) < 3 and b"\t" in line:
-                is_newer = int(version) > usage_record.VERSION
-                self._record.too_new += is_newer
-                self._record.damaged += not is_newer
-            elif line:
-                self._record.damaged += 1
+        for (text, _), (ends, attempts) in self._grouped(lines).items():
+            try:
+                self._count(text, max(ends), b" ".join(attempts).split())
+            except (ValueError, ArithmeticError):
+                self._record.damaged += len(ends)
         if len(self._counted) + len(self._provisional) > MOST_ATTEMPTS:
             raise InvalidInput(f"More than {MOST_ATTEMPTS:,} jobs have ended since {_day(self._since)}. Ask for less.")
 
-    def _take(self, body: bytes) -> None:
-        time_text, token, text, *attempts = body.split(b"\t")
+    def _grouped(self, lines: bytes) -> dict[tuple[bytes, int], tuple[list[int], list[bytes]]]:
+        """By heading and day: each line's time, and its attempts with the token before their names."""
+        groups: dict[tuple[bytes, int], tuple[list[int], list[bytes]]] = defaultdict(lambda: ([], []))
+        since, until = self._since, self._until
+        for line in filter(None, lines.split(b"\n")):
+            try:
+                version, checksum, time_text, token, text, attempts = line.split(b"\t", 5)
+                if version != _VERSION or int(checksum, 16) != crc32(line[_START_BYTES:]):
+                    raise ValueError
+                ended = int(time_text)
+            except ValueError:
+                is_newer = (start := _ANY_START.match(line)) is not None and int(start[1]) > usage_record.VERSION
+                self._record.too_new += is_newer
+                self._record.damaged += not is_newer
+                continue
+            if since <= ended < until:
+                ends, own = groups[text, ended // DAY_SECONDS]
+                ends.append(ended)
+                own.append(token + attempts.replace(b"\t", b" " + token))
+        return groups
+
+    def _count(self, text: bytes, ended: int, words: list[bytes]) -> None:
         if (heading := self._headings.get(text)) is None:
             heading = self._headings[text] = decode(Heading, json.loads(text))
-        ended = int(time_text)
-        if not self._since <= ended < self._until or (heading.deployment, heading.conn_type) != self._ours:
+        if (heading.deployment, heading.conn_type) != self._ours:
             return
-        counted, tally = self._counted, self._tallies[text, ended // DAY_SECONDS]
-        for attempt in attempts:
-            name, wall, cpu, queue, peak = attempt.split(b" ")
-            if (identity := hash(token + name)) in counted:
-                continue
-            if heading.is_provisional:
-                news = (ended, text, (int(wall), int(cpu), int(queue), int(peak)))
-                self._provisional[identity] = max(news, self._provisional.get(identity, news), key=_progress)
-                continue
-            counted.add(identity)
-            tally.add(int(wall), int(cpu), int(queue), int(peak))
-        if ended > tally.last_end:
-            tally.last_end = ended
+        if len(words) % _WORDS:
+            raise ValueError
+        identities, starts = list(map(hash, words[::_WORDS])), range(0, len(words), _WORDS)
+        if heading.is_provisional:
+            for identity, place in zip(identities, starts, strict=True):
+                own = words[place : place + _WORDS]
+                news = _Provisional(tuple(map(int, own[1:])), text, ended, own)
+                self._provisional[identity] = max(news, self._provisional.get(identity, news))
+            return
+        if len(new := set(identities) - self._counted) < len(identities):
+            places = dict(zip(identities, starts, strict=True))
+            words = [word for each in new for word in words[places[each] : places[each] + _WORDS]]
+        if words:
+            self._tallies[text, ended // DAY_SECONDS].add(words, ended)
+            self._counted |= new
 
     def record(self) -> Record:
         """Call it once, after the last ``take``."""
-        for identity, (ended, text, figures) in self._provisional.items():
+        for identity, each in self._provisional.items():
             if identity not in self._counted:
-                (tally := self._tallies[text, ended // DAY_SECONDS]).add(*figures)
-                tally.last_end = max(tally.last_end, ended)
+                self._tallies[each.heading, each.ended // DAY_SECONDS].add(each.words, each.ended)
         self._record.entries = [
             Entry(self._headings[text], _day(day * DAY_SECONDS), tally)
             for (text, day), tally in self._tallies.items()
             if tally.count
         ]
         return self._record
-
-
-def _progress(line: tuple[int, bytes, tuple[int, ...]]) -> tuple[int, ...]:
-    """Run time first, and then whatever else was measured."""
-    return line[2]

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import lru_cache
 
 from airflow_provider_batch._model.judge import GOOD
 from airflow_provider_batch._model.resources import Resources
@@ -84,10 +85,15 @@ def _milliseconds(time: timedelta | None) -> int:
 
 def lines(ended: int, token: str, heading: Heading, attempts: Sequence[str]) -> Iterator[bytes]:
     """``token`` is that of the submission's key, and each of ``attempts`` is made by ``figures``."""
-    shared = f"{ended}\t{token}\t{json.dumps(encode(heading), separators=(',', ':'))}"
+    shared = f"{ended}\t{token}\t{_as_json(heading)}"
     for start in range(0, len(attempts), _ATTEMPTS_PER_LINE):
         body = "\t".join([shared, *attempts[start : start + _ATTEMPTS_PER_LINE]]).encode(errors="replace")
         yield start_of(body) + body + b"\n"
+
+
+@lru_cache(maxsize=256)
+def _as_json(heading: Heading) -> str:
+    return json.dumps(encode(heading), separators=(",", ":"))
 
 
 def start_of(body: bytes) -> bytes:
