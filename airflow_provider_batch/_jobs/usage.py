@@ -90,8 +90,11 @@ async def _record_unwatched(
     whole = [handle.only(()) if is_dag(handle) else handle for handle in handles]  # with its nodes
     known = [dict(each) for each in shown or await site.together(_in_queue, whole)]
     outage = None
-    try:  # it has the jobs that have left the queue, and may have the last figures of those that were running
-        for statuses, past in zip(known, await site.together(histories, whole), strict=True):
+    unsure = [(each, statuses) for each, statuses in zip(whole, known, strict=True) if _needs_history(each, statuses)]
+    try:
+        for (_, statuses), past in zip(
+            unsure, await site.together(histories, [each for each, _ in unsure]), strict=True
+        ):
             statuses |= {job: _completed(each, statuses.get(job, each)) for job, each in past.items()}
     except Outage as error:
         outage = error
@@ -105,6 +108,12 @@ async def _record_unwatched(
     await _record(site, attempts, None)
     if outage:
         raise outage
+
+
+def _needs_history(handle: JobHandle, shown: Mapping[str, JobStatus]) -> bool:
+    """It has the jobs that have left the queue, and the last figures of those that had started."""
+    is_missing = not handle.members or not shown.keys() >= set(handle.members)
+    return bool(handle.key) and (is_missing or any(each.starts for each in shown.values()))
 
 
 def _completed(past: JobStatus, shown: JobStatus) -> JobStatus:
