@@ -40,7 +40,6 @@ plugins:
             show_source: false
 
 not_in_nav: |
-  usage.md
   gridengine.md
   write-a-scheduler.md
   testing.md
@@ -65,6 +64,7 @@ nav:
       - Control jobs from Python: hook.md
       - Keep credentials fresh: credentials.md
       - Watch jobs in the UI: ui.md
+      - See who uses the cluster: usage.md
       - Troubleshoot: troubleshooting.md
   - Reference:
       - operators.md

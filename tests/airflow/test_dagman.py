@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from tests.fake.usage import recorded
 from tests.testbed.dagman import Flow
 from tests.testbed.scenario import PATIENCE, Scenario, Task
 
@@ -39,6 +40,8 @@ def test_retry_and_clear_after_failure_resume_and_clear_after_success_runs_every
         clear_once_the_run_has_ended(task)
         assert (task.wait(try_number=4), flow.runs) == (("success", 4), [2, 3, 3])
         assert flow.in_queue() == []
+        used = {row["task_id"]: row for row in recorded(scenario.directory / "work", "htcondor")}
+        assert (used["flow"]["jobs"], used["flow"]["failed"]) == (sum(flow.runs), 2)
 
         example.wait(timeout=PATIENCE)
         assert example.state() == "success", example.describe()

@@ -97,7 +97,7 @@ def test_page_shows_each_clusters_jobs_and_why_they_wait_although_one_connection
     view, slurm = admin.view, f"Jobs on {lab.slurm}"
     expect(view.get_by_role("article", name=lab.slurm).locator("header li")).to_have_text(["1 running", "1 queued"])
     expect(cells(view, slurm, "runs").first).to_have_text(lab.ours["runs"].live_jobs()[0])
-    expect(cells(view, slurm, "later").last).to_contain_text(re.compile("begin|start", re.IGNORECASE))
+    expect(cells(view, slurm, "later").last).to_contain_text("the time at which it may start has not come")
     expect(view.get_by_role("article", name=lab.htcondor)).to_contain_text("2 stuck")
     expect(cells(view, f"Jobs on {lab.htcondor}", lab.ours.dag_id).last).to_contain_text(re.compile("Stuck.*hold"))
     expect(view.locator(".callout").first).to_contain_text(f"{lab.down} does not answer")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.fake.usage import recorded
 from tests.testbed.scenario import ROUTES, Scenario
 from tests.testbed.site import NO_ACCOUNTING
 from tests.testbed.waiting import wait_for
@@ -73,6 +74,8 @@ def test_triggerer_that_wakes_after_a_hand_over_cancels_nothing(airflow, site, s
         paused.gate.open()
         for task in (*survivors, paused):
             task.assert_ends("success", tries=1, starts=1)
+    used = [row for kind in ("slurm", "htcondor") for row in recorded(survivors.directory / "work", kind)]
+    assert {row["task_id"]: row["jobs"] for row in used} == dict.fromkeys(ROUTES, 1)
 
 
 @pytest.fixture(scope="module")

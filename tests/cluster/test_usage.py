@@ -52,8 +52,9 @@ def test_items_count_as_jobs_and_their_pilot_has_the_hours_through_restarts(back
 
 
 @on("slurm", "slurm-rest")
-def test_cpu_hours_are_those_of_all_the_ranks_that_a_script_asks_for(backend):
+def test_cpu_hours_are_those_of_all_ranks_also_when_only_a_script_asks_for_them(backend):
     script = backend.directory / "ranks.sbatch"
     script.write_text("#!/bin/sh\n#SBATCH --ntasks=2 --mem=50M\nsleep 2\n")
-    seconds = backend.run(script=str(script)).usage.wall_time.total_seconds()
+    job = {"command": "sleep 2", "ntasks": 2, **SMALL} if backend.extra else {"script": str(script)}  # REST takes none
+    seconds = backend.run(**job).usage.wall_time.total_seconds()
     assert totals(entries(backend))["cpu_hours"] == pytest.approx(2 * seconds / 3600, abs=2e-6)

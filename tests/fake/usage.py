@@ -6,9 +6,9 @@ from airflow_provider_batch._admin.usage import Reader
 from airflow_provider_batch._admin.usage_rows import rows
 
 
-def recorded(work_dir):
+def recorded(work_dir, conn_type="slurm"):
     """The rows by task."""
-    reader = Reader(None, "slurm", since=0)
+    reader = Reader(None, conn_type, since=0)
     for path in sorted(work_dir.glob("usage/*/*")):
         reader.take(path.read_bytes())
     record = reader.record()

@@ -59,7 +59,7 @@ def queued(handle: JobHandle, owner: Owner, jobs: Collection[JobStatus], now: fl
     waiting = defaultdict(list)
     for each in jobs:
         if each.state is not State.RUNNING:
-            waiting[each.state, each.reason].append(now - (each.since or each.submitted_at or now))
+            waiting[each.state, each.why].append(now - (each.since or each.submitted_at or now))
     age = max(0, now - min(each.submitted_at or handle.submitted_at or now for each in jobs))
     is_held = age > _SUBMITTING_SECONDS and any(state is State.HELD for state, _ in waiting)
     longest = max((max(waits) for waits in waiting.values()), default=0)

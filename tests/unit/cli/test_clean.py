@@ -36,6 +36,12 @@ def cleaned(batch, *words, age="0s", **options):
     return [Path(row["directory"]) for row in batch.rows("clean", "--older-than", age, *words, **options)]
 
 
+def test_usage_record_outlives_the_jobs_directories(backend, batch, records):
+    directory = Path(backend.run("true").directory)
+    assert cleaned(batch) == [directory]
+    assert [row["jobs"] for row in batch.rows("usage")] == ["1"]
+
+
 def test_only_old_finished_directories_of_this_deployment_go(backend, batch, records):
     old, young = Path(backend.run("true").directory), Path(backend.run("true").directory)
     live = Path(backend.submit("sleep 300")["directory"])
