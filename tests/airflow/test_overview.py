@@ -18,6 +18,7 @@ from tests.testbed.browser import Window, chromium
 from tests.testbed.fab import FabServer
 from tests.testbed.ports import reserved
 from tests.testbed.scenario import PATIENCE, Scenario
+from tests.testbed.waiting import wait_for
 from tests.unit.usage.records import line, write
 
 MARKUP, FORMULA = "<img src=x onerror=alert(1)>", "=SUM(1;2)"
@@ -112,7 +113,7 @@ def test_this_months_usage_has_each_real_job_once(admin, lab):
 
 def test_keyboard_alone_leads_to_the_hours_of_tasks_and_dags_and_to_their_csv(admin, lab):
     view, keys, ours, theirs = admin.view, admin.page.keyboard, lab.ours.dag_id, lab.theirs.dag_id
-    view.get_by_role("region").first.focus()
+    view.locator(".scrolls").first.focus()
     admin.reach(view.get_by_label("Month"))
     keys.press("ArrowDown")
     legend = view.locator(".daily li")
@@ -163,7 +164,7 @@ def test_reader_of_one_dag_sees_only_that_and_reaches_its_jobs_tab(browser, lab)
     expect(view.get_by_role("article", name=lab.htcondor)).to_contain_text("1 stuck")
     expect(view.locator(".callout").first).to_contain_text("A cluster does not answer")
     expect(view.locator("body")).not_to_contain_text(re.compile(f"{lab.theirs.dag_id}|{lab.down}"))
-    view.get_by_role("region").first.focus()
+    view.locator(".scrolls").first.focus()
     window.enter(view.get_by_role("link", name="runs", exact=True))
     expect(window.page.frame_locator("iframe[title='Batch job']").locator("h2")).to_contain_text("Slurm job")
 
@@ -192,4 +193,4 @@ def test_every_route_keeps_to_the_dags_that_its_user_may_read(clients, lab, meth
     if "{dag_id}" in route:
         assert ask(reader, lab.theirs).status_code == 403
     elif not route.startswith(("/~/view", "/~/static")):
-        assert lab.theirs.dag_id in ask(admin, lab.ours).text
+        wait_for(lambda: lab.theirs.dag_id in ask(admin, lab.ours).text, PATIENCE, "the other DAG to show to an admin")

@@ -32,7 +32,7 @@ class Window:
         self.page.goto(f"{self.url}/auth/login")
         self.page.locator("input[name=username]").fill(user)
         self.page.locator("input[name=password]").fill(user)
-        self.page.locator("button[type=submit]").click()
+        self.page.keyboard.press("Enter")
         self.page.wait_for_url(f"{self.url}/", wait_until="commit")
 
     def open(self, task, fragment=""):
