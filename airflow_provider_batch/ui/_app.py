@@ -99,10 +99,11 @@ async def state(
     unfold: Annotated[list[_Unfolding], Query(default_factory=list)],
     node: int | None = None,
     attempt: int | None = None,
+    totals: bool = False,
 ) -> JSONResponse:
     """All that the page shows. ``unfold`` is ``NODE:ROWS``."""
     unfolded = {int(each.split(":")[0]): int(each.split(":")[1]) for each in unfold}
-    page = await page_of(subjects, owner, Choice(node, attempt, unfolded, search), with_results=with_results)
+    page = await page_of(subjects, owner, Choice(node, attempt, unfolded, search, totals), with_results=with_results)
     return JSONResponse({"may_act": may_act, **page})
 
 

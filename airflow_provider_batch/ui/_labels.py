@@ -6,7 +6,7 @@ import json
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -38,19 +38,24 @@ def full_text(work: Mapping[str, Any]) -> str:
 class Shortener:
     """Shortens a text to the words in which it differs most from ``others``. Secrets must be hidden first."""
 
-    def __init__(self, others: Iterable[str]) -> None:
+    def __init__(self, others: Collection[str]) -> None:
         self._counts = Counter(word for text in others for word in set(_words(text)))
+        self._starts = Counter(text[:_LENGTH] for text in others)
+        self._all = len(others)
 
     def __call__(self, text: str) -> str:
         words = _words(text)
-        if sum(map(len, words)) <= _LENGTH:
-            return "".join(words)
+        if len(whole := "".join(words)) <= _LENGTH:
+            return whole
         counts = [self._counts[word] for word in words]
         # The word before a rare one often names it, and the one after completes it.
         ranks = [(min(counts[max(0, place - 1) : place + 2]), count, place) for place, count in enumerate(counts)]
+        telling = sorted(rank for rank in ranks if rank[0] < self._all)
+        if not telling or (self._starts[text[:_LENGTH]] <= 1 and counts[0] < self._all):  # its start will do
+            return f"{whole[:_LENGTH]}…"
         kept: set[int] = set()
         room = _LENGTH
-        for *_, place in sorted(ranks):
+        for *_, place in telling:
             if (room := room - len(words[place])) < 0 and kept:
                 break
             kept.add(place)

@@ -33,6 +33,7 @@ class Choice:
     attempt: int | None
     unfolded: Mapping[int, int]
     search: Search
+    with_totals: bool = False
 
 
 async def page_of(subjects: Subjects, owner: Owner, choice: Choice, *, with_results: bool) -> dict[str, Any]:
@@ -67,7 +68,9 @@ async def _from_the_site(subjects: Subjects, subject: Subject, task: Task, choic
         page["whole_tree"] = f"{start}/plugin/{VIEW_ROUTE}"
     elif subject.journal:
         picture = await subjects.picture(subject.journal)
-        page["tree"] = await asyncio.to_thread(picture.page, owner, choice.unfolded, choice.search, node)
+        page["tree"] = await asyncio.to_thread(
+            picture.page, owner, choice.unfolded, choice.search, node, with_totals=choice.with_totals
+        )
         is_array = subject.journal.state.definition.is_array
         state = picture.state if is_array or owner.task_id.endswith(".finish") else None
         thing = "array" if is_array else "tree"

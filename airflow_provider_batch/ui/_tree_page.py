@@ -69,14 +69,16 @@ class TreePicture:
             return "failed"
         return next((state for state in ("running", "held") if state in self._states), "queued")
 
-    def page(self, owner: Owner, choices: Mapping[int, int], search: Search, chosen: Node | None) -> dict[str, Any]:
+    def page(
+        self, owner: Owner, choices: Mapping[int, int], search: Search, chosen: Node | None, *, with_totals: bool
+    ) -> dict[str, Any]:
         """With a search the rows are one page of a flat list, and otherwise an outline."""
         found = None if search == Search() else self._found(search)
         start = min(search.start or 0, max(0, len(found or ()) - 1) // PAGE * PAGE)
         rows = self._outline.rows(choices) if found is None else [{"id": each} for each in found[start : start + PAGE]]
         shown = [self._nodes[row["id"]] for row in rows if "more" not in row]
         sample = self._nodes[self._first :: max(1, len(self._nodes) // _SAMPLE)]
-        shorten = Shortener(self._text_of(node) for node in {*shown, *sample})
+        shorten = Shortener({self._text_of(node) for node in {*shown, *sample}})
         return {
             "title": "Array" if self._definition.is_array else "Job tree",
             "is_array": self._definition.is_array,
@@ -91,6 +93,7 @@ class TreePicture:
             "problem": self._mask(self._why_stopped() or self._glimpse.problem),
             "actions": self._actions(),
             **self._summary,
+            **(self._totals if with_totals else {}),
         }
 
     @cached_property
@@ -100,10 +103,13 @@ class TreePicture:
             "reused": sum(note == "reused" for _, note in self._seen),
             "failures": self._groups.failures(self._mask_for),
             "waits": self._groups.waits(self._mask_for),
-            "totals": totals_of(self._runs, self._pilot_memory),
-            "over_time": over_time(self._runs, self._live_spans()),
             "pilots": [self._pilot_row(each.job, each.items) for each in self._pilots[-_MOST_PILOTS:]],
         }
+
+    @cached_property
+    def _totals(self) -> dict[str, Any]:
+        runs = self._runs
+        return {"totals": totals_of(runs, self._pilot_memory), "over_time": over_time(runs, self._live_spans())}
 
     @cached_property
     def _states(self) -> list[str]:

@@ -43,9 +43,9 @@ async def main(shape):
         _subject.teach_masker, _task.task_of = lambda: None, lambda owner: _task.Task()
         subjects, figures = _subject.Subjects(), {"wrong": []}
 
-        async def measure(name, search, first_row):
+        async def measure(name, search, first_row, with_totals=False):
             began = time.perf_counter()
-            page = await page_of(subjects, OWNER, Choice(None, None, {}, search), with_results=True)
+            page = await page_of(subjects, OWNER, Choice(None, None, {}, search, with_totals), with_results=True)
             json.dumps(page)
             figures[f"{name} s"] = time.perf_counter() - began
             figures["wrong"] += [name] * (page["tree"]["rows"][0]["id"] != first_row)
@@ -58,6 +58,7 @@ async def main(shape):
         await journal.append({"event": "plan", "wave": 1, "nodes": []})
         await asyncio.sleep(_subject.FILE_SECONDS)
         await measure("search after news", Search("sample-099999"), SIZE)
+        await measure("totals", Search(in_state="failed"), 20, with_totals=True)
     print(json.dumps(figures))
 
 

@@ -56,6 +56,7 @@ def scenario(airflow, site):
         array = {"operator": "BatchArrayOperator"}
         add("scan", **array, items=Source(SAMPLES), command=SCAN, pilots={"jobs": 1, "slots": 2})
         add("parked", **array, items=list("abcde"), partition="closed", max_running=2, item_retries=2, retries=1)
+        add("packed", **array, items=list("abcd"), pilots=1, item_retries=2, retries=1)
         add("marked", **array, items=list("ab"), partition="closed")
         maker = {"command": "seq 1000 >table.csv; sleep 2", "produces": "table.csv", "reuse": True}
         add("made", **array, items=["a"], **maker)
@@ -128,6 +129,17 @@ def test_waiting_items_say_why_and_cancel_all_ends_the_array_despite_its_retries
     expect(view.get_by_label("Why they failed").locator("li")).to_have_text(
         ["5CancelledIt was cancelled by admin in Airflow."]
     )
+
+
+def test_items_of_a_running_pilot_are_running_or_wait_their_turn_and_cancel_all_ends_them(window, scenario):
+    scenario["packed"].gate.wait_started()
+    view = window.open_alone("packed")
+    expect(view.locator(".legend li")).to_have_text(["1 running", "3 waiting"])
+    expect(view.get_by_label("Why they wait").locator("li")).to_have_text("3WaitingIt waits for its turn in a pilot.")
+    window.press("Cancel all")
+    assert scenario["packed"].wait() == ("failed", 1)
+    scenario["packed"].wait_gone()
+    expect(view.get_by_label("Why they failed").locator("li")).to_contain_text("4Cancelled")
 
 
 def test_array_that_is_marked_failed_shows_as_stopped(window, scenario):

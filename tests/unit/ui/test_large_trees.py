@@ -119,7 +119,7 @@ def test_totals_and_charts_count_failed_attempts_too(view):
         failed(2, "no", ended=START + 59, wall_time=39, cpu_time=3, peak_memory=70 * MIB),
     ]
     view.begin("task", array("true", "ab", {"memory": "100M"}), *submitted(TASK, 1, [1, 2]), *ends)
-    page = shown(view)
+    page = shown(view, totals=True)
     assert page["totals"] == {
         "attempts": 2,
         "cpu_time": 18,
@@ -138,7 +138,7 @@ def test_totals_and_charts_count_failed_attempts_too(view):
 
 def test_a_journal_of_the_first_release_has_totals_and_no_chart(view):
     view.begin("task", array("true", "a"), *submitted(TASK, 1, [1]), succeeded(1, wall_time=5))
-    page = shown(view)
+    page = shown(view, totals=True)
     assert (page["totals"]["wall_time"], page["totals"]["queue_time"], page["over_time"]) == (5, None, None)
 
 

@@ -20,7 +20,7 @@ export function addressOf(node, isArray) {
 }
 
 export function useChoice() {
-  const [choice, setChoice] = useState({ node: nodeInAddress(), attempt: null, unfolded: {}, ...NO_SEARCH });
+  const [choice, setChoice] = useState({ node: nodeInAddress(), attempt: null, unfolded: {}, part: null, ...NO_SEARCH });
   const choose = (changes) => setChoice((before) => ({ ...before, ...changes }));
   useEffect(() => {
     const follow = () => choose({ node: nodeInAddress(), attempt: null });
@@ -34,7 +34,7 @@ export function useNodeInAddress(node, isArray) {
   useEffect(() => page.history.replaceState(page.history.state, "", addressOf(node, isArray)), [node]);
 }
 
-export function parametersOf({ unfolded, slowest, ...others }) {
+export function parametersOf({ unfolded, part, slowest, ...others }) {
   const folds = Object.entries(unfolded).map((pair) => ["unfold", pair.join(":")]);
-  return [...Object.entries(others), ["slowest", slowest || null], ...folds];
+  return [...Object.entries(others), ["slowest", slowest || null], ["totals", part === "Totals" || null], ...folds];
 }

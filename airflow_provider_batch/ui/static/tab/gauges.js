@@ -10,7 +10,7 @@ function Gauge({ name, used, asked, share }) {
   return html`
     <div class="gauge">
       <span>${NAMES[name]}</span>
-      ${share !== null ? bar : html`<span class="muted">${used === null ? "not measured" : "no limit asked for"}</span>`}
+      ${share !== null ? bar : html`<span class="muted">${used === null ? "not measured" : "the site's default"}</span>`}
       <span class="figure">${used}${asked && html`<span class="muted">${used === null ? `asked for ${asked}` : ` of ${asked}`}</span>`}</span>
     </div>
   `;

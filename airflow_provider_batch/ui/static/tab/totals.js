@@ -10,6 +10,7 @@ const Figure = ({ name, value, children }) =>
 const hours = (seconds) => (seconds < 360_000 ? String(Number((seconds / 3600).toPrecision(2))) : number(Math.round(seconds / 3600)));
 
 export function Totals({ tree, view }) {
+  if (!tree.totals) return html`<p class="empty">Loading…</p>`;
   const { attempts, cpu_time, wall_time, queue_time, peak_memory, asked_memory, is_peak_a_pilots } = tree.totals;
   const slow = (row) => html`
     <li class="node">

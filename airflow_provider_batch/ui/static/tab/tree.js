@@ -2,7 +2,7 @@
 
 import { number } from "../shared/format.js";
 import { Badge, Callout, Tabs } from "../shared/parts.js";
-import { html, useRef, useState } from "../shared/preact.js";
+import { html, useRef } from "../shared/preact.js";
 import { NO_SEARCH, useNodeInAddress } from "./choice.js";
 import { Chosen } from "./chosen.js";
 import { Bar, Legend, total } from "./counts.js";
@@ -15,13 +15,12 @@ import { Totals } from "./totals.js";
 export function Tree({ tree, view, children }) {
   const { choice, choose } = view;
   const list = tree.is_array ? "Items" : "Nodes";
-  const [part, setPart] = useState(list);
+  const part = choice.part ?? list;
   const lastOpened = useRef(null);
   useNodeInAddress(choice.node, tree.is_array);
   const actions = {
     search(changes) {
-      setPart(list);
-      choose({ ...NO_SEARCH, ...changes, node: null });
+      choose({ ...NO_SEARCH, ...changes, part: null, node: null });
     },
     open(node) {
       lastOpened.current = node;
@@ -36,7 +35,8 @@ export function Tree({ tree, view, children }) {
   const overview = html`
     <${Groups} title="Why they failed" ...${tree.failures} view=${inner} />
     <${Groups} title="Why they wait" ...${tree.waits} view=${inner} />
-    <${Tabs} label="Parts" names=${[list, "Totals", ...(tree.pilots.length ? ["Pilots"] : [])]} chosen=${part} onChoose=${setPart} />
+    <${Tabs} label="Parts" names=${[list, "Totals", ...(tree.pilots.length ? ["Pilots"] : [])]} chosen=${part}
+      onChoose=${(name) => choose({ part: name })} />
     <${Part} tree=${tree} view=${inner} />
   `;
   return html`
