@@ -26,6 +26,7 @@ def on_first_use(exports: Mapping[str, Sequence[str]]) -> Callable[[str], Any]:
 
 if TYPE_CHECKING:
     from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_decorator_factory
+    from airflow.sdk.bases.operator import ExecutorSafeguard
     from airflow.sdk.definitions.context import KNOWN_CONTEXT_KEYS
     from airflow.sdk.exceptions import DownstreamTasksSkipped
     from airflow.sdk.execution_time.context import NEVER_EXPIRE, context_to_airflow_vars
@@ -35,6 +36,7 @@ else:
     __getattr__ = on_first_use(
         {
             "airflow.sdk.bases.decorator": ("DecoratedOperator", "TaskDecorator", "task_decorator_factory"),
+            "airflow.sdk.bases.operator": ("ExecutorSafeguard",),
             "airflow.sdk.definitions.context": ("KNOWN_CONTEXT_KEYS",),
             "airflow.sdk.exceptions": ("DownstreamTasksSkipped",),
             "airflow.sdk.execution_time.context": ("NEVER_EXPIRE", "context_to_airflow_vars"),

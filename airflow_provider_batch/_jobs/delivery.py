@@ -10,7 +10,7 @@ from airflow_provider_batch._jobs.finish import record_in
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import NotThere
 from airflow_provider_batch._model.exit_record import ExitRecord
-from airflow_provider_batch._model.handle import JobHandle, index_of
+from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.products import Output
@@ -29,7 +29,7 @@ async def outputs_of(
     site: Site, spec: JobSpec | None, owner: Owner, handle: JobHandle, outcome: Outcome, log: Log
 ) -> list[Output]:
     """One for each job. Raises ``BadResult`` if something is unusable, or gone."""
-    indexes = [str(index_of(member)) for member in handle.members] if handle.array else [""]
+    indexes = [str(handle.index_of(member)) for member in handle.members] if handle.array else [""]
     is_replaced = not replacements.is_of(handle, outcome.status)
 
     async def read() -> list[Output]:

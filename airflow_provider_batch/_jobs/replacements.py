@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import NotThere, Unreadable
-from airflow_provider_batch._model.handle import JobHandle, index_of
+from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import attempt_of, owner_prefix_of
 from airflow_provider_batch._model.status import JobStatus
 from airflow_provider_batch._model.stored import check_version, reading
@@ -89,7 +89,7 @@ async def result_directories(site: Site, handle: JobHandle, status: JobStatus) -
     """For each member, the directory of its last job, up to the submission that ``status`` is of."""
     directories: dict[int, str | None] = {}
     for each in [handle] if is_of(handle, status) else await with_replacements(site, handle):
-        directories |= {index_of(member): each.directory_of(member) for member in each.members}
+        directories |= {each.index_of(member): each.directory_of(member) for member in each.members}
         if is_of(each, status):
             return list(directories.values())
     raise NotThere(f"Job {handle.job_id} was resubmitted, but the record of that is gone from {handle.directory}.")

@@ -28,6 +28,7 @@ class JobHandle:
     :param marker: a file in the ``work_dir`` that holds ``directory``; whoever cannot see it sees another directory
     :param wrapped: the jobs run under our wrapper, so success needs an exit record
     :param array: each member has its own job directory, named by its index, inside ``directory``
+    :param first_index: the number in the id of an array's first member, whose index is 0
     :param user_hold: the user's file or options asked for a hold, so we never release it
     :param outputs: what ``BatchHook.wait`` fetches, and where to. A job could change the copy in its directory.
     :param native: anything else that one kind of scheduler needs to remember
@@ -46,13 +47,18 @@ class JobHandle:
     user_hold: bool = False
     outputs: Mapping[str, str] = field(default_factory=dict, hash=False)
     native: Mapping[str, str] = field(default_factory=dict, hash=False)
+    first_index: int = 0
 
     def only(self, members: Iterable[str]) -> JobHandle:
         chosen = tuple(members)
         return self if chosen == self.members else replace(self, members=chosen)
 
+    def index_of(self, member: str) -> int:
+        """The member's place in its array."""
+        return index_of(member) - self.first_index
+
     def directory_of(self, member: str) -> str | None:
-        return f"{self.directory}/{index_of(member)}" if self.array else self.directory
+        return f"{self.directory}/{self.index_of(member)}" if self.array else self.directory
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **encode(self.only(())), "members": _fold(self.members)}

@@ -103,7 +103,8 @@ _relay() {
 }
 _tell() { trap '' PIPE; echo "$2" 2>/dev/null >&"$1"; set -- $?; trap '_forward 13' PIPE; return "$1"; }
 
-# With proctrack/pgid, Slurm kills only our process group. The guard is in none of ours, and ends the job's when we end.
+# A scheduler may kill only our process group, as Slurm does with proctrack/pgid. The guard is in none of ours, and ends
+# the job's when we end. BATCH_GUARDED asks for it.
 _guard() {
     _trap_all ''
     set -m
@@ -122,9 +123,10 @@ _pass_on() { _signal_job "$1"; }
 
 # bash 5.2 drops a trap that is due while it parses $(...) or <(...), so none may come while the job runs. These
 # processes start first, and are then told the job's id. In POSIX mode, an old bash could not parse them but for `eval`.
-_listeners=
+_listeners= _is_guarded=$SLURM_TASK_PID$BATCH_GUARDED
+unset BATCH_GUARDED
 [ -z "$SLURM_TASK_PID" ] || { eval 'exec 9> >(_relay >/dev/null 2>&1)' && _has_relay=true _listeners=9; }
-[ -z "$SLURM_TASK_PID" ] || { eval 'exec 6> >(exec 9>&-; _guard >/dev/null 2>&1)' && _listeners+=' 6'; }
+[ -z "$_is_guarded" ] || { eval 'exec 6> >(exec 9>&-; _guard >/dev/null 2>&1)' && _listeners+=' 6'; }
 : warning
 exec 7>&1
 _trap_all _forward
@@ -155,7 +157,7 @@ printf '{"version":1,"exit_code":%s,"signal":%s,"stopped":%s,"started":%d,"ended
     "$_result_bytes" "$_spawn_bytes" "$_more" >"$_own/exit.new" && mv -f "$_own/exit.new" "$_own/exit"
 
 # Slurm kills what a job leaves running, and by the time of our exit that must be so here too.
-[ -z "$SLURM_TASK_PID" ] || kill -s KILL -- "-$_job" 2>/dev/null
+[ -z "$_is_guarded" ] || kill -s KILL -- "-$_job" 2>/dev/null
 if [ "$_signal" != null ]; then # die as the job did, so that the scheduler sees it too
     ulimit -c 0
     trap - "$_signal"

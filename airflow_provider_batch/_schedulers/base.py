@@ -39,16 +39,30 @@ class Scheduler(ABC):
       (``AccessDenied`` for a rejected credential), and never returns an empty answer in its place.
     - A handle selects the jobs in its ``members``; with none, all that its ``job_id`` names.
     - The number of calls to the site does not grow with the number of handles.
+
+    Most schedulers need only ``CommandScheduler``, which is built on this.
+
+    :cvar title: its name in messages, as in "Slurm job 227"
+    :cvar enforces_walltime: it ends a job that is out of time. Otherwise we cancel that job.
+    :cvar takes_proxy: its jobs can be given the connection's ``x509_proxy``
+    :cvar runs_containers: it enters a job's ``container`` itself. Otherwise our wrapper does.
+    :cvar forgets_unstarted: a job that is cancelled before it starts may never be in the history
     """
 
-    title: ClassVar[str]  # as in "Slurm job 227"
+    title: ClassVar[str]
     enforces_walltime: ClassVar[bool]
     takes_proxy: ClassVar[bool] = False
     runs_containers: ClassVar[bool] = False
+    forgets_unstarted: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, transport: Transport) -> None:
         self.settings = settings
         self.transport = transport
+
+    @property
+    def history_lag(self) -> float:
+        """The seconds for which a job that has left the queue may be missing from the history, and is not yet lost."""
+        return 0
 
     def options_of(self, spec: JobSpec) -> dict[str, Any]:
         """Those of its ``options`` that are for this scheduler. The spec of a ``Submission`` has no others."""

@@ -37,7 +37,7 @@ async def statuses(site: Access, handles: Sequence[JobHandle]) -> list[list[JobS
         if outage := next((tracker.outage for tracker in unsure if tracker.outage), None):
             raise outage
         if unsure := [tracker for tracker in unsure if not tracker.is_certain]:
-            await asyncio.sleep(min(1, site.settings.poll_interval))
+            await asyncio.sleep(max(min(1, site.settings.poll_interval), site.scheduler.history_lag / 10))
     return [list(tracker.statuses.values()) for tracker in trackers]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from airflow_provider_batch._model.errors import Outage, TooNew, Unreadable
 from airflow_provider_batch._model.exit_record import ExitRecord
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources
-from airflow_provider_batch._model.status import JobStatus, State
+from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._site.access import Access
 from airflow_provider_batch._site.batcher import all_or_none, let_others_run
 from airflow_provider_batch._transport.files import Content, Slice
@@ -26,6 +27,7 @@ class Tracker:
     :ivar statuses: of every job seen so far
     :ivar open: the jobs still asked about, in order, each with the number of queries in a row that missed it.
         A job leaves for good when it finishes, which is why a final state never goes back. A lost job stays.
+    :ivar missing_since: for those that the last query missed, when the first did, on the monotonic clock
     :ivar follows_nodes: take on the jobs that a DAGMan job submits
     :ivar changed: jobs with news that nobody has taken yet
     """
@@ -34,6 +36,7 @@ class Tracker:
         self.handle = handle
         self.statuses: dict[str, JobStatus] = {}
         self.open: dict[str, int] = dict.fromkeys(handle.members, 0)
+        self.missing_since: dict[str, float] = {}
         self.changed: dict[str, None] = {}
         self.outage: Outage | None = None
         self.follows_nodes = False
@@ -52,6 +55,7 @@ class Tracker:
 
     def close(self, member: str) -> None:
         self.open.pop(member, None)
+        self.missing_since.pop(member, None)
 
     def see(self, status: JobStatus) -> None:
         member = status.job_id
@@ -73,7 +77,9 @@ class Tracker:
             if status.state.is_final:
                 self.close(member)
 
-    def see_history(self, past: Mapping[str, JobStatus], missing: Sequence[str], shown: Mapping[str, object]) -> None:
+    def see_history(self, past: Mapping[str, JobStatus], missing: Sequence[str], shown: Mapping[str, object], lag: float = 0) -> None:
+        """``lag`` is the seconds that the history may be behind. No job counts as forgotten before those are over."""
+        now = time.monotonic()
         for member, status in past.items():
             if member not in shown:
                 self.see(status)
@@ -85,7 +91,10 @@ class Tracker:
                 self.changed.pop(self.handle.job_id, None)
         for member in missing:
             if member in self.open and member not in past:
-                self.open[member] += 1
+                if not self.open[member]:
+                    self.missing_since[member] = now
+                is_overdue = now - self.missing_since[member] >= lag
+                self.open[member] = self.open[member] + 1 if is_overdue else min(self.open[member] + 1, MISSES_UNTIL_LOST - 1)
 
     def _filled_in(self, status: JobStatus, before: JobStatus | None) -> JobStatus:
         """Add what later sources, such as history, no longer tell."""
@@ -163,7 +172,7 @@ async def look(site: Access, trackers: Sequence[Tracker]) -> float:
             return snapshot.now
         history = await site.scheduler.history([tracker.selection(missing) for tracker, missing, _ in gone])
         for (tracker, missing, shown), past in zip(gone, history, strict=True):
-            tracker.see_history(past, missing, shown)
+            tracker.see_history(past, missing, shown, site.scheduler.history_lag)
             await let_others_run(seen := seen + 1)
         await _fall_back_on_records(site, [tracker for tracker, _, _ in gone])
     except Outage as outage:
@@ -193,12 +202,24 @@ async def _fall_back_on_records(site: Access, trackers: Sequence[Tracker]) -> No
     for key, found in zip(wrapped, contents, strict=True):
         with contextlib.suppress(TooNew):  # it spoils only its own job
             records[key] = ExitRecord.parse(found.data) if found else None
+    unstarted = await _unstarted(site, [each for each in wrapped if not records.get(each)])
     for tracker, job in forgotten:
         if record := records.get((tracker, job)):
             status = record.status(job)
             note = "the scheduler has forgotten it, so this is by its own exit record"
             tracker.see(replace(status, reason="; ".join(filter(None, (status.reason, note)))))
+        elif (tracker, job) in unstarted:
+            tracker.see(JobStatus(job, State.CANCELLED, Cause.REMOVED, reason="it left the queue before it started"))
         else:
             reason = "it is neither in the queue nor in the scheduler's history"
             reason += ", and it left no exit record" if tracker.handle.wrapped else ""
             tracker.see(JobStatus(job, State.LOST, reason=await site.scheduler.why_unseen(tracker.handle) or reason))
+
+
+async def _unstarted(site: Access, jobs: Sequence[tuple[Tracker, str]]) -> set[tuple[Tracker, str]]:
+    """Those whose files are there, and show no start."""
+    if not site.scheduler.forgets_unstarted:
+        return set()
+    marks = await site.read([Slice(f"{each.handle.directory_of(job)}/{job_directory.STARTED}") for each, job in jobs])
+    proofs = await site.read([Slice(f"{each.handle.directory}/{job_directory.DESCRIPTION}") for each, _ in jobs])
+    return {job for job, mark, proof in zip(jobs, marks, proofs, strict=True) if proof and not mark}

@@ -16,6 +16,8 @@ BACKENDS = {
         "htcondor",
         lambda site: {"extra": {"client": "bindings", "pool": site.collector, "token": site.token}},
     ),
+    "gridengine": ("gridengine", lambda site: {}),
+    "gridengine-ssh": ("gridengine", lambda site: {"ssh": True}),
 }
 
 

@@ -17,8 +17,8 @@ from typing import Any
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.checkpoint import Link
 from airflow_provider_batch._model.status import Cause, State
+from airflow_provider_batch.testing._cluster import NODE, FakeCluster, Job
 from tests.fake.clock import Clock
-from tests.fake.cluster import NODE, FakeCluster, Job
 from tests.fake.disk import Disk
 
 

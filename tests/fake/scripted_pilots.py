@@ -12,8 +12,8 @@ from pathlib import Path
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.status import Cause, State
 from airflow_provider_batch._tree.submission import CHILD_RESULTS
+from airflow_provider_batch.testing._cluster import NODE, FakeCluster, Job
 from tests.fake.clock import Clock
-from tests.fake.cluster import NODE, FakeCluster, Job
 from tests.fake.disk import Disk
 from tests.fake.scripted_nodes import Script, ScriptedNodes, Start, files_left, work_in, write_files, written_by
 

@@ -13,8 +13,8 @@ from typing import Any
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
 from airflow_provider_batch._transport.process import Completed
+from airflow_provider_batch.testing._scheduler import Around
 from tests.fake.disk import NO_SPACE, Disk
-from tests.fake.scheduler import Around
 
 _WRITES_FAIL = f"dd() {{ echo 'dd: {NO_SPACE}' >&2; return 1; }}\n"
 

@@ -16,12 +16,12 @@ import airflow_provider_batch.hooks.batch
 import airflow_provider_batch.triggers.batch
 import airflow_provider_batch.triggers.tree
 from airflow_provider_batch import _schedulers, _transport
+from airflow_provider_batch.testing._cluster import FakeCluster
+from airflow_provider_batch.testing._scheduler import FakeScheduler
 from tests.fake.calls import Calls
 from tests.fake.clock import Clock, Process
-from tests.fake.cluster import FakeCluster
 from tests.fake.dag_run import DagRun
 from tests.fake.disk import Disk
-from tests.fake.scheduler import FakeScheduler
 from tests.fake.scripted_pilots import NodesWithPilots
 from tests.fake.transport import FakeTransport
 from tests.fake.triggerer import Triggerer

@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_provider_batch._model.resources import Resources
-from tests.fake.scheduler import FakeScheduler
+from airflow_provider_batch.testing._scheduler import FakeScheduler
 from tests.simulated.cases import JOB
 
 

@@ -1,26 +1,21 @@
-"""Our operators on a real backend, waiting in this process. Airflow's part is only a place for XComs and entries."""
+"""Our operators on a real backend, waiting in this process."""
 
 import itertools
-import json
-from types import SimpleNamespace
 
 from airflow.sdk import DAG
-from airflow.sdk.bases.operator import ExecutorSafeguard
 
 from airflow_provider_batch import BatchArrayOperator, BatchJobOperator, JobTree
+from airflow_provider_batch.testing._task import TaskInstance
 from tests.testbed.trees import Transcript
 
 _run_numbers = itertools.count(1)
 
 
-class Row:
-    """A task instance. Each call of ``run`` is a try."""
+class Row(TaskInstance):
+    """Each call of ``run`` is a try."""
 
     def __init__(self, operator, run):
-        self.operator, self._run = operator, run
-        self.dag_id, self.run_id, self.task_id, self.map_index = operator.dag_id, run.run_id, operator.task_id, -1
-        self.try_number, self.max_tries = 0, operator.retries
-        self.xcoms, self._store = {}, {}
+        super().__init__(operator, run, {})
 
     @property
     def value(self):
@@ -31,27 +26,17 @@ class Row:
         return bool(self.xcoms["job"]["reused_from"])
 
     def run(self):
-        self.try_number, self.xcoms, self.log = self.try_number + 1, {}, Transcript()
-        operator = self.operator.prepare_for_execution()
-        store = SimpleNamespace(get=self._store.get, set=lambda key, value, **_: self._store.update({key: value}))
-        context = {"ti": self, "task_instance": self, "task": operator, "dag_run": self._run, "task_state_store": store}
-        ExecutorSafeguard.tracker.set(operator)
+        operator, self.log = self.next_try(), Transcript()
         object.__setattr__(operator, "__class__", type(type(operator).__name__, (type(operator),), {"log": self.log}))
-        self.xcom_push("return_value", operator.execute(context))
+        self.xcom_push("return_value", self.execute(operator))
         return self
 
     def clear(self):
         self.max_tries = self.try_number + self.operator.retries
         return self.run()
 
-    def xcom_push(self, key, value):
-        self.xcoms[key] = json.loads(json.dumps(value))
-
     def xcom_pull(self, task_ids, **_):
         return self._run.rows[task_ids].value
-
-    def get_task_states(self, task_ids, **_):
-        return {self.run_id: dict.fromkeys(task_ids, "success")}
 
 
 class Run:

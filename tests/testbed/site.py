@@ -1,4 +1,4 @@
-"""A real site (Slurm, HTCondor and sshd on loopback), and the faults that can be injected into it."""
+"""A real site (Slurm, HTCondor, Grid Engine and sshd on loopback), and the faults that can be injected into it."""
 
 import os
 import re
@@ -94,7 +94,10 @@ class Site:
     HTCondor has a slot of 16 CPUs, and two of 4 for jobs that ask for GPUs: one has two A100s, the other a V100
     and a TITAN RTX.
 
-    A test that uses what an old site lacks, HTCondor or a REST API that we speak, is skipped.
+    Grid Engine starts when a test first needs it. It has the queues `main`, with 16 slots and 2 of the resource `gpu`,
+    and `closed`, and the parallel environment `smp`. It takes 200 jobs from us, and arrays of 1000.
+
+    A test that uses what another site lacks, HTCondor, Grid Engine or a REST API that we speak, is skipped.
     """
 
     def __init__(self, port=None):
@@ -148,6 +151,11 @@ class Site:
     def require(self, kind):
         if kind == "htcondor" and not self.has_htcondor:
             pytest.skip("this release of Debian has no HTCondor")
+        if kind == "gridengine":
+            started = self._testbed("gridengine", check=False, timeout=300)
+            if started.returncode == 3:
+                pytest.skip("this site has no Grid Engine")
+            assert started.returncode == 0, started.stderr
 
     def path(self, path_on_site):
         """Where a file of the site, such as a daemon's log, is found from outside."""
@@ -167,10 +175,12 @@ class Site:
         return self._testbed("root", *argv, input=input, check=check, cwd=cwd, timeout=timeout)
 
     def connection(self, kind, *, ssh, work_dir, **extra):
-        """The fields of an Airflow connection to this site's "slurm" or "htcondor"."""
+        """The fields of an Airflow connection to this site's "slurm", "htcondor" or "gridengine"."""
         self.require(kind)
         login = {"host": None, "port": None, "login": None}
         extra = {"work_dir": str(work_dir), "poll_interval": 1, **extra}
+        if kind == "gridengine":
+            extra.setdefault("accounting_delay", 10)
         if ssh:
             login = {"host": self.ssh.host, "port": self.ssh.port, "login": self.ssh.user}
             extra = {"key_file": str(self.ssh.key), "known_hosts": str(self.ssh.known_hosts), **extra}

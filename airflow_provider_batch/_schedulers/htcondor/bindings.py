@@ -14,7 +14,7 @@ from airflow_provider_batch._model.errors import AccessDenied, BatchError, Outag
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.status import JobStatus, State
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._schedulers.commands import pass_on_warnings
+from airflow_provider_batch._schedulers.checks import pass_on_warnings
 from airflow_provider_batch._schedulers.htcondor import ads, constraints
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.client import (

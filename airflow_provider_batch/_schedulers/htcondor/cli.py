@@ -11,7 +11,7 @@ from typing import Any
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import AccessDenied, Outage, SubmitRefused
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered
-from airflow_provider_batch._schedulers.commands import OtherColumns, QueryCheck, pass_on_warnings
+from airflow_provider_batch._schedulers.checks import OtherColumns, QueryCheck, pass_on_warnings
 from airflow_provider_batch._schedulers.htcondor.ads import IDENTITY, Ad
 from airflow_provider_batch._schedulers.htcondor.client import (
     ANY_SCHEDD,

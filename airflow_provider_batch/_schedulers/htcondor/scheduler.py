@@ -19,7 +19,7 @@ from airflow_provider_batch._model.status import ActionResult, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
-from airflow_provider_batch._schedulers.commands import check_release
+from airflow_provider_batch._schedulers.checks import check_release
 from airflow_provider_batch._schedulers.htcondor import (
     ads,
     constraints,

@@ -13,7 +13,7 @@ from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import AccessDenied, MissingCommand, Outage, QueueFull
 from airflow_provider_batch._model.submission import Rendered
 from airflow_provider_batch._model.text import to_bytes
-from airflow_provider_batch._schedulers.commands import QueryCheck, check_release, pass_on_warnings
+from airflow_provider_batch._schedulers.checks import QueryCheck, check_release, pass_on_warnings
 from airflow_provider_batch._schedulers.slurm import cli_output, directives, identity, rest_output
 from airflow_provider_batch._schedulers.slurm.cli_output import Table
 from airflow_provider_batch._schedulers.slurm.client import (

@@ -13,7 +13,7 @@ from functools import lru_cache
 from airflow_provider_batch._model.errors import AccessDenied, BatchError, Outage, QueueFull, SubmitRefused
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.units import MIB
-from airflow_provider_batch._schedulers.commands import OtherColumns
+from airflow_provider_batch._schedulers.checks import OtherColumns
 from airflow_provider_batch._schedulers.slurm.client import Complaints, SiteConfig
 from airflow_provider_batch._schedulers.slurm.nodes import Node
 from airflow_provider_batch._schedulers.slurm.notation import parse_bytes, parse_tres, split_hosts, unfold

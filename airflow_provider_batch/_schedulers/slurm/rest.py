@@ -13,7 +13,7 @@ from typing import Any
 from airflow_provider_batch._model.errors import Outage, SubmitRefused
 from airflow_provider_batch._model.handle import index_of
 from airflow_provider_batch._model.submission import Rendered
-from airflow_provider_batch._schedulers.commands import pass_on_warnings
+from airflow_provider_batch._schedulers.checks import pass_on_warnings
 from airflow_provider_batch._schedulers.slurm import native, rest_output, states
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,

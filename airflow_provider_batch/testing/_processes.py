@@ -8,7 +8,7 @@ import subprocess
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.status import Cause, State
-from tests.fake.cluster import FakeCluster, Job
+from airflow_provider_batch.testing._cluster import FakeCluster, Job
 
 
 class RealNodes:
@@ -25,7 +25,7 @@ class RealNodes:
         ):
             self._processes[job] = subprocess.Popen(
                 ["bash", wrapper, *([] if job.index is None else [str(job.index)])],
-                env={"PATH": os.environ["PATH"]},
+                env={"PATH": os.environ["PATH"], "HOME": os.path.expanduser("~"), "BATCH_GUARDED": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

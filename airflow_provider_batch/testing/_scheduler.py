@@ -18,14 +18,18 @@ from airflow_provider_batch._model.status import ActionResult, State
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
-from tests.fake.cluster import FakeCluster, Job
+from airflow_provider_batch.testing._cluster import FakeCluster, Job
 
 # Given a call's name, what happens around it. An error on entry is a failed call, and one on exit a lost reply.
 Around = Callable[[str], contextlib.AbstractContextManager[object]]
 
 
 class FakeScheduler(Scheduler):
-    """Takes commands only, not users' own files."""
+    """
+    The scheduler contract on a ``FakeCluster``. ``fake_cluster`` connects tasks to one.
+
+    It takes commands and functions, and not users' own files. Of the ``options`` it heeds only ``hold``.
+    """
 
     title = "Fake"
     enforces_walltime = False
@@ -54,12 +58,15 @@ class FakeScheduler(Scheduler):
 
     async def render(self, submission: Submission) -> Rendered:
         if submission.spec.command is None:
-            raise InvalidInput("The fake scheduler runs only commands.")
+            raise InvalidInput(
+                "The fake scheduler runs only commands and functions. Test your own file on batch_local."
+            )
         resources, warnings = self._request(submission)
         indexes = None if submission.size is None else tuple(range(submission.size))
         user_hold = str(submission.spec.options.get("hold")).lower() == "true"
         text = f"{submission.name}: {resources.given()}\n"
-        return Rendered(submission, text, indexes=indexes, warnings=tuple(warnings), user_hold=user_hold)
+        rendered = Rendered(submission, text, indexes=indexes, warnings=tuple(warnings), user_hold=user_hold)
+        return replace(rendered, walltime=resources.walltime)
 
     async def submit_held(self, rendered: Rendered) -> JobHandle:
         if self._cluster.submit_seconds:

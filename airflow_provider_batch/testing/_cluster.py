@@ -11,16 +11,17 @@ from datetime import timedelta
 from typing import Any, Protocol
 
 from airflow_provider_batch._model.handle import JobHandle
-from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.resources import Resources, check_names
 from airflow_provider_batch._model.status import Cause, Hold, JobStatus, State, Usage
 from airflow_provider_batch._model.submission import Submission
 
 NODE = "fake-node"
+_CAUSES = (Cause.OUT_OF_MEMORY, Cause.WALLTIME, Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.LAUNCH)
 
 
 @dataclass(eq=False)
 class Job:
-    """``index`` is None outside an array."""
+    """One job of a ``FakeCluster``. ``index`` is None outside an array. Its request is ``status.requested``."""
 
     group: Group = field(repr=False)
     index: int | None
@@ -63,7 +64,9 @@ class Nodes(Protocol):
 
 class FakeCluster:
     """
-    Starts a job as soon as it is released and its array has room. Like Slurm, it cannot tell our hold from a
+    The queue behind ``FakeScheduler``. ``fake_cluster`` makes one. A test reads ``jobs``, and may ``fail_next``.
+
+    It starts a job as soon as it is released and its array has room. Like Slurm, it cannot tell our hold from a
     person's, and does not say since when a job is held.
 
     :ivar shown_for: seconds for which the queue still shows a job that has ended
@@ -87,10 +90,21 @@ class FakeCluster:
         self.refusals: Counter[str] = Counter()
         self.short_answers: Counter[str] = Counter()
         self._ids = itertools.count(1)
+        self._failures: deque[Cause] = deque()
 
     @property
     def jobs(self) -> list[Job]:
+        """All that were ever submitted, oldest first. Each has its ``id``, ``state``, ``status`` and ``directory``."""
         return [job for group in self.groups.values() for job in group.jobs.values()]
+
+    def fail_next(self, cause: Cause | str, times: int = 1) -> None:
+        """
+        The next jobs to start fail at once, without running.
+
+        :param cause: ``out_of_memory``, ``walltime``, ``node_failure``, ``preempted`` or ``launch``
+        """
+        check_names([cause], _CAUSES, "cause")
+        self._failures.extend([Cause(cause)] * times)
 
     def add(self, submission: Submission, requested: Resources) -> Group:
         group = Group(str(next(self._ids)), submission, time.time())
@@ -155,4 +169,7 @@ class FakeCluster:
         job.group.running += 1
         job.started_at = time.time()
         job.status = replace(job.status, state=State.RUNNING, starts=job.status.starts + 1, since=job.started_at)
-        self.nodes.start(job, self)
+        if self._failures:
+            self.end(job, State.FAILED, self._failures.popleft())
+        else:
+            self.nodes.start(job, self)
