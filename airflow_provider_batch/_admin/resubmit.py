@@ -5,10 +5,9 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import posixpath
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,19 +18,18 @@ from airflow_provider_batch._jobs.ledger import ReplacementLedger
 from airflow_provider_batch._jobs.refusals import waiting_here
 from airflow_provider_batch._jobs.submit import Order, release, submit
 from airflow_provider_batch._jobs.watch import next_after
-from airflow_provider_batch._model import dag, job_directory
+from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.dag import Resumption
 from airflow_provider_batch._model.errors import BatchError, InvalidInput
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.key import Owner, new_key
 from airflow_provider_batch._model.policy import verdict_of
-from airflow_provider_batch._model.resources import Resources, check_names
+from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.spec import JobSpec, Kind
 from airflow_provider_batch._model.status import ActionResult, JobStatus, ResubmitResult, State
 from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.text import local_path, to_bytes, to_text
-from airflow_provider_batch._schedulers.htcondor import dag_files
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.batcher import all_or_none
 from airflow_provider_batch._site.log import Log
@@ -251,9 +249,8 @@ async def resubmit_dag(
     """
     name = f"Job {control.name_of(handle)}"
     await site.check_reaches(handle)
-    record = await dag_files.read_record(site.transport, handle.directory) if handle.directory else None
     spec = await stored_spec(site, handle)
-    if not (record and spec and handle.directory):
+    if not (spec and spec.kind is Kind.DAG_FILE):
         raise InvalidInput(f"{name} is not a DAG that Airflow submitted, or its directory is gone.")
     if replacement := await next_after(site, handle, log):
         raise InvalidInput(
@@ -263,28 +260,9 @@ async def resubmit_dag(
     if not all(status.state.is_final for status in statuses):
         raise InvalidInput(f"{name} is a DAG that still runs. Cancel it, or let it end, before resubmitting its nodes.")
 
-    original, cwd = f"{handle.directory}/{dag_files.ORIGINAL}/{record.name}", posixpath.dirname(record.copy)
-    outline = await dag_files.outline(site.transport, await user_file.read_remote(site, original, "dag_file"), cwd)
-    progress = await dag_files.read_progress(site.transport, record.copy)
-    if dag_nodes is None:
-        if progress.has_succeeded:
-            raise InvalidInput(f"{name} is a DAG that succeeded. Name the nodes to run again in dag_nodes.")
-        again = outline.with_descendants(_outermost(node, outline) for node in progress.failed)
-        done = progress.done
-    else:
-        if not dag_nodes:
-            raise InvalidInput("dag_nodes must be a list of one or more node names.")
-        check_names(dag_nodes, {*outline.nodes, *outline.nested}, "DAG node")
-        again = outline.with_descendants(dag_nodes)
-        done = frozenset(node for node in progress.done if _outermost(node, outline) not in again)
-    changed = {node: resources.over(record.resources.get(node, Resources())) for node in again if resources.given()}
-    resumption = dag.Resumption(handle.directory, tuple(sorted(done)), {**record.resources, **changed})
+    def read(path: str) -> Awaitable[str]:
+        return user_file.read_remote(site, path, "dag_file")
 
-    spec = replace(spec, dag_file=original, local_dag_file=None, cwd=cwd)
+    spec, resumption = await site.scheduler.workflows.resume(handle, spec, dag_nodes, resources, read)
     replacement, _ = await submit_anew(site, handle, handle, spec, log, resumption)
     return replacement
-
-
-def _outermost(node: str, outline: dag_files.Outline) -> str:
-    splice = node.partition("+")[0]
-    return splice if splice in outline.nested else node

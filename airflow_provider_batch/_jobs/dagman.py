@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
 
 from airflow_provider_batch._jobs import usage
@@ -13,18 +12,12 @@ from airflow_provider_batch._model.outcome import Outcome
 from airflow_provider_batch._model.policy import PolicyState, verdict_of, with_our_reason
 from airflow_provider_batch._model.rules import Rules, Verdict
 from airflow_provider_batch._model.status import Cause, JobStatus, State
-from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._model.wording import describe, describe_failure
 from airflow_provider_batch._schedulers.base import Statuses
-from airflow_provider_batch._schedulers.htcondor import dag_files
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
-from airflow_provider_batch._transport.files import Slice
 
 _MAX_NODES_TOLD = 10
-_LOG_TAIL_BYTES = 64 * 1024
-_MAX_ERROR_LINES = 5
-_ERROR = re.compile(r"\b(?:ERROR|Error)\b|submit error|Failed to|\(line \d+\)|\.dag:\d+")
 
 
 async def finish_dag(
@@ -37,9 +30,9 @@ async def finish_dag(
     verdict, message = verdict_of(dagman, rules), describe(site.scheduler.title, dagman)
     if verdict in (Verdict.SUCCESS, Verdict.SKIP):
         return Outcome(dagman, verdict, message)
-    copy = handle.native[dag.COPY]
-    failed = (await site.retry_outages(lambda: dag_files.read_progress(site.transport, copy), log)).failed
-    lines = [f"{message.rstrip('.')}. DAGMan's log is {copy}{dag_files.DEBUG_LOG}."]
+    runner = site.scheduler.workflows
+    failed = await site.retry_outages(lambda: runner.failed_nodes(handle), log)
+    lines = [f"{message.rstrip('.')}. {runner.title}'s log is {runner.log_of(handle)}."]
     culprits = {}
     if failed:
         # A short job comes and goes between two queries.
@@ -50,7 +43,7 @@ async def finish_dag(
         if any(verdict_of(status, Rules()) is Verdict.FAIL for status in culprits.values()):
             verdict = Verdict.FAIL
     if dagman.state is State.FAILED and (not failed or len(culprits) < len(failed)):
-        lines += await site.retry_outages(lambda: _own_errors(site, copy), log)
+        lines += await site.retry_outages(lambda: runner.own_errors(handle), log)
     return Outcome(dagman, verdict, "\n".join(lines))
 
 
@@ -71,10 +64,3 @@ async def _describe_nodes(site: Site, failed: Mapping[str, str], culprits: Mappi
     jobs = {status.dag_node: describe_failure(site.scheduler.title, status, tail) for status, tail in explained}
     lines = [f"Node {node} failed: {failed[node].strip().rstrip('.')}. {jobs.get(node, '')}".strip() for node in told]
     return lines + ([f"{len(failed) - len(told)} more nodes failed."] if len(failed) > len(told) else [])
-
-
-async def _own_errors(site: Site, copy: str) -> list[str]:
-    """Of failures that no job explains, such as a DAG file or a submit file that DAGMan cannot read."""
-    [tail] = await site.read([Slice(copy + dag_files.DEBUG_LOG, -_LOG_TAIL_BYTES, _LOG_TAIL_BYTES)])
-    lines = re.findall(r"(?m)^[\d/]+ [\d:]+ (?!Running: )(.*)$", to_text(tail.data) if tail else "")
-    return list(dict.fromkeys(filter(_ERROR.search, lines)))[:_MAX_ERROR_LINES]

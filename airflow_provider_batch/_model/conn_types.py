@@ -77,9 +77,9 @@ def load(conn_type: str) -> ConnectionType:
             f"Both {_package_of(entry)} and {_package_of(rivals[0])} add the connection type {conn_type}. Remove one."
         )
     if not isinstance(declared := resolve(conn_type, entry.value), ConnectionType):
-        raise _broken(conn_type, f"{entry.value} is not a ConnectionType")
+        raise broken(conn_type, f"{entry.value} is not a ConnectionType")
     if not _is_sound(declared):  # Airflow would refuse the forms of all types for it
-        raise _broken(conn_type, f"a field of {entry.value}, or of one of its extras, has the wrong type")
+        raise broken(conn_type, f"a field of {entry.value}, or of one of its extras, has the wrong type")
     return declared
 
 
@@ -90,7 +90,7 @@ def resolve(conn_type: str, name: str) -> Any:
     try:
         return resolve_name(name)
     except (Exception, SystemExit) as error:
-        raise _broken(conn_type, f"importing {name} gave {type(error).__name__}: {error}") from error
+        raise broken(conn_type, f"importing {name} gave {type(error).__name__}: {error}") from error
 
 
 def working(beside: str | None = None, warn: Callable[[str], object] = id) -> dict[str, ConnectionType]:
@@ -123,6 +123,6 @@ def _package_of(entry: EntryPoint) -> str:
     return entry.value.partition(":")[0].partition(".")[0]
 
 
-def _broken(conn_type: str, why: str) -> InvalidInput:
+def broken(conn_type: str, why: str) -> InvalidInput:
     package = _package_of(installed()[conn_type][0])
     return InvalidInput(f"The connection type {conn_type} cannot be used: {why}. Mend or upgrade {package}.")

@@ -162,7 +162,9 @@ class Settings(BaseModel):
             )
         given = {name: value for name, value in {**extra, **own}.items() if value is not None and value != ""}
         try:
-            model: type[Settings] = conn_types.resolve(conn_type, conn_types.load(conn_type).settings)
+            model = conn_types.resolve(conn_type, named := conn_types.load(conn_type).settings)
+            if not (isinstance(model, type) and issubclass(model, Settings)):
+                raise conn_types.broken(conn_type, f"{named} is not a subclass of Settings")
             # The types of one package take each other's extras, so that a connection can change its type.
             others = (each.name for sibling in conn_types.working(beside=conn_type).values() for each in sibling.extras)
             check_names(extra, {*model.extra_names(), *others}, "extra")

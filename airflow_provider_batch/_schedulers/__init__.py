@@ -14,5 +14,8 @@ if TYPE_CHECKING:
 
 def connect(settings: Settings, transport: Transport) -> Scheduler:
     make = conn_types.resolve(settings.conn_type, conn_types.load(settings.conn_type).scheduler)
-    scheduler: Scheduler = make(settings, transport)
+    try:
+        scheduler: Scheduler = make(settings, transport)
+    except TypeError as error:  # it lacks a method, or is no scheduler
+        raise conn_types.broken(settings.conn_type, str(error)) from error
     return scheduler

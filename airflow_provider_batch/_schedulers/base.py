@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
+from airflow_provider_batch._model.dag import Resumption
+from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.options import options_for
 from airflow_provider_batch._model.resources import Resources
@@ -29,6 +31,40 @@ class Snapshot:
 
     now: float
     statuses: Sequence[Statuses]
+
+
+class Workflows(ABC):
+    """The scheduler's own runner of graphs of jobs, for a ``dag_file``. Each handle is that of a run that has ended."""
+
+    title: ClassVar[str]
+
+    @abstractmethod
+    def log_of(self, handle: JobHandle) -> str:
+        """The path of the runner's log."""
+
+    @abstractmethod
+    async def failed_nodes(self, handle: JobHandle) -> Mapping[str, str]:
+        """The runner's reason for each."""
+
+    @abstractmethod
+    async def own_errors(self, handle: JobHandle) -> list[str]:
+        """A few lines on failures that no job explains, such as a file that the runner cannot read."""
+
+    @abstractmethod
+    async def resume(
+        self,
+        handle: JobHandle,
+        spec: JobSpec,
+        nodes: Sequence[str] | None,
+        resources: Resources,
+        read: Callable[[str], Awaitable[str]],
+    ) -> tuple[JobSpec, Resumption]:
+        """
+        What to submit so that ``nodes`` and their descendants run again, with ``resources``.
+
+        :param nodes: None stands for those that failed. Any other that is not done runs too, as it was asked for.
+        :param read: gives the text of a user's file on the submit host
+        """
 
 
 class Scheduler(ABC):
@@ -63,6 +99,11 @@ class Scheduler(ABC):
     def history_lag(self) -> float:
         """The seconds for which a job that has left the queue may be missing from the history, and is not yet lost."""
         return 0
+
+    @property
+    def workflows(self) -> Workflows:
+        """Only a scheduler that renders a ``dag_file`` has any."""
+        raise InvalidInput(f"{self.title} runs no dag_file.")
 
     def options_of(self, spec: JobSpec) -> dict[str, Any]:
         """Those of its ``options`` that are for this scheduler. The spec of a ``Submission`` has no others."""

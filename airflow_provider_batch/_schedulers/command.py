@@ -82,6 +82,8 @@ class CommandScheduler(Scheduler):
     Ids are written ``12`` for a submission, and ``12.3`` for an element of an array. A scheduler that spells them in
     another way translates in its own methods. Jobs are commands and functions; users' own files are refused.
 
+    It has the attributes of ``Scheduler`` too, of which ``title`` and ``enforces_walltime`` must be set.
+
     :cvar version_command: prints the version on its first line
     :cvar resource_names: those of ``Resources`` that ``submit_command`` uses. A job with any other is refused by name.
     :cvar id_pattern: a regular expression for the id of a submission, which has no dot or underscore
@@ -379,7 +381,7 @@ class CommandScheduler(Scheduler):
 
 
 def _program(argv: Sequence[str]) -> str:
-    """``qstat`` for ``env TZ=UTC qstat``, and for ``bash -c SCRIPT qstat``."""
+    """``NAME`` for ``env TZ=UTC NAME``, and for ``bash -c SCRIPT NAME``."""
     words = argv[3:] if argv[0] in ("bash", "sh") else argv
     return next((word for word in words if word != "env" and "=" not in word), argv[0])
 

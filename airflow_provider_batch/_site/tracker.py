@@ -77,7 +77,9 @@ class Tracker:
             if status.state.is_final:
                 self.close(member)
 
-    def see_history(self, past: Mapping[str, JobStatus], missing: Sequence[str], shown: Mapping[str, object], lag: float = 0) -> None:
+    def see_history(
+        self, past: Mapping[str, JobStatus], missing: Sequence[str], shown: Mapping[str, object], lag: float = 0
+    ) -> None:
         """``lag`` is the seconds that the history may be behind. No job counts as forgotten before those are over."""
         now = time.monotonic()
         for member, status in past.items():
@@ -94,7 +96,9 @@ class Tracker:
                 if not self.open[member]:
                     self.missing_since[member] = now
                 is_overdue = now - self.missing_since[member] >= lag
-                self.open[member] = self.open[member] + 1 if is_overdue else min(self.open[member] + 1, MISSES_UNTIL_LOST - 1)
+                self.open[member] = (
+                    self.open[member] + 1 if is_overdue else min(self.open[member] + 1, MISSES_UNTIL_LOST - 1)
+                )
 
     def _filled_in(self, status: JobStatus, before: JobStatus | None) -> JobStatus:
         """Add what later sources, such as history, no longer tell."""

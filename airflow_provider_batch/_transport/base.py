@@ -101,6 +101,8 @@ class Frame:
 
 
 class Transport(ABC):
+    """The way to the submit host, be that this machine or one behind SSH. ``host`` is its name for messages."""
+
     def __init__(self, host: str, login_setup: str | None, account: Hashable = None) -> None:
         """:param account: equal for transports whose login shells are alike"""
         self.host = host

@@ -16,16 +16,20 @@ from airflow_provider_batch._transport.time_limit import within
 
 @dataclass(frozen=True)
 class Completed:
+    """A command that has ended: its ``returncode``, and its ``stdout`` and ``stderr`` as bytes."""
+
     returncode: int
     stdout: bytes
     stderr: bytes
 
     @property
     def out(self) -> str:
+        """stdout as text."""
         return self.stdout.decode(errors="replace")
 
     @property
     def err(self) -> str:
+        """stderr as text, without white space at its ends."""
         return self.stderr.decode(errors="replace").strip()
 
     @property

@@ -50,6 +50,7 @@ DAEMONS = {
     "slurmd": Daemon("slurmd", _START_NODES.format("localhost n1 n2 n3"), "scontrol show slurmd"),
     # A graceful stop would evict the running jobs; after a fast one the schedd reconnects to them.
     "schedd": Daemon("condor_schedd", "condor_on -schedd", _SCHEDD_PROBE, stop="condor_off -fast -schedd"),
+    "gridengine": Daemon("sge_qmaster", "nsenter --net -t $(pgrep -x sge_execd) sge_qmaster", "qstat"),
     # The pattern takes in the process behind each open connection.
     "sshd": Daemon("sshd.*", f"/usr/sbin/sshd -E {SSHD_LOG}", "ss -Hltnp | grep -q '\"sshd\"'"),
 }
@@ -180,7 +181,7 @@ class Site:
         login = {"host": None, "port": None, "login": None}
         extra = {"work_dir": str(work_dir), "poll_interval": 1, **extra}
         if kind == "gridengine":
-            extra.setdefault("accounting_delay", 10)
+            extra.setdefault("accounting_delay", 5)
         if ssh:
             login = {"host": self.ssh.host, "port": self.ssh.port, "login": self.ssh.user}
             extra = {"key_file": str(self.ssh.key), "known_hosts": str(self.ssh.known_hosts), **extra}

@@ -33,6 +33,7 @@ from airflow_provider_batch._schedulers.htcondor.ads import Ad
 from airflow_provider_batch._schedulers.htcondor.bindings import Spool
 from airflow_provider_batch._schedulers.htcondor.client import ANY_SCHEDD, Action, Answer, Client
 from airflow_provider_batch._schedulers.htcondor.control import Control, with_proxy
+from airflow_provider_batch._schedulers.htcondor.dagman import Dagman
 from airflow_provider_batch._schedulers.htcondor.render import LONGEST_INCLUDE, Renderer
 from airflow_provider_batch._schedulers.htcondor.settings import HTCondorSettings
 from airflow_provider_batch._schedulers.htcondor.submit_file import canonical
@@ -65,6 +66,10 @@ class HTCondorScheduler(Scheduler):
         self._spool = spool
         self._sizes: set[Resources] = set()
         self._sizes_until = -math.inf
+
+    @property
+    def workflows(self) -> Dagman:
+        return Dagman(self.transport)
 
     def may_transfer(self, spec: JobSpec) -> bool:
         options = map(canonical, (*self.settings.defaults.options, *self.options_of(spec)))
