@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from airflow_provider_batch._admin import inventory
 from airflow_provider_batch._airflow.connections import run_on_site
@@ -35,14 +37,19 @@ async def _show(site: Site, job_id: str, tail: int | None, *, follow: bool) -> N
     [statuses] = await control.statuses(site, [handle])
     if len(statuses) > MAX_JOBS:
         raise InvalidInput(f"{job_id} names {len(statuses)} jobs. Name one of them, such as {statuses[0].job_id}.")
-    if all(status.state.is_final and not (status.stdout or status.stderr) for status in statuses):
-        statuses = await _remembered(site, job_id, statuses)
+    remembered: list[JobStatus] = []
+    if not any(status.stdout or status.stderr for status in statuses):
+        if all(status.state.is_final for status in statuses):
+            statuses = await _remembered(site, job_id, statuses)
+        else:  # not every scheduler knows where a job writes
+            with contextlib.suppress(InvalidInput):
+                remembered = await _remembered(site, job_id, statuses)
     copier = _Copier(site, tail)
-    await copier.copy(statuses)
+    await copier.copy(remembered or statuses)
     while follow and not all(status.state.is_final for status in statuses):
         await asyncio.sleep(site.settings.poll_interval)
         [statuses] = await site.retry_outages(lambda: control.statuses(site, [handle]), Commentary())
-        await site.retry_outages(lambda: copier.copy(statuses), Commentary())  # noqa: B023 (awaited at once)
+        await site.retry_outages(partial(copier.copy, remembered or statuses), Commentary())
     if not copier.has_found_a_file:
         paths = " or ".join(dict.fromkeys(filter(None, (statuses[0].stdout, statuses[0].stderr))))
         if statuses[0].state.is_final:

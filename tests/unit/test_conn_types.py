@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import pytest
@@ -119,6 +118,8 @@ def test_provider_info_loads_no_scheduler_and_no_large_library():
         "import sys; from airflow_provider_batch.get_provider_info import get_provider_info as get\n"
         "print(len(get()['connection-types']), *sys.modules)"
     )
-    count, *loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    count, *loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
     assert count == "4"
     assert not {"airflow", "asyncio", "pydantic", "airflow_provider_batch._schedulers.base"} & set(loaded)

@@ -23,7 +23,7 @@ def queue(text: str, settings: GridEngineSettings) -> Iterator[Listed]:
         number, letters = job.findtext("JB_job_number", ""), job.findtext("state", "")
         listed = ",".join(f"{each.get('name')}={each.text or ''}" for each in job.iter("hard_request"))
         environment = next((each.get("name", "") for each in job.iter("requested_pe")), "")
-        requested = resources_of({"l": listed}, settings, int(job.findtext("slots") or 1))
+        requested = _requested(listed, settings, int(job.findtext("slots") or 1))
         submitted, started = (_time(job.findtext(name)) for name in ("JB_submission_time", "JAT_start_time"))
         status = JobStatus(number, State.QUEUED, native_state=letters, submitted_at=submitted, requested=requested)
         if "E" in letters:
@@ -56,7 +56,7 @@ def accounting(text: str, settings: GridEngineSettings) -> Iterator[Listed]:
             node=record["hostname"],
         )
         listed = ",".join(re.findall(r"(?:^| )-l (\S+)", record.get("category", "")))
-        requested = resources_of({"l": listed}, settings, int(record["slots"]))
+        requested = _requested(listed, settings, int(record["slots"]))
         job_id = record["jobnumber"] + (f".{record['taskid']}" if record["taskid"].isdigit() else "")
         status = JobStatus(job_id, State.FAILED, starts=1, submitted_at=submitted, since=ended)
         status = replace(status, usage=usage, requested=requested)
@@ -85,6 +85,13 @@ def _limit_reached(usage: Usage, requested: Resources) -> Cause | None:
     if requested.walltime and usage.wall_time and usage.wall_time >= requested.walltime:
         return Cause.WALLTIME
     return Cause.OUT_OF_MEMORY if requested.memory and (usage.peak_memory or 0) >= requested.memory * 2**20 else None
+
+
+def _requested(listed: str, settings: GridEngineSettings, slots: int) -> Resources:
+    try:
+        return resources_of({"l": listed}, settings, slots)
+    except ValueError:  # someone's odd request must not hide all jobs
+        return Resources(cpus=slots)
 
 
 def _members(number: str, tasks: str | None) -> list[str]:
