@@ -45,7 +45,8 @@ class Listed:
     """
     One job, or one element of an array, as a query or the history shows it.
 
-    :param status: its ``job_id`` is such as ``12``, and ``12.3`` for an element
+    :param status: its ``job_id`` is such as ``12``, and ``12.3`` for an element. Give ``submitted_at``, or else
+        ``since``: ``airflow batch reap`` spares a job of unknown age.
     :param key: the ``Submission.key`` that it was tagged with; None for a job that is not ours
     :param native: whatever else ``edit_command`` needs to know of it
     """
@@ -200,7 +201,8 @@ class CommandScheduler(Scheduler):
         for jobs in (await self._queue())[1].values():
             live = [job for job in jobs.values() if not job.status.state.is_final]
             if live and (key := live[0].key) and key.startswith(key_prefix):
-                submitted_at = min(filter(None, (job.status.submitted_at for job in live)), default=None)
+                times = (job.status.submitted_at or job.status.since for job in live)
+                submitted_at = min(filter(None, times), default=None)
                 found.append(self._handle(key, sorted((job.status.job_id for job in live), key=index_of), submitted_at))
         return sorted(found, key=lambda handle: (len(handle.job_id), handle.job_id))
 

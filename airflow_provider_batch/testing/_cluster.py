@@ -103,7 +103,7 @@ class FakeCluster:
 
         :param cause: ``out_of_memory``, ``walltime``, ``node_failure``, ``preempted`` or ``launch``
         """
-        check_names([cause], _CAUSES, "cause")
+        check_names([str(cause)], list(map(str, _CAUSES)), "cause")
         self._failures.extend([Cause(cause)] * times)
 
     def add(self, submission: Submission, requested: Resources) -> Group:

@@ -33,7 +33,7 @@ def runs(airflow, site):
 def test_provider_is_listed_and_its_connections_have_forms(airflow):
     assert "airflow-provider-batch" in airflow.cli("providers", "list", "--output", "plain").stdout
     forms = {form["connection_type"]: form for form in airflow.client.get("/ui/connections/hook_meta").json()}
-    for conn_type in ("slurm", "htcondor", "batch_local"):
+    for conn_type in ("slurm", "htcondor", "batch_local", "gridengine"):
         assert "work_dir" in forms[conn_type]["extra_fields"]
 
 

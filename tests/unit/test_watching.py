@@ -32,6 +32,7 @@ class ScriptedScheduler:
     """Each step is the state of every job, None for no job, or an error. The last step repeats."""
 
     title, enforces_walltime = "Scripted", True
+    history_lag, forgets_unstarted = 0, False
 
     def __init__(self, queue, history):
         self._queue, self._history = (itertools.chain(steps, itertools.repeat(steps[-1])) for steps in (queue, history))
@@ -102,6 +103,11 @@ def test_request_that_the_scheduler_stops_showing_is_no_news():
 def test_job_is_lost_only_after_three_misses_in_a_row_and_can_come_back():
     queue = ["running", None, None, "running", None, None, None, "running"]
     assert states_seen(queue) == ["running"] * 6 + ["lost", "running"]
+
+
+def test_job_is_not_forgotten_while_the_history_may_still_be_behind(monkeypatch):
+    monkeypatch.setattr(ScriptedScheduler, "history_lag", 3600)
+    assert states_seen(["running"] + [None] * 6, [None] * 5 + ["failed"]) == ["running"] * 6 + ["failed"]
 
 
 def test_history_that_lags_or_is_down_makes_no_job_lost():
