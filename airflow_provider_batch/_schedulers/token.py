@@ -53,6 +53,11 @@ class Token:
         claims = _claims(self._value or "")
         return claims.get("sun") or claims.get("username")
 
+    @property
+    def subject(self) -> str | None:
+        """The same of an IDTOKEN, as ``name@domain``."""
+        return _claims(self._value or "").get("sub")
+
     async def use(self, call: Callable[[str | None], Awaitable[Answer]]) -> Answer:
         """Make a call with the token. A rejected call did nothing, so it is made once more with a new token."""
         value = await self._current()

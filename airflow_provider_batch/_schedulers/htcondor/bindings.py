@@ -29,6 +29,7 @@ from airflow_provider_batch._schedulers.htcondor.client import (
     submit_timeout,
 )
 from airflow_provider_batch._schedulers.htcondor.handles import AdIndex
+from airflow_provider_batch._schedulers.htcondor.quoting import literal
 from airflow_provider_batch._schedulers.htcondor.settings import HTCondorSettings
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
@@ -86,6 +87,10 @@ class BindingsClient(Client):
         found = await self._call(
             "query", schedd, constraint=constraint, attributes=attributes, factories=factories, only_mine=only_mine
         )
+        if only_mine and not found and (subject := self._token.subject):
+            # A query may be anonymous. "My jobs" are then those of this machine's user, and not of the token's.
+            own = f"({constraint}) && Owner =?= {literal(str(subject).partition('@')[0])}"
+            return await self.query(schedd, own, attributes, factories=factories)
         return Answer(time.time(), found)
 
     async def history(

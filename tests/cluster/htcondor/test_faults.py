@@ -119,6 +119,9 @@ def test_connections_keep_their_own_identities(site, client, other_token):
         foreign = ours.scheduler.handle_for(handles[1].job_id)
         assert list(ours.query([foreign]).statuses[0]) == [*handles[1].members]
         assert ours.find(handles[1].key) == []
+        with connect(site, client, token=other_token) as later:  # as a new process, which has no session yet
+            later.query([foreign])
+            assert [found.job_id for found in later.find(handles[1].key)] == [handles[1].job_id]
         assert [result.ok for result in ours.cancel(handles[:2], "mine")] == [True, False]
         assert [result.ok for result in ours.edit(handles[1:], replace(ours.status(handles[2]).requested, cpus=2))] == [
             False,
