@@ -50,6 +50,7 @@ def scenario(airflow, site, statsd):
         request = {"memory": "100M", "walltime": "2h", "env": {"SAMPLE": ENV_VALUE}}
         scenario.add("retried", "slurm_ssh", conn_id=slurm, command=command, retries=1, **request)
         scenario.add("steered", "htcondor_here", memory="100M", options={"hold": "true"})
+        scenario.add("third", "gridengine_ssh", memory="100M", then="echo 42 > $BATCH_RESULT")
         scenario.add("waits", "slurm_ssh", conn_id=slurm, memory="100M")
         scenario.add_line(
             f"BatchJobOperator.partial(task_id='mapped', conn_id={slurm!r}, memory='100M')"
@@ -156,6 +157,14 @@ def test_links_are_there_while_the_job_waits(scenario):
     links = scenario.airflow.api("GET", path)["extra_links"]
     assert links["Job page at the site"] == f"https://portal.example.org/jobs/{job_id}"
     assert links["Batch job"].endswith("/tasks/waits/plugin/batch-job")
+
+
+def test_job_on_grid_engine_is_shown_while_its_task_is_deferred_and_gives_its_result(scenario):
+    job_id = scenario["third"].wait_watched()
+    assert scenario.airflow.client.get(route(scenario, "state", "third")).json()["job"]["job_id"] == job_id
+    scenario["third"].gate.open()
+    assert scenario["third"].wait() == ("success", 1)
+    assert scenario.run.xcom("third") == 42
 
 
 def test_only_an_editor_on_airflows_own_page_can_act(scenario):

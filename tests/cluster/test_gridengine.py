@@ -90,6 +90,7 @@ def test_cancel_ends_every_process_and_a_running_job_is_not_held(backend):
     file = backend.directory / "pid"
     handle = backend.submit(f"sleep 1000 & echo $! > {file}.new; mv {file}.new {file}; wait")
     wait_for(file.exists, 120)
+    assert backend.site.live_keys("gridengine")[handle["job_id"]].endswith(handle["key"])
     [refusal] = backend.hook.hold([handle])
     assert (refusal.ok, refusal.detail) == (False, "it is running, and Grid Engine holds only jobs that wait")
     assert backend.hook.cancel([handle])[0].ok

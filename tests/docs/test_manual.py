@@ -26,7 +26,8 @@ def test_code_in_the_manual_runs_and_gives_the_right_results(tmp_path):
         "AIRFLOW_CONN_BATCH_LOCAL": local,
         "AIRFLOW_CONN_HPC": local,
     }
-    pages = [page for page in PAGES if page != TUTORIAL]  # that has a test of its own
+    with_own_tests = (TUTORIAL.name, "testing.md", "write-a-scheduler.md")
+    pages = [page for page in PAGES if page.name not in with_own_tests]
     argv = [sys.executable, "-m", "tests.docs.run_pages", tmp_path / "report.json", *pages]
     ended = subprocess.run(argv, cwd=PROJECT, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert ended.returncode == 0, ended.stdout[-5000:]

@@ -198,6 +198,9 @@ class Site:
 
     def live_keys(self, kind):
         """For each job that has not ended, by id, the comment or attribute in which the provider keeps its key."""
+        if kind == "gridengine":  # there it is the end of the name; an array counts as one job
+            rows = re.findall(r"<JB_job_number>(\d+)<.*?<JB_name>(.*?)<", self.user("qstat", "-xml").stdout, re.DOTALL)
+            return {job_id: name.replace("+", ":") for job_id, name in rows}
         unfinished = "JobStatus != 3 && JobStatus != 4"
         columns = ['strcat(ClusterId, ".", ProcId)', "AirflowBatchKey"]
         query = {
