@@ -16,7 +16,7 @@ from airflow_provider_batch._model.options import options_for
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.settings import Settings
 from airflow_provider_batch._model.spec import JobSpec
-from airflow_provider_batch._model.status import ActionResult, JobStatus
+from airflow_provider_batch._model.status import ActionResult, JobStatus, State
 from airflow_provider_batch._model.submission import Rendered, Submission
 from airflow_provider_batch._transport.base import Transport
 
@@ -34,7 +34,7 @@ class Snapshot:
 
 
 class Workflows(ABC):
-    """The scheduler's own runner of graphs of jobs, for a ``dag_file``. Each handle is that of a run that has ended."""
+    """The scheduler's own runner of graphs of jobs, for a ``dag_file``. Each handle is that of one run."""
 
     title: ClassVar[str]
 
@@ -45,6 +45,12 @@ class Workflows(ABC):
     @abstractmethod
     async def failed_nodes(self, handle: JobHandle) -> Mapping[str, str]:
         """The runner's reason for each."""
+
+    @abstractmethod
+    async def nodes(
+        self, handle: JobHandle, read: Callable[[str], Awaitable[str]]
+    ) -> Mapping[str, tuple[State, str] | None]:
+        """How each node has ended, and why; None for one that has not. ``read`` is as for ``resume``."""
 
     @abstractmethod
     async def own_errors(self, handle: JobHandle) -> list[str]:

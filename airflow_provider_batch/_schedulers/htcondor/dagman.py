@@ -1,7 +1,8 @@
-"""What the engine asks about a run of DAGMan that has ended."""
+"""What the engine asks about a run of DAGMan."""
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.resources import Resources, check_names
 from airflow_provider_batch._model.spec import JobSpec
+from airflow_provider_batch._model.status import State
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._schedulers.base import Workflows
 from airflow_provider_batch._schedulers.htcondor import dag_files
@@ -34,6 +36,22 @@ class Dagman(Workflows):
 
     async def failed_nodes(self, handle: JobHandle) -> Mapping[str, str]:
         return (await dag_files.read_progress(self._transport, handle.native[dag.COPY])).failed
+
+    async def nodes(
+        self, handle: JobHandle, read: Callable[[str], Awaitable[str]]
+    ) -> Mapping[str, tuple[State, str] | None]:
+        if (record := await dag_files.read_record(self._transport, str(handle.directory))) is None:
+            return {}
+        names: list[str] = []
+        with contextlib.suppress(InvalidInput):  # a file that it includes is gone
+            source = await read(f"{handle.directory}/{dag_files.ORIGINAL}/{record.name}")
+            names = (await dag_files.outline(self._transport, source, posixpath.dirname(record.copy))).nodes
+        progress = await dag_files.read_progress(self._transport, record.copy)
+        return {
+            **dict.fromkeys(names),
+            **dict.fromkeys(sorted(progress.done), (State.SUCCEEDED, "")),
+            **{name: (State.FAILED, why) for name, why in progress.failed.items()},
+        }
 
     async def own_errors(self, handle: JobHandle) -> list[str]:
         [tail] = await files.read(
