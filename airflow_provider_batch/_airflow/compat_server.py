@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from airflow.cli.utils import redirect_stdout_log_handlers_to_stderr
     from airflow.models import Connection, DagModel, DagRun, Log, TaskInstance, Variable
     from airflow.models.asset import AssetDagRunQueue, AssetEvent, AssetPartitionDagRun, PartitionedAssetKeyLog
+    from airflow.models.dagcode import DagCode
     from airflow.models.renderedtifields import RenderedTaskInstanceFields
     from airflow.models.xcom import XComModel
     from airflow.sdk._shared.secrets_masker import mask_secret, redact, should_hide_value_for_key
@@ -46,6 +47,7 @@ else:
                 "AssetPartitionDagRun",
                 "PartitionedAssetKeyLog",
             ),
+            "airflow.models.dagcode": ("DagCode",),
             "airflow.models.renderedtifields": ("RenderedTaskInstanceFields",),
             "airflow.models.xcom": ("XComModel",),
             "airflow.sdk._shared.secrets_masker": ("mask_secret", "redact", "should_hide_value_for_key"),

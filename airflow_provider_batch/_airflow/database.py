@@ -17,6 +17,7 @@ from airflow_provider_batch._airflow.compat_server import (
     AssetPartitionDagRun,
     BaseXCom,
     Connection,
+    DagCode,
     DagModel,
     DagRun,
     DagRunType,
@@ -107,6 +108,11 @@ class Database:
         """Only the task's own worker writes these."""
         with create_session(scoped=False) as session:
             return session.scalar(select(RenderedTaskInstanceFields.rendered_fields).filter_by(**vars(owner))) or {}
+
+    def dag_source(self, owner: Owner) -> str:
+        version = select(TaskInstance.dag_version_id).filter_by(**vars(owner)).scalar_subquery()
+        with create_session(scoped=False) as session:
+            return session.scalar(select(DagCode.source_code).where(DagCode.dag_version_id == version)) or ""
 
     def add_to_audit_log(self, event: str, owner: Owner, user: str, details: dict[str, Any]) -> None:
         with create_session(scoped=False) as session:

@@ -35,11 +35,17 @@ _SECONDS_TO_TAKE_EFFECT = 60
 
 
 async def job_page(
-    site: Site, jobs: Sequence[Job], index: int, attempt: Attempt | None, journal: Journal | None, node: Node | None
+    site: Site,
+    jobs: Sequence[Job],
+    index: int,
+    attempt: Attempt | None,
+    journal: Journal | None,
+    node: Node | None,
+    written: frozenset[str],
 ) -> dict[str, Any]:
     job = jobs[index]
     spec, own = job.spec or {}, None if node and is_pilot(node) else node
-    mask = Mask(spec.get("env", {}), node.work.get("env", {}) if node else {})
+    mask = Mask(spec.get("env", {}), node.work.get("env", {}) if node else {}, written=written)
     asked = Resources.parse({name: spec.get(name) for name in RESOURCE_NAMES})
     page = _described(job, mask, own.request.resources if own and job.place is not None else asked)
     page["facts"]["Connection"] = site.settings.conn_id

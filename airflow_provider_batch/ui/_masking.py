@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from airflow_provider_batch._airflow.compat_server import mask_secret, redact, should_hide_value_for_key
@@ -17,10 +17,17 @@ _ENVIRONMENT_COMMAND = re.compile(r"^(\s*env(?:ironment)?\s*=).*$", re.IGNORECAS
 
 
 class Mask:
-    """Hides the values of a job's ``env``, and whatever Airflow's masker knows."""
+    """
+    Hides the values of a job's ``env``, and whatever Airflow's masker knows.
 
-    def __init__(self, *envs: Mapping[str, str]) -> None:
-        self._values = Secrets(value for env in envs for value in env.values() if _is_text(value))
+    :param written: the strings of the DAG's file. They are no secret, unless their variable's name says so.
+    """
+
+    def __init__(self, *envs: Mapping[str, str], written: Collection[str] = ()) -> None:
+        texts = ((name, value) for env in envs for name, value in env.items() if _is_text(value))
+        self._values = Secrets(
+            value for name, value in texts if value not in written or should_hide_value_for_key(name)
+        )
 
     def __call__(self, text: str) -> str:
         return self._values.hide(str(redact(text))).encode(errors="replace").decode()  # JSON takes no lone surrogate

@@ -26,7 +26,7 @@ from airflow_provider_batch.ui._masking import Mask, teach_masker
 from airflow_provider_batch.ui._node_states import running_in_pilots
 from airflow_provider_batch.ui._products import reused_item
 from airflow_provider_batch.ui._sharing import Recent, SharedQueue
-from airflow_provider_batch.ui._task import Task, ends_seen_by, watched_by
+from airflow_provider_batch.ui._task import Task, ends_seen_by, strings_in_dag_file, watched_by
 from airflow_provider_batch.ui._tree_page import TreePicture
 
 FILE_SECONDS = 3
@@ -130,7 +130,8 @@ class Subjects:
             if not (jobs := await self.jobs(subject, node)):
                 return None
             chosen = len(jobs) - 1 if index is None else index % len(jobs)
-            return await job_page(subject.site, jobs, chosen, subject.attempt, subject.journal, node)
+            written = await self._written(subject.owner)
+            return await job_page(subject.site, jobs, chosen, subject.attempt, subject.journal, node, written)
 
         outcome = subject.attempt and subject.attempt.outcome
         # Finding such a node's output takes a pass through all that its pilot has printed.
@@ -138,7 +139,8 @@ class Subjects:
         return await recent.get(("page", node or subject.owner, index, outcome and outcome.verdict), load)
 
     async def reused_item(self, subject: Subject, node: Node) -> dict[str, Any]:
-        mask = Mask(subject.journal.state.definition.spec.env if subject.journal else {})
+        env = subject.journal.state.definition.spec.env if subject.journal else {}
+        mask = Mask(env, written=await self._written(subject.owner))
         return await self._files.get(("reused", node), lambda: reused_item(subject.site, node, mask))
 
     async def picture(self, journal: Journal) -> TreePicture:
@@ -147,9 +149,10 @@ class Subjects:
         async def load() -> TreePicture:
             history, tree = _history(journal), self._trees.get((journal.site, journal.directory), _OpenTree(journal))
             glimpse = await self._queues[journal.site].glimpse([each.handle for each in history.submissions.values()])
-            in_pilots = await running_in_pilots(journal)
+            in_pilots, written = await running_in_pilots(journal), await self._written(journal.owner)
             if tree.picture is None or tree.picture.moment != (history.position, glimpse, in_pilots):
-                tree.picture = TreePicture(history, glimpse, in_pilots, _memory_of_a_pilot(journal), tree.picture)
+                pilot_memory = _memory_of_a_pilot(journal)
+                tree.picture = TreePicture(history, glimpse, in_pilots, pilot_memory, written, tree.picture)
             return tree.picture
 
         return await self._files.get(journal, load)
@@ -157,6 +160,9 @@ class Subjects:
     def note_action(self, site: Site) -> None:
         self._files.forget()
         self._queues[site].hurry()
+
+    async def _written(self, owner: Owner) -> frozenset[str]:
+        return await self._lasting.get(("written", owner), lambda: asyncio.to_thread(strings_in_dag_file, owner))
 
     async def _site(self, conn_id: str) -> Site:
         if conn_id in self._sites:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import json
 from dataclasses import dataclass, field
@@ -64,6 +65,15 @@ def ends_seen_by(owner: Owner) -> list[dict[str, Any]]:
     """What a sensor has returned of its jobs."""
     value = _xcom(owner, "return_value")
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def strings_in_dag_file(owner: Owner) -> frozenset[str]:
+    """Of the version that the task instance runs."""
+    try:
+        nodes = ast.walk(ast.parse(Database().dag_source(owner)))
+    except SyntaxError:  # the DAG processor may have a newer Python
+        return frozenset()
+    return frozenset(node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
 
 
 def audit(owner: Owner, user: str, details: dict[str, Any]) -> None:

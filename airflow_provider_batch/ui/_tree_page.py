@@ -44,6 +44,7 @@ class TreePicture:
         glimpse: Glimpse,
         in_pilots: Mapping[int, str],
         pilot_memory: int | None,
+        written: frozenset[str],
         before: TreePicture | None,
     ) -> None:
         self.moment = (history.position, glimpse, in_pilots)
@@ -54,7 +55,7 @@ class TreePicture:
         self._in_queue = [node for each in history.submissions.values() for node in each.open.values()]
         self._rows = {node: (wave, at) for wave, plan in sorted(history.plans.items()) for at, node in enumerate(plan)}
         self._first = int(self._definition.is_array)  # an array's root is not a job
-        self._mask = Mask(self._definition.spec.env)
+        self._written, self._mask = written, Mask(self._definition.spec.env, written=written)
         self._texts: Texts = before._texts if before else Texts()
         self._groups_before: Groups | None = vars(before).get("_groups") if before else None
 
@@ -213,7 +214,7 @@ class TreePicture:
 
     def _mask_for(self, node_id: int) -> Mask:
         env = self._history.nodes[node_id].work.get("env")
-        return Mask(self._definition.spec.env, env) if env else self._mask
+        return Mask(self._definition.spec.env, env, written=self._written) if env else self._mask
 
     def _why_stopped(self) -> str:
         if cancelled := self._history.cancelled:

@@ -16,7 +16,8 @@ from tests.testbed.scenario import PATIENCE, Scenario
 from tests.testbed.waiting import wait_for
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-ENV_VALUE, VARIABLE_VALUE = "value-of-an-env", "value-of-a-variable"
+ENV = {"MODE": "written-in-the-file", "SAMPLE": "{{ 'known-only' ~ '-at-run-time' }}"}
+VARIABLE_VALUE = "value-of-a-variable"
 SECOND_TIME = "[ -e {0} ] || {{ touch {0}; echo 'Reference genome not found' >&2; exit 3; }}"
 
 
@@ -45,9 +46,9 @@ def scenario(airflow, site, statsd):
         airflow.sql("DELETE FROM variable WHERE key = 'ui_password'")
         airflow.api("POST", "/variables", json={"key": "ui_password", "value": VARIABLE_VALUE})
         slurm = scenario.connect("slurm_ssh", job_url="https://portal.example.org/jobs/{job_id}")
-        said = f"echo '{MARKUP}' $SAMPLE {{{{ var.value.ui_password }}}}"
+        said = f"echo '{MARKUP}' $MODE $SAMPLE {{{{ var.value.ui_password }}}}"
         command = f"{said}; {SECOND_TIME.format(scenario.directory / 'retried')}"
-        request = {"memory": "100M", "walltime": "2h", "env": {"SAMPLE": ENV_VALUE}}
+        request = {"memory": "100M", "walltime": "2h", "env": ENV}
         scenario.add("retried", "slurm_ssh", conn_id=slurm, command=command, retries=1, **request)
         scenario.add("steered", "htcondor_here", memory="100M", options={"hold": "true"})
         scenario.add("third", "gridengine_ssh", memory="100M", then="echo 42 > $BATCH_RESULT")
@@ -116,7 +117,7 @@ def test_each_attempt_is_shown_with_its_output_as_text_and_no_secret(admin, scen
     view = admin.open("retried")
     expect(view.locator(".badge")).to_have_text("succeeded")
     expect(view.locator("h2")).to_have_text(f"Slurm job {scenario['retried'].xcom('job')['job_id']}")
-    expect(view.locator("pre")).to_have_text(f"{MARKUP} *** ***")
+    expect(view.locator("pre")).to_have_text(f"{MARKUP} written-in-the-file *** ***")
     expect(view.locator("img, b")).to_have_count(0)
     expect(view.locator(".suggestion")).to_contain_text('walltime="5 min"')
     latest = view.get_by_role("link", name="Page at the site").get_attribute("href")

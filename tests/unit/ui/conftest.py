@@ -43,6 +43,7 @@ class Records:
 
     def __init__(self):
         self.states, self.xcoms, self.fields, self.audit_log = {}, {}, {}, []
+        self.source = ""
 
     def state_and_try(self, owner):
         return self.states.get(owner.task_id), 1
@@ -52,6 +53,9 @@ class Records:
 
     def rendered_fields(self, owner):
         return self.fields.get(owner.task_id, {})
+
+    def dag_source(self, owner):
+        return self.source
 
     def add_to_audit_log(self, event, owner, user, details):
         self.audit_log.append({"user": user, **details})

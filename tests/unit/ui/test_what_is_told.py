@@ -141,3 +141,10 @@ def test_a_job_that_ran_out_of_memory_has_a_full_gauge_though_no_sample_shows_it
     status = JobStatus("1", State.FAILED, Cause.OUT_OF_MEMORY, usage=Usage(peak_memory=1024))
     memory = gauges(status, Resources(memory=2048))[0]
     assert (memory.used, memory.asked, memory.share) == ("all", "2G", 1)
+
+
+def test_value_that_is_written_in_the_dag_file_is_shown_unless_its_name_is_that_of_a_secret(view):
+    env = {"MODE": "train", "OUT": "/data/out", "API_KEY": "written-key", "LOGIN": "fetched"}
+    view.records.source = 'OUT = "/data/out"; env = {"MODE": "train", "API_KEY": "written-key", "LOGIN": fetch()}'
+    view.submit("task", 'echo "cannot open $OUT/$MODE.csv as $LOGIN with $API_KEY" >&2; exit 1', env=env, wait=True)
+    assert "cannot open /data/out/train.csv as *** with ***" in view.state().text
