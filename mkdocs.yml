@@ -39,11 +39,6 @@ plugins:
             show_root_full_path: false
             show_source: false
 
-not_in_nav: |
-  gridengine.md
-  write-a-scheduler.md
-  testing.md
-
 nav:
   - Home: index.md
   - Learn:
@@ -65,6 +60,8 @@ nav:
       - Keep credentials fresh: credentials.md
       - Watch jobs in the UI: ui.md
       - See who uses the cluster: usage.md
+      - Test your DAGs: testing.md
+      - Add a scheduler: write-a-scheduler.md
       - Troubleshoot: troubleshooting.md
   - Reference:
       - operators.md
@@ -73,6 +70,7 @@ nav:
       - The command line: cli.md
       - slurm.md
       - htcondor.md
+      - gridengine.md
       - local.md
       - promises.md
       - admins.md
