@@ -1,5 +1,5 @@
 """
-The files that hold a tree's truth. ``docs/trees.md`` describes the format.
+The files that hold a tree's truth. ``docs/journal.md`` describes the format.
 
 Entries are numbered files, each one line of JSON with a list of events. An entry is written in full under another
 name and then linked into place. ``ln`` fails if the number is taken, on NFS too, so all drivers agree on one history.
