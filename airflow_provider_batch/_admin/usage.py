@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import math
 import re
 import time
@@ -19,7 +18,6 @@ from airflow_provider_batch._model import usage_record
 from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.fitting import SHORTEST_MEASURED
 from airflow_provider_batch._model.key import NO_DEPLOYMENT
-from airflow_provider_batch._model.stored import decode
 from airflow_provider_batch._model.text import to_text
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._model.usage_record import DAY_SECONDS, UNMEASURED, Heading, start_of
@@ -120,21 +118,21 @@ async def read(site: Site, since: float, until: float = math.inf) -> Record:
     answer = await files.shell(site.transport, _LIST, directory, _day(max(0, since)), timeout=WALK_SECONDS)
     if answer.returncode:
         raise files.failure(f"Could not list {directory} on {site.transport.host}", answer)
-    marker, *sizes = to_text(answer.stdout).split("\n")
-    listed = (line.strip().partition(" ") for line in sizes)
+    marker, *listing = to_text(answer.stdout).split("\n")
+    listed = (line.strip().partition(" ") for line in listing)
+    sizes = {f"{directory}/{name}": int(size) for size, _, name in listed if "/" in name and size.isdecimal()}
     pieces = [
-        files.Slice(f"{directory}/{name}", start, min(_BYTES_PER_READ, int(size) - start))
-        for size, _, name in listed
-        if "/" in name and size.isdecimal()
-        for start in range(0, int(size), _BYTES_PER_READ)
+        files.Slice(path, start, min(_BYTES_PER_READ, size - start))
+        for path, size in sizes.items()
+        for start in range(0, size, _BYTES_PER_READ)
     ]
     reader, rest = Reader(settings.deployment, settings.conn_type, since, until), b""
     for batch in _batches(pieces):
         for piece, content in zip(batch, await site.read(batch), strict=True):
-            data = (rest if piece.start else rest + b"\n") + (content.data if content else b"")
-            whole, _, rest = data.rpartition(b"\n")
+            whole, rest = rest + (content.data if content else b""), b""
+            if piece.start + piece.length < sizes[piece.path]:
+                whole, _, rest = whole.rpartition(b"\n")
             await asyncio.to_thread(reader.take, whole)
-    reader.take(rest)
     source = (marker or f"{site.transport.host}:{directory}", settings.deployment, settings.conn_type)
     return replace(await asyncio.to_thread(reader.record), source=source)
 
@@ -207,7 +205,7 @@ class Reader:
 
     def _count(self, text: bytes, ended: int, words: list[bytes]) -> None:
         if (heading := self._headings.get(text)) is None:
-            heading = self._headings[text] = decode(Heading, json.loads(text))
+            heading = self._headings[text] = usage_record.parse_heading(text)
         if (heading.deployment, heading.conn_type) != self._ours:
             return
         if len(words) % _WORDS:

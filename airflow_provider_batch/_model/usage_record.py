@@ -17,12 +17,14 @@ from airflow_provider_batch._model.judge import GOOD
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.rules import Verdict
 from airflow_provider_batch._model.status import Cause, JobStatus, State, Usage, Word
-from airflow_provider_batch._model.stored import encode
+from airflow_provider_batch._model.stored import decode, encode
 
 VERSION = 1
 DIRECTORY = "usage"
 DAY_SECONDS = 86400
 UNMEASURED = -1
+_FIELDS = ("deployment", "conn_type", "dag_id", "task_id", "ending", "role", "is_provisional", "cpus")
+_AMOUNTS = ("cpus", "memory", "gpus", "nodes", "ntasks", "walltime")
 _ATTEMPTS_PER_LINE = 100  # a damaged line loses no more
 
 
@@ -93,7 +95,18 @@ def lines(ended: int, token: str, heading: Heading, attempts: Sequence[str]) -> 
 
 @lru_cache(maxsize=256)
 def _as_json(heading: Heading) -> str:
-    return json.dumps(encode(heading), separators=(",", ":"))
+    """A list, since the names of the fields would be most of the record, and of the time to read it."""
+    fields = encode(heading, complete=True)
+    amounts = [fields["requested"][name] or 0 for name in _AMOUNTS]
+    fields["is_provisional"] = int(heading.is_provisional)
+    return json.dumps([*(fields[name] for name in _FIELDS), *map(int, amounts)], separators=(",", ":"))
+
+
+def parse_heading(text: bytes) -> Heading:
+    """Raises ``ValueError`` for anything else."""
+    values = decode(list[str | int], json.loads(text))
+    amounts = {name: each or None for name, each in zip(_AMOUNTS, values[len(_FIELDS) :], strict=True)}
+    return decode(Heading, {**dict(zip(_FIELDS, values, strict=False)), "requested": amounts})
 
 
 def start_of(body: bytes) -> bytes:

@@ -40,12 +40,15 @@ def write_record(work_dir, size):
         wall, waited = (timedelta(seconds=chance.uniform(1, most)) for most in (7200, 600))
         return Usage(wall * chance.uniform(0, 4), chance.randrange(2**33), wall, waited)
 
+    usages = [used() for _ in range(10_000)]
+    headings = [
+        Heading("_", "batch_local", f"dag_{task % 20}", f"task_{task}", Ending.SUCCEEDED, asked, 4)
+        for task in range(TASKS)
+    ]
     for day in range(DAYS):
         ended = int(time.time()) - day * DAY_SECONDS
         (folder := work_dir / "usage" / time.strftime("%Y-%m-%d", time.gmtime(ended))).mkdir(parents=True)
         with (folder / "host").open("wb") as file:
             for number in range(day, JOBS // size, DAYS):
-                task = chance.randrange(TASKS)
-                heading = Heading("_", "batch_local", f"dag_{task % 20}", f"task_{task}", Ending.SUCCEEDED, asked, 4)
-                attempts = [figures(f"{number}_{index}", used()) for index in range(size)]
-                file.writelines([b"\n", *lines(ended, f"{number:012x}", heading, attempts)])
+                attempts = [figures(f"{number}_{index}", chance.choice(usages)) for index in range(size)]
+                file.writelines([b"\n", *lines(ended, f"{number:012x}", chance.choice(headings), attempts)])
