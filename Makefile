@@ -5,12 +5,16 @@ WORKERS ?= 3
 # Not the ports of `make test`: a site that is already up there would be used as it is.
 LATEST_PORT ?= 23000
 OLDEST_PORT ?= 23500
+CELERY_PORT ?= 23800
+OLDEST_PYTHON := .venv/airflow-on-3.10
+NEWEST_PYTHON := .venv/airflow-on-3.14
 # Of these, tests/conftest.py marks most as fast. `make test SKIP_FAST=1` runs all other tests.
 NEED_NO_SITE := tests/simulated tests/unit tests/released
 BIN := .venv/bin
+FROM_CONDA_FORGE := --quiet --yes --override-channels --channel conda-forge
 AIRFLOW_RANGE := $(shell grep -o 'apache-airflow>=[^"]*' pyproject.toml)
 
-.PHONY: bench chaos demo docs simulate test test-fast test-latest test-oldest lint newest-airflow pythons
+.PHONY: bench chaos demo docs simulate test test-celery test-fast test-latest test-oldest test-pythons lint newest-airflow pythons
 
 demo: .venv/.installed
 	@$(BIN)/python example_dags/run_demo.py
@@ -28,6 +32,14 @@ test-latest: .venv/.installed-dev
 test-oldest: .venv/.installed-dev
 	TESTBED_SUITE=bookworm TESTBED_PORT=$(OLDEST_PORT) \
 		$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup tests/cluster $(PYTEST_ARGS)
+
+test-pythons: $(OLDEST_PYTHON)/.installed $(NEWEST_PYTHON)/.installed
+	for each in $(^D); do $$each/bin/python -m pytest -n $(WORKERS) --dist worksteal tests/unit $(PYTEST_ARGS) || exit; done
+
+test-celery: $(NEWEST_PYTHON)/.installed
+	micromamba install $(FROM_CONDA_FORGE) --prefix $(abspath $(<D)) redis-server
+	$(<D)/bin/pip install --quiet --disable-pip-version-check apache-airflow-providers-celery redis
+	TESTBED_PORT=$(CELERY_PORT) $(<D)/bin/python -m pytest tests/celery/check_executor.py $(PYTEST_ARGS)
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
@@ -58,7 +70,12 @@ newest-airflow: .venv/.installed-dev
 pythons: .venv/pythons/3.9 .venv/pythons/3.13
 
 .venv/pythons/%: | $(BIN)/pip
-	micromamba create --quiet --yes --prefix $(abspath $@) --override-channels --channel conda-forge python=$*
+	micromamba create $(FROM_CONDA_FORGE) --prefix $(abspath $@) python=$*
+
+.venv/airflow-on-%/.installed: pyproject.toml | $(BIN)/pip
+	test -x $(@D)/bin/pip || micromamba create $(FROM_CONDA_FORGE) --prefix $(abspath $(@D)) python=$* pip
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
 
 $(BIN)/pip:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
