@@ -56,7 +56,7 @@ class Packing:
     :param interrupted: the nodes that were running when a pilot ended
     :param is_exposed: there has been a pilot since the last withdrawal, so any chunk may have been taken
     :param is_recalled: the files no longer tell who has which chunk, so all pilots must end
-    :param is_stopped: the task was stopped, and has had no new try
+    :param is_stopped: the task was stopped, and has had no new try; or all was cancelled, and not cleared
     """
 
     pilots: list[Pilot] = field(default_factory=list)

@@ -336,7 +336,7 @@ class TreeState:
             node.failures *= not event["cleared"]
         for node in self.packing.on_offer():
             node.failures *= not event["cleared"]
-        self.packing.is_stopped = False
+        self.packing.is_stopped = self.cancelled is not None
         self.packing.forgive()
         own = self.nodes[event["node"]] if "node" in event else None
         for node in [own] if own else list(self.failed.values()):

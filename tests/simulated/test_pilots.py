@@ -226,6 +226,23 @@ class Drivers:
         return asyncio.run(run())
 
 
+def test_retry_after_cancel_all_starts_none_of_the_items_that_waited_for_a_pilot(world):
+    world.nodes.scripts["a"] = Script(seconds=100 * HOUR)
+    drivers = Drivers(world, Pilots(1, 1))
+    first = drivers.add()
+    world.wait(lambda: "a" in world.nodes.starts)
+    first.kill()
+
+    async def cancel_and_retry(journal):
+        await lifecycle.cancel_all(journal, "cancelled")
+        await lifecycle.reset(journal, replace(THIS, number=2), journal.state.definition, cleared=False, since=0)
+
+    drivers.finish(drivers.add(cancel_and_retry))
+    state = drivers.finish(drivers.add())
+    assert starts(world) == Counter("xa")
+    assert [node.failure.message for node in state.failed.values()] == ["It was cancelled."] * (len(ITEMS) - 1)
+
+
 @pytest.mark.parametrize("later", [0, 3, 8])
 def test_driver_that_does_not_know_of_the_other_ones_pilot_repeats_nothing(later, world):
     world.nodes.scripts = {each: Script(seconds=4, result=each) for each in ITEMS}
