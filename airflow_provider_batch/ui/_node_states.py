@@ -80,7 +80,7 @@ class NodeStates:
         pilots = [self._in_the_queue(each.job) for each in history.packing.live.values()]
         if not pilots:
             return "waiting", _why_not_submitted(history)
-        if any(state == State.RUNNING for state, _ in pilots):
+        if self._in_pilots or any(state == State.RUNNING for state, _ in pilots):
             if any(chunk.share for chunk in history.packing.chunks.values()):
                 return "waiting", "A pilot has taken it along, and tells how it went only when the pilot ends."
             return "waiting", "It waits for its turn in a pilot."

@@ -6,11 +6,15 @@ from dataclasses import replace
 import pytest
 
 from airflow_provider_batch._model.key import Owner
+from airflow_provider_batch._model.pilots import Pilots
 from airflow_provider_batch._model.units import MIB
+from airflow_provider_batch._tree.history import History
 from airflow_provider_batch._tree.journal import Journal
 from airflow_provider_batch._tree.nodes import Failure
 from airflow_provider_batch.ui._groups import cause_and_message
 from airflow_provider_batch.ui._labels import Shortener
+from airflow_provider_batch.ui._node_states import NodeStates
+from airflow_provider_batch.ui._sharing import Glimpse
 from tests.fake.journals import START, failed, submitted, succeeded
 from tests.testbed.trees import array, tree
 
@@ -163,6 +167,19 @@ def test_cancel_all_fails_what_is_left_until_a_clear_which_keeps_what_had_succee
     retry = {"event": "reset", "owner": "o", "try": 2, "cleared": False, "failed": True, "since": 0}
     assert counts_after(retry) == {"succeeded": 1, "failed": 2}
     assert counts_after(retry | {"cleared": True}) == {"succeeded": 1, "waiting": 2}
+
+
+def test_items_wait_their_turn_once_a_pilot_has_taken_one_whatever_the_scheduler_has_said(view):
+    intent, claim = submitted(TASK, 1, [-1])
+    pilots = {"pilots": {"round": 0, "weight": 1}}
+    offer = {"event": "offer", "first": 0, "chunks": [[1, 2]]}
+    entry = view.begin("task", array("true", "ab", pilots=Pilots()), offer, intent, claim | pilots)
+    history = view.on_site(lambda site: Journal.open(site, entry.directory, History)).state
+    assert NodeStates(history, Glimpse(), {})(history.nodes[2])[1].startswith("No pilot has started.")
+    assert NodeStates(history, Glimpse(), {1: "1_0"})(history.nodes[2]) == (
+        "waiting",
+        "It waits for its turn in a pilot.",
+    )
 
 
 def test_a_stopped_tree_shows_no_node_as_running_or_waiting(view):
