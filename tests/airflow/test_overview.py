@@ -6,6 +6,7 @@ Two DAGs have real jobs. The month before has a made-up record, since hours of u
 
 import csv
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import httpx
@@ -22,6 +23,7 @@ from tests.testbed.waiting import wait_for
 from tests.unit.usage.records import line, write
 
 MARKUP, FORMULA = "<img src=x onerror=alert(1)>", "=SUM(1;2)"
+DEPLOYMENT = "overview"  # or the page would count whatever other tests have left in the queues
 ROUTES = [
     (method, mount.path + route.path_format)
     for mount in router.routes
@@ -34,8 +36,9 @@ ROUTES = [
 def lab(airflow, site):
     closed_port, fab_port = site.port + 18, site.port + 19
     with Scenario(airflow, site, "ours") as ours, Scenario(airflow, site, "theirs") as theirs, reserved([closed_port]):
-        slurm, htcondor = ours.connect("slurm_ssh"), ours.connect("htcondor_here")
-        same_again, down = ours.connect("slurm_here"), ours.connect("slurm_ssh", fields={"port": closed_port})
+        connect = partial(ours.connect, deployment=DEPLOYMENT)
+        slurm, htcondor = connect("slurm_ssh"), connect("htcondor_here")
+        same_again, down = connect("slurm_here"), connect("slurm_ssh", fields={"port": closed_port})
         for scenario in (ours, theirs):
             scenario.add("done", "slurm_ssh", conn_id=slurm, command="sleep 1", memory="100M")
             scenario.add("held", "htcondor_here", conn_id=htcondor, memory="100M", options={"hold": "true"})
@@ -45,7 +48,7 @@ def lab(airflow, site):
         theirs.start()
 
         last_month = list(Month.offered().values())[1]
-        then = {"conn_type": "slurm", "at": last_month.start}
+        then = {"deployment": DEPLOYMENT, "conn_type": "slurm", "at": last_month.start}
         large = {"cpus": 8, "memory": "64G", "walltime": "24h"}
         write(
             ours.directory / "work",
@@ -59,7 +62,7 @@ def lab(airflow, site):
                 assert scenario["done"].wait() == ("success", 1)
                 scenario["held"].wait("deferred")
             ours["later"].wait("deferred")
-            ours["runs"].wait_watched()
+            ours["runs"].wait_logged(" is running")
             yield SimpleNamespace(
                 server=server, ours=ours, theirs=theirs, slurm=slurm, htcondor=htcondor, down=down, month=last_month
             )
@@ -97,7 +100,7 @@ def show_last_month(window, lab):
 def test_page_shows_each_clusters_jobs_and_why_they_wait_although_one_connection_is_down(admin, lab):
     view, slurm = admin.view, f"Jobs on {lab.slurm}"
     expect(view.get_by_role("article", name=lab.slurm).locator("header li")).to_have_text(["1 running", "1 queued"])
-    expect(cells(view, slurm, "runs").first).to_have_text(lab.ours["runs"].live_jobs()[0])
+    expect(cells(view, slurm, "runs").first).to_have_text(lab.ours["runs"].xcom("job")["job_id"])
     expect(cells(view, slurm, "later").last).to_contain_text("the time at which it may start has not come")
     expect(view.get_by_role("article", name=lab.htcondor)).to_contain_text("2 stuck")
     expect(cells(view, f"Jobs on {lab.htcondor}", lab.ours.dag_id).last).to_contain_text(re.compile("Stuck.*hold"))
