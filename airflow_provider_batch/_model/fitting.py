@@ -15,6 +15,11 @@ _MEMORY_STEP = 128
 _TIME_STEP = timedelta(minutes=5)
 
 
+def memory_for(peak: int) -> int:
+    """The MiB to ask for, for a peak in bytes."""
+    return math.ceil(1.25 * peak / MIB / _MEMORY_STEP) * _MEMORY_STEP
+
+
 def better_request(usage: Usage, asked: Resources) -> Resources:
     """With room to spare. It has only the amounts of which half would do, or that were nearly used up."""
     if usage.wall_time is None:
@@ -22,7 +27,7 @@ def better_request(usage: Usage, asked: Resources) -> Resources:
     cpus = memory = None
     if usage.wall_time >= SHORTEST_MEASURED and (asked.nodes or 1) == 1:
         if usage.peak_memory and asked.memory and asked.tasks == 1:  # Slurm's peak is that of one task
-            memory = math.ceil(1.25 * usage.peak_memory / MIB / _MEMORY_STEP) * _MEMORY_STEP
+            memory = memory_for(usage.peak_memory)
             memory = memory if 2 * memory <= asked.memory or usage.peak_memory / MIB > 0.9 * asked.memory else None
         if usage.cpu_time and asked.cpus:
             cpus = math.ceil(usage.cpu_time / usage.wall_time / asked.tasks)

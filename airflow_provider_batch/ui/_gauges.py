@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from airflow_provider_batch._model.fitting import better_request
+from airflow_provider_batch._model.fitting import better_request, memory_for
 from airflow_provider_batch._model.resources import Resources, format_amount
 from airflow_provider_batch._model.status import Cause, JobStatus, State
 from airflow_provider_batch._model.units import MIB, format_duration, format_size
@@ -45,8 +45,8 @@ def gauges(status: JobStatus, asked: Resources) -> list[Gauge]:
 
 def suggest(status: JobStatus, asked: Resources) -> Resources:
     """Twice what ran out. After a success, what was used and a margin, where that is far from the request."""
-    if status.cause is Cause.OUT_OF_MEMORY:
-        return Resources(memory=asked.memory and 2 * asked.memory)
+    if status.cause is Cause.OUT_OF_MEMORY:  # where limits are enforced by sampling, the peak can be far past them
+        return Resources(memory=asked.memory and max(2 * asked.memory, memory_for(status.usage.peak_memory or 0)))
     if status.cause is Cause.WALLTIME:
         return Resources(walltime=asked.walltime and 2 * asked.walltime)
     return better_request(status.usage, asked) if status.state is State.SUCCEEDED else Resources()

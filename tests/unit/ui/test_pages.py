@@ -170,6 +170,7 @@ def test_of_ten_thousand_items_only_a_page_is_sent_with_the_failed_first(view):
         (None, 8000, 8, 235, {"memory": "10112M", "walltime": "470m"}),
         (None, 1, 0.1, 0.5, {"walltime": "5m"}),
         (Cause.OUT_OF_MEMORY, 10, 1, 1, {"memory": "16G"}),
+        (Cause.OUT_OF_MEMORY, 20 * 1024, 1, 1, {"memory": "25G"}),
         (Cause.WALLTIME, 10, 1, 240, {"walltime": "8h"}),
         (Cause.EXIT, 10, 1, 5, {}),
     ],
