@@ -16,6 +16,7 @@ from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import BatchError, InvalidInput, MissingCommand, Outage, Unreadable
 from airflow_provider_batch._model.exit_record import MAX_BYTES, ExitRecord
 from airflow_provider_batch._model.handle import JobHandle, index_of
+from airflow_provider_batch._model.key import KEY_PATTERN
 from airflow_provider_batch._model.resources import Resources, overrides
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.status import ActionResult, Cause, JobStatus, State
@@ -113,7 +114,7 @@ class CommandScheduler(Scheduler):
     @abstractmethod
     def parse_submit(self, answer: Completed) -> str:
         """
-        The submission's id.
+        The submission's id, which must match ``id_pattern``.
 
         :raises SubmitRefused: it is certain that no job was made; ``QueueFull`` if that is for lack of room
         :raises Outage: otherwise
@@ -177,6 +178,8 @@ class CommandScheduler(Scheduler):
             raise InvalidInput(f"{self.title} takes commands and functions, and no {submission.spec.kind}.")
         request, warnings, user_hold = self._settle(submission)
         command = shlex.join(self.submit_command(request)).replace("\n", "\n# ")
+        if "\0" in command:
+            raise InvalidInput("An option holds a NUL character, which no program can be given.")
         return Rendered(
             submission,
             f"#!/bin/bash -l\n# Given to: {command}\n{self._script(submission)}",
@@ -190,7 +193,7 @@ class CommandScheduler(Scheduler):
         submission = rendered.submission
         argv = self.submit_command(self._settle(submission)[0])
         now, answer = await self._execute([argv], to_bytes(rendered.text))
-        job_id = await self._parsed(argv, answer, self.parse_submit)
+        job_id = await self._parsed(argv, answer, self._submitted_id)
         pass_on_warnings(submission, answer.err)
         members = [f"{job_id}.{index + self.first_index}" for index in rendered.indexes or ()] or [job_id]
         handle = self._handle(submission.key, members, now)
@@ -200,7 +203,8 @@ class CommandScheduler(Scheduler):
         found = []
         for jobs in (await self._queue())[1].values():
             live = [job for job in jobs.values() if not job.status.state.is_final]
-            if live and (key := live[0].key) and key.startswith(key_prefix):
+            # Where the key is in the name, a job that names its own child NAME_next gives it a key with more after it.
+            if live and (key := live[0].key) and key.startswith(key_prefix) and KEY_PATTERN.fullmatch(key):
                 times = (job.status.submitted_at or job.status.since for job in live)
                 submitted_at = min(filter(None, times), default=None)
                 found.append(self._handle(key, sorted((job.status.job_id for job in live), key=index_of), submitted_at))
@@ -248,6 +252,12 @@ class CommandScheduler(Scheduler):
             except BatchError as error:
                 refused |= dict.fromkeys(handle.members, str(error))
         return _results(handles, refused)
+
+    def _submitted_id(self, answer: Completed) -> str:
+        """Under an id that no listing has, such as ``12.server``, a job would count as lost while it runs."""
+        if not re.fullmatch(self.id_pattern, job_id := self.parse_submit(answer), re.ASCII):
+            raise ValueError(f"{job_id!r} does not match id_pattern")
+        return job_id
 
     def _settle(self, submission: Submission) -> tuple[Request, list[str], bool]:
         spec, defaults = submission.spec, self.settings.defaults

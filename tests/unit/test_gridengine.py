@@ -6,7 +6,17 @@ import pytest
 
 from airflow_provider_batch import _schedulers
 from airflow_provider_batch._transport.local import LocalTransport
-from airflow_provider_batch.schedulers import Completed, JobHandle, Outage, QueueFull, Settings, SubmitRefused
+from airflow_provider_batch.schedulers import (
+    Completed,
+    InvalidInput,
+    JobHandle,
+    JobSpec,
+    Outage,
+    QueueFull,
+    Settings,
+    Submission,
+    SubmitRefused,
+)
 
 KEY = "afb1:_:0a:1b:-1:1:0123456789ab"
 NAME = "dag.task+afb1+_+0a+1b+-1+1+0123456789ab"
@@ -32,8 +42,8 @@ OURS = JobHandle("gridengine", "7", key=KEY)
 
 @pytest.fixture
 def scheduler(tmp_path, monkeypatch):
-    """Its ``qstat`` and ``qacct`` print what ``prints`` was given."""
-    for name in ("qstat", "qacct"):
+    """Its commands print what ``prints`` was given."""
+    for name in ("qstat", "qacct", "qsub"):
         (tmp_path / name).write_text(f"#!/bin/sh\ncat {tmp_path}/printed\n")
         (tmp_path / name).chmod(0o755)
     settings = Settings.parse({}, conn_id="sge", conn_type="gridengine")
@@ -91,3 +101,44 @@ def test_submit_is_refused_only_when_it_is_certain_that_no_job_was_made(schedule
     with pytest.raises(error) as raised:
         scheduler.parse_submit(Completed(1, b"", f"{said}\nExiting.\n".encode()))
     assert type(raised.value) is error
+
+
+def test_job_that_is_named_after_one_of_ours_is_not_ours(scheduler):
+    rows = ROW.format(7, NAME, "r", "1g", "") + ROW.format(8, f"{NAME}_next", "qw", "1g", "")
+    scheduler.prints(f"<job_info>{rows}</job_info>")
+    assert [each.job_id for each in asyncio.run(scheduler.find(KEY))] == ["7"]
+
+
+def test_failure_of_qacct_for_one_id_is_not_hidden_by_its_answers_for_others(scheduler, tmp_path):
+    (tmp_path / "qacct").write_text(f"""#!/bin/sh
+case $2 in
+    6) echo "error: Stale file handle" >&2; exit 1 ;;
+    7) cat {tmp_path}/printed ;;
+    *) echo "error: job id $2 not found" >&2; exit 1 ;;
+esac""")
+    scheduler.prints(RECORD.format(0, 0))
+
+    def history(*job_ids):
+        return [list(each) for each in asyncio.run(scheduler.history(list(map(scheduler.handle_for, job_ids))))]
+
+    assert history("5", "7", "8") == [[], ["7"], []]
+    for others in (["7"], ["5"], ["8"]):
+        with pytest.raises(Outage, match="Stale file handle"):
+            history("6", *others)
+
+
+def render(scheduler, **arguments):
+    return asyncio.run(scheduler.render(Submission(JobSpec(command="true", **arguments), KEY, "name", "/jobs/1", "/")))
+
+
+def test_option_with_a_nul_is_refused_by_name(scheduler):
+    with pytest.raises(InvalidInput, match="NUL"):
+        render(scheduler, options={"P": "a\0b"})
+
+
+@pytest.mark.parametrize("job_id", ["12.server", "12[]", ""])
+def test_id_that_a_parser_has_not_translated_is_never_recorded(scheduler, monkeypatch, job_id):
+    scheduler.prints(job_id)
+    monkeypatch.setattr(scheduler, "parse_submit", lambda answer: answer.out)
+    with pytest.raises(Outage, match="does not match id_pattern"):
+        asyncio.run(scheduler.submit_held(render(scheduler)))

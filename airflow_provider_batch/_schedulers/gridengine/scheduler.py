@@ -59,8 +59,15 @@ echo "$listing"
 ids=$(qstat -s p -u "$user" | while read -r id _ _ _ state _; do [[ $state != E* ]] || printf %s, "$id"; done)
 qstat -j "${ids%,}" | while read -r line; do [[ ! $line =~ ^(job_number|error\ reason) ]] || echo "$line"; done
 """
-_QACCT = 'for id; do TZ=UTC0 qacct -j "$id"; code=$?; ((code != 127)) || break; done; exit $code'
-_NO_RECORD = re.compile(r"job (id|name) \S+ not found|no jobs running since startup|accounting: No such file")
+# It stops at the first real failure, which another id's answer would hide.
+_QACCT = r"""
+no_record=$1; shift
+for id; do
+    said=$(TZ=UTC0 qacct -j "$id" 2>&1); code=$?
+    if ((code == 0)); then echo "$said"; elif [[ ! $said =~ $no_record ]]; then echo "$said" >&2; exit $code; fi
+done
+"""
+_NO_RECORD = re.compile(r"job (id|name) [^ ]+ not found|no jobs running since startup|accounting: No such file")
 _NO_ANSWER = re.compile(r"commlib|unable to (send message to|contact) qmaster|gdi request|can't (unpack|connect)", re.I)
 _CLOCK_SKEW = 3600  # a job's start is by its node's clock
 
@@ -123,7 +130,7 @@ class GridEngine(CommandScheduler):
 
     def history_command(self, job_ids: Collection[str], since: float | None) -> Sequence[str]:
         if since is None or len(job_ids) == 1:
-            return ["bash", "-pc", _QACCT, "qacct", *job_ids]
+            return ["bash", "-pc", _QACCT, "qacct", _NO_RECORD.pattern, *job_ids]
         # Each qacct reads the whole accounting file, so many jobs of ours are asked for at once, by their names.
         began = time.strftime("%Y%m%d%H%M.%S", time.gmtime(since - _CLOCK_SKEW))
         return ["env", "TZ=UTC0", "qacct", "-b", began, "-j", f"*{KEY_MARK}*"]
