@@ -39,7 +39,6 @@ from airflow_provider_batch._site.tracker import Subscription
 from airflow_provider_batch._transport.files import Content, Slice
 from airflow_provider_batch._transport.time_limit import within
 
-NO_WORK_LEFT = "no work is left for it"
 _MAX_LINES_PER_STEP = 10
 _MAX_HINTS = 200  # each costs the site's file server a look-up
 _WORD_CAN_WAIT_SECONDS = 60
@@ -122,6 +121,7 @@ class Followed:
         self._hints: dict[str, str] = {}  # whose each expected file is
         self._hinted: set[str] = set()
         self._judged_early: set[str] = set()
+        self._dismissed: set[str] = set()
         self._relaxed = (math.nan, 0.0)  # since which query, and until when at most
         self._last_warning: str | None = None
         self._open_count: int | None = None
@@ -140,6 +140,11 @@ class Followed:
                 if member in self.tracker.statuses and member in self.tracker.open:
                     self._due[member] = -math.inf
                 self.hurry()  # only a job that a query has shown is cancelled
+
+    def dismiss(self, member: str, reason: str) -> None:
+        """Cancel a job that has done its part, which is nothing to warn of."""
+        self._dismissed.add(member)
+        self.cancel([member], reason)
 
     def note_signs_of_life(self) -> None:
         """Files show that its jobs are at work. While they do, one query a minute is enough."""
@@ -166,6 +171,7 @@ class Followed:
         self.tracker.close(member)
         self._hinted.discard(member)
         self._judged_early.discard(member)
+        self._dismissed.discard(member)
         tracker = self.tracker
         for known in (tracker.statuses, tracker.changed, self._due, self._policy_states, self.running, self.ended):
             known.pop(member, None)
@@ -332,7 +338,7 @@ class Followed:
             return
         reasons = {member: known.cancel_reason for member, known in policy_states.items() if known.cancel_reason}
         for member, why in list(reasons.items())[:_MAX_LINES_PER_STEP]:
-            tell = self._log.info if why.reason == NO_WORK_LEFT else self._log.warning
+            tell = self._log.info if member in self._dismissed else self._log.warning
             tell("Cancelling %s job %s: %s", self._site.scheduler.title, member, why.reason)
         self._remember(policy_states)
         await self.save_notes()  # first, so that whoever follows after a crash can still tell why

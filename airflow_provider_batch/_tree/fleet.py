@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 from airflow_provider_batch._jobs import usage
 from airflow_provider_batch._jobs.finish import Ended, examine
-from airflow_provider_batch._jobs.follow import NO_WORK_LEFT, Followed
+from airflow_provider_batch._jobs.follow import Followed
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.policy import verdict_of
@@ -323,7 +323,7 @@ class Fleet:
                 await self._site.write({f"{each.job.directory}/{job_directory.DISMISSED}": b"" for each in idle})
             self._dismissed.update(idle)
         for pilot in idle:
-            pilots[pilot].cancel([pilot.job.member], NO_WORK_LEFT)
+            pilots[pilot].dismiss(pilot.job.member, "no work is left for it")
             pilots[pilot].subscription.not_before = time.monotonic() + _SECONDS_TO_LEAVE  # most end by themselves
         await self._remove_unneeded(is_last=is_over)
 
