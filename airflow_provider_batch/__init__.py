@@ -1,4 +1,4 @@
-"""Run work on HTCondor and Slurm from Apache Airflow."""
+"""Run work on Slurm, HTCondor and other batch schedulers from Apache Airflow."""
 
 from __future__ import annotations
 

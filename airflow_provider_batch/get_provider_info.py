@@ -29,7 +29,7 @@ def get_provider_info() -> dict[str, Any]:
     return {
         "package-name": "airflow-provider-batch",
         "name": "Batch",
-        "description": "Run work on HTCondor and Slurm",
+        "description": "Run work on Slurm, HTCondor and other batch schedulers",
         "versions": [__version__],
         "connection-types": connection_types(),
         "config": {"batch": {"description": "Options of airflow-provider-batch", "options": options}},

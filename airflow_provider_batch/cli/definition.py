@@ -89,4 +89,4 @@ def get_cli_commands() -> list[GroupCommand]:
         _command("clean", "_leftovers", "Remove old jobs, trees, environments and reuse entries", *_CLEAN),
         _command("usage", "_usage", "Sum up what ended jobs have used, and suggest requests", *_USAGE),
     ]
-    return [GroupCommand("batch", "See and steer HTCondor and Slurm jobs", commands)]
+    return [GroupCommand("batch", "See and steer batch jobs", commands)]

@@ -49,7 +49,7 @@ class BatchHook(BaseHook):
     Methods that take ``jobs`` take a list of handles or ids, and give one result for each, in order.
     A malformed id spoils only its own result. If the site does not answer they raise ``Outage``; ``wait`` waits on.
 
-    :param conn_id: a connection of type ``slurm``, ``htcondor`` or ``batch_local``
+    :param conn_id: the connection to the cluster, of any scheduler's type; ``batch_local`` runs jobs on this machine
     """
 
     conn_name_attr = "conn_id"
