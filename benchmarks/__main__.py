@@ -21,6 +21,7 @@ WORKLOADS = (
         "local",
         "products",
         "usage",
+        "searching",
         "pilot_million",
         "closed",
         "pilot_shell",

@@ -20,7 +20,7 @@ export function Totals({ tree, view }) {
   `;
   return html`
     <dl class="totals">
-      <${Figure} name="CPU hours" value=${cpu_time && hours(cpu_time)}>${cpu_time && `${duration(cpu_time)} of CPU time`}<//>
+      <${Figure} name="CPU hours used" value=${cpu_time && hours(cpu_time)}>${cpu_time && `${duration(cpu_time)} of CPU time`}<//>
       <${Figure} name="Time run" value=${duration(wall_time)}>in ${counted(attempts, "attempt")} that ended<//>
       <${Figure} name="Time queued" value=${queue_time === null ? null : duration(queue_time)}>
         ${tree.pilots.length ? "by the pilots that ended" : "by all jobs together"}
