@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import re
 import tempfile
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
@@ -40,9 +39,6 @@ from airflow_provider_batch._staging.user_file import MAX_FILE_BYTES
 from airflow_provider_batch._transport.files import Slice
 
 _SUBMITS_AT_ONCE = 4
-
-_ARRAY_SHAPE = re.compile(r"SLURM_ARRAY_TASK_(COUNT|MIN|MAX|STEP)")
-_THROTTLE = re.compile(r"(?:\barray|\ba)\W*[\d,:-]+(%\d+)")
 
 
 @dataclass
@@ -223,17 +219,12 @@ async def _narrowed(
         why_all = "none of them failed" if not failed else "all of them failed"
     elif spec.kind is Kind.SUBMIT_FILE:
         why_all = "a submit file can only be queued as a whole"
-    elif shape := _ARRAY_SHAPE.search(script):
-        why_all = f"the script reads {shape[0]}, which a smaller array would change"
+    elif isinstance(narrowed := site.scheduler.narrowed(spec, script, failed), str):
+        why_all = narrowed
     elif control.name_of(named) != old.job_id and index_of(control.name_of(named)) not in failed:
         raise InvalidInput(f"it succeeded, and others of its array did not. Resubmit {old.job_id} to run those again")
     else:
-        given = site.scheduler.options_of(spec)
-        throttle = _THROTTLE.search(f"{given}\n{script}")
-        array = ",".join(map(str, failed)) + (throttle[1] if throttle else "")
-        options = {name: value for name, value in given.items() if name.lstrip("-") not in ("array", "a")}
-        note = f", with the {len(failed)} of its {len(statuses)} jobs that did not succeed"
-        return replace(spec, options={**options, "array": array}), note
+        return narrowed, f", with the {len(failed)} of its {len(statuses)} jobs that did not succeed"
     if control.name_of(named) != old.job_id and len(failed) != len(statuses):
         raise InvalidInput(f"{why_all}. Resubmit {old.job_id} to run all {len(statuses)} jobs again")
     return spec, f", with all its {len(statuses)} jobs: {why_all}"

@@ -119,6 +119,14 @@ class Scheduler(ABC):
         """Whether such a job's directory may be a copy on the node, which comes back only when the job has ended."""
         return False
 
+    def narrowed(self, spec: JobSpec, script: str, indexes: Sequence[int]) -> JobSpec | str:
+        """
+        For a spec whose own script or options make an array: one that runs only these jobs of it, or why none can.
+
+        :param script: the text of the user's file; empty for a command
+        """
+        return f"{self.title} can only queue them as a whole"
+
     @abstractmethod
     async def version(self) -> str:
         """

@@ -28,6 +28,7 @@ from airflow_provider_batch._schedulers.local.sbatch_script import plan_script
 from airflow_provider_batch._schedulers.local.settings import LocalSettings
 from airflow_provider_batch._schedulers.local.store import Store, has_queue
 from airflow_provider_batch._schedulers.local.submit_file import plan_submit_file
+from airflow_provider_batch._schedulers.slurm import arrays
 from airflow_provider_batch._transport.base import Transport
 from airflow_provider_batch._transport.work_dir import expand_work_dir
 
@@ -56,6 +57,9 @@ class LocalScheduler(Scheduler):
         """A user's file runs here as on its own scheduler, and so with that one's options."""
         imitated = {Kind.SCRIPT: "slurm", Kind.SUBMIT_FILE: "htcondor"}.get(spec.kind, "")
         return options_for(spec.options, imitated, self.settings.conn_type)
+
+    def narrowed(self, spec: JobSpec, script: str, indexes: Sequence[int]) -> JobSpec | str:
+        return arrays.narrowed(spec, self.options_of(spec), script, indexes)
 
     async def version(self) -> str:
         await self._with_queue(dispatch)

@@ -20,10 +20,11 @@ from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRef
 from airflow_provider_batch._model.exit_record import MAX_BYTES, ExitRecord
 from airflow_provider_batch._model.handle import JobHandle, index_of
 from airflow_provider_batch._model.resources import Resources
+from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.status import ActionResult, Cause, Hold, JobStatus, State
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._schedulers.base import Answer, Scheduler, Snapshot, Statuses, per_group
-from airflow_provider_batch._schedulers.slurm import directives, identity, reasons, states
+from airflow_provider_batch._schedulers.slurm import arrays, directives, identity, reasons, states
 from airflow_provider_batch._schedulers.slurm.client import Client, Listing, SiteConfig
 from airflow_provider_batch._schedulers.slurm.control import ARRAY_SIZE, Control, Results, members_of
 from airflow_provider_batch._schedulers.slurm.directives import from_mapping
@@ -59,6 +60,9 @@ class SlurmScheduler(Scheduler):
         defaults = from_mapping(settings.defaults.options)[0]
         self._default_clusters = _candidates(defaults)
         self._clusters = _named_clusters(defaults)  # where `find` looks, beside the default cluster
+
+    def narrowed(self, spec: JobSpec, script: str, indexes: Sequence[int]) -> JobSpec | str:
+        return arrays.narrowed(spec, self.options_of(spec), script, indexes)
 
     async def version(self) -> str:
         version = await self._client.version()
