@@ -106,7 +106,7 @@ async def _settle_unless_waiting(
     spec = await stored_spec(site, ours) if ours else None
     if ours and spec and spec.kind is Kind.DAG_FILE:
         async with turns:
-            handle = await resubmit_dag(site, ours, dag_nodes, resources, log)
+            handle = await resubmit_dag(site, ours, spec, dag_nodes, resources, log)
         job.answer(True, f"its DAG goes on as job {control.name_of(handle)}", handle)
     elif dag_nodes is not None:
         raise InvalidInput("dag_nodes is only for a job that was submitted with dag_file")
@@ -231,7 +231,7 @@ async def _narrowed(
 
 
 async def resubmit_dag(
-    site: Site, handle: JobHandle, dag_nodes: Sequence[str] | None, resources: Resources, log: Log
+    site: Site, handle: JobHandle, spec: JobSpec, dag_nodes: Sequence[str] | None, resources: Resources, log: Log
 ) -> JobHandle:
     """
     Start a new DAGMan job that reruns ``dag_nodes`` and their descendants with ``resources``, and return its handle.
@@ -240,9 +240,6 @@ async def resubmit_dag(
     """
     name = f"Job {control.name_of(handle)}"
     await site.check_reaches(handle)
-    spec = await stored_spec(site, handle)
-    if not (spec and spec.kind is Kind.DAG_FILE):
-        raise InvalidInput(f"{name} is not a DAG that Airflow submitted, or its directory is gone.")
     if replacement := await next_after(site, handle, log):
         raise InvalidInput(
             f"{name} has been resubmitted already, as job {control.name_of(replacement)}. Name that one."
