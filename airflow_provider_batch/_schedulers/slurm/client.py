@@ -126,7 +126,7 @@ class Client(ABC):
 
     async def uneditable(self, cluster: str | None, resources: set[str]) -> set[str]:
         """Those of these names that ``update`` must not be given."""
-        return resources & {"gpus"}
+        return resources & UNEDITABLE
 
     @abstractmethod
     async def update(

@@ -136,8 +136,6 @@ class PyslurmClient(Client):
         # pyslurm would leave these out without a word.
         if "nodes" in options:
             return dict.fromkeys(map(base_id, targets), "client=pyslurm cannot change the number of nodes")
-        if "ntasks-per-node" in options:  # Slurm would apply half of it
-            return dict.fromkeys(map(base_id, targets), "ntasks_per_node of a queued job cannot be changed")
         if "" in (options.get("nodelist"), options.get("exclude")):
             return dict.fromkeys(map(base_id, targets), "client=pyslurm cannot empty a list of nodes")
         changes = native.translate(options, _FIELDS, "pyslurm")

@@ -17,7 +17,6 @@ from airflow_provider_batch._schedulers.checks import pass_on_warnings
 from airflow_provider_batch._schedulers.slurm import native, rest_output, states
 from airflow_provider_batch._schedulers.slurm.client import (
     BRIEF_TIMEOUT,
-    UNEDITABLE,
     Action,
     Client,
     Complaints,
@@ -176,9 +175,6 @@ class RestClient(Client):
         with reading():
             failures = [each for each in body["status"] or () if each["error"]["code"]]
             return {job: each["error"]["string"] for each in failures for job in unfold(each["step_id"])}
-
-    async def uneditable(self, cluster: str | None, resources: set[str]) -> set[str]:
-        return resources & UNEDITABLE
 
     async def update(
         self, cluster: str | None, targets: Sequence[str], options: Mapping[str, str | None]
