@@ -14,6 +14,7 @@ from airflow_provider_batch._model.errors import InvalidInput
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.stored import check_version, decode, encode
 from airflow_provider_batch._model.text import to_text
+from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._transport import files
 from airflow_provider_batch._transport.base import Transport
 
@@ -28,7 +29,7 @@ FIRST_RESCUE = ".rescue001"
 _SECOND_RESCUE = ".rescue002"  # DAGMan's own, in a run that began with ours
 
 _DONE, _ERROR = "5", "6"
-LONGEST_FILE = 32 * 1024**2
+LONGEST_FILE = 32 * MIB
 _LONGEST_STATUS = 8 * LONGEST_FILE
 
 _MOST_INCLUDES = 100

@@ -6,18 +6,18 @@ It is the second log that HTCondor keeps for DAGMan's nodes, so the user's own `
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Iterator
 
 from airflow_provider_batch._model import job_directory
 from airflow_provider_batch._model.key import token_of
 from airflow_provider_batch._model.submission import Submission
+from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._schedulers.htcondor import ads, quoting
 from airflow_provider_batch._schedulers.htcondor.ads import Ad
 
 ATTRIBUTE = "DAGManNodesLog"
-LONGEST = 128 * 1024**2  # an event takes about 1 KiB
+LONGEST = 128 * MIB  # an event takes about 1 KiB
 
 _TERMINATED, _ABORTED = "005", "009"
 _EVENT = re.compile(r"^(\d{3}) \((\d{1,10})\.(\d{1,10})\.\d+\) .*\n((?:[\t ].*\n|\n)*)\.\.\.$", re.MULTILINE | re.ASCII)
@@ -26,7 +26,7 @@ _ENDING = re.compile(r"\s*\(\d\) (?:Normal termination \(return value (\d+)|Abno
 
 def path_of(directory: str | None, key: str | None) -> str:
     """An event names only the job's id, so the file's name vouches for the key."""
-    return f"{directory}/{posixpath.dirname(job_directory.SUBMITTED)}/events.{token_of(key or ':')}"
+    return f"{directory}/{job_directory.OURS}/events.{token_of(key or ':')}"
 
 
 def commands(submission: Submission) -> dict[str, str]:

@@ -17,6 +17,7 @@ from airflow_provider_batch._model.resources import overrides
 from airflow_provider_batch._model.spec import Kind
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
 from airflow_provider_batch._model.text import to_bytes
+from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._schedulers.htcondor import events, holding, quoting, requests, tags
 from airflow_provider_batch._schedulers.htcondor.quoting import as_lines, from_macros, from_options
 from airflow_provider_batch._schedulers.htcondor.settings import HTCondorSettings
@@ -39,7 +40,7 @@ _OF_SLURM = re.compile(
 )
 _OUTPUTS = {job_directory.STDOUT: ("output", "stdout"), job_directory.STDERR: ("error", "stderr")}
 _DEEPEST_INCLUDE = 10
-LONGEST_INCLUDE = 32 * 1024**2
+LONGEST_INCLUDE = 32 * MIB
 
 # HTCondor gives a job no PATH, and only some pools give it a HOME. Bash finds the home of whoever the job runs as.
 ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
@@ -328,7 +329,7 @@ def with_file_transfer(submission: Submission, defined: Definitions, *, stream: 
         carried = f"{sent}.{job_directory.CARRIED}/{job_directory.CARRIED}"
     else:
         initial, returned = submission.directory, "$(Process)"
-        sent = f"{posixpath.dirname(job_directory.WRAPPER)}, {returned}"
+        sent = f"{job_directory.OURS}, {returned}"
         words = f"{_quoted(_DROP_STALE + _START)} {returned} {_quoted(f'./{job_directory.WRAPPER}')}"
         shared = f"../{posixpath.basename(initial)}.{job_directory.CARRIED}/{job_directory.CARRIED}"
         carried = f"{shared}, {shared}.$(Process)"

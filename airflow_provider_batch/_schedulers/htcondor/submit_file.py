@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from airflow_provider_batch._model.errors import InvalidInput
+from airflow_provider_batch._model.units import MIB
 
 _ASSIGNMENT = re.compile(r"([+\w.]+)\s*=\s*(.*)", re.DOTALL)
 _LONG_ASSIGNMENT = re.compile(r"([+\w.]+)\s*@=\s*(\w*)")
@@ -22,7 +23,7 @@ _BRANCH = re.compile(r"(if|elif|else|endif)\b\s*(.*)", re.IGNORECASE)
 _MACRO = re.compile(r"(?<!\$)\$\(([\w.]+)(?::([^()]*))?\)")
 _PER_JOB = {"cluster", "clusterid", "process", "procid", "step", "row", "item", "itemindex", "node", "dollar"}
 _DEEPEST = 20
-_LONGEST_EXPANSION = 1024**2
+_LONGEST_EXPANSION = MIB
 
 COMMENT_RULE = "In a submit file, # starts a comment only at the start of a line"
 COMMENT = re.compile(r"[ \t]#")

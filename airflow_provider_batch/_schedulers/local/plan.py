@@ -91,8 +91,7 @@ def plain_environment() -> dict[str, str]:
 def settle(asked: Resources, settings: LocalSettings, fallback: Resources) -> tuple[Resources, list[str]]:
     """The request after the connection's defaults, the fallback and the limits; and what to warn of."""
     resources = asked.over(settings.defaults.resources).over(fallback).over(Resources(cpus=1))
-    resources, warnings = resources.clamp(settings.limits)
-    return resources, warnings
+    return resources.clamp(settings.limits)
 
 
 def crowding(resources: Resources, settings: LocalSettings) -> list[str]:

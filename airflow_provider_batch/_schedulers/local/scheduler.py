@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage, SubmitRefused
 from airflow_provider_batch._model.handle import JobHandle
@@ -20,7 +20,7 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.spec import JobSpec, Kind
 from airflow_provider_batch._model.status import ActionResult
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION, Rendered, Submission
-from airflow_provider_batch._schedulers.base import Scheduler, Snapshot, Statuses, per_group
+from airflow_provider_batch._schedulers.base import Answer, Scheduler, Snapshot, Statuses, per_group
 from airflow_provider_batch._schedulers.local import job_queue
 from airflow_provider_batch._schedulers.local.dispatch import dispatch
 from airflow_provider_batch._schedulers.local.plan import Plan, login_environment, plan_command, slots_of
@@ -32,7 +32,6 @@ from airflow_provider_batch._schedulers.slurm import arrays
 from airflow_provider_batch._transport.base import Transport
 from airflow_provider_batch._transport.work_dir import expand_work_dir
 
-Answer = TypeVar("Answer")
 LOCK_TIMEOUT = 30.0  # seconds to wait for another process that is changing the queue
 # Where a job's directory is in its work_dir. A tree's comes first, since a work_dir may itself be named "jobs".
 _JOB_DIRECTORY = re.compile(r"(.*)/trees/[0-9a-f]+/jobs/[0-9a-f]+|(.*)/jobs(?:/[^/]+){4}", re.DOTALL)

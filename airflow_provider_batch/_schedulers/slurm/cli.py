@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -288,7 +287,7 @@ class CliClient(Client):
 
 def _stub_of(rendered: Rendered) -> str:
     """Slurm keeps this path as the job's command, and accounting as part of its submit line."""
-    return f"{posixpath.dirname(job_directory.SUBMITTED)}/{rendered.submission.key}"
+    return f"{job_directory.OURS}/{rendered.submission.key}"
 
 
 def _sbatch(text: str, *flags: str) -> list[str]:

@@ -16,7 +16,7 @@ from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._schedulers.checks import OtherColumns
 from airflow_provider_batch._schedulers.slurm.client import Complaints, SiteConfig
 from airflow_provider_batch._schedulers.slurm.nodes import Node
-from airflow_provider_batch._schedulers.slurm.notation import parse_bytes, parse_tres, split_hosts, unfold
+from airflow_provider_batch._schedulers.slurm.notation import NO_VALUE, parse_bytes, parse_tres, split_hosts, unfold
 from airflow_provider_batch._schedulers.slurm.states import Record, Step
 
 QUEUE_FIELDS = (
@@ -32,7 +32,6 @@ ACCOUNTING_FIELDS = (
     *("StdOut", "StdErr", "Comment", "SubmitLine", "FailedNode", "TRESUsageInTot", "NNodes"),
 )
 _BLANK = frozenset({"(null)", "N/A", "n/a", "None assigned", "Unknown"})
-_NO_VALUE = 0xFFFFFFFE
 _CHARACTERS_PER_SPLIT = 100_000  # splitting all at once would take much memory, and keep the GIL
 _ID = r"\d+(?:[_+][\d,:%\[\].-]*)?(?:\.[\w.+-]*)?"
 _JOB_ID = re.compile(_ID, re.ASCII)
@@ -261,7 +260,7 @@ def _exit(text: str) -> tuple[int | None, int | None]:
     code, is_pair, signal = text.partition(":")
     if is_pair:
         return _integer(code), _integer(signal)
-    if (status := _integer(text)) is None or status % 2**32 == _NO_VALUE:
+    if (status := _integer(text)) is None or status % 2**32 == NO_VALUE:
         return None, None
     return (0, status & 0x7F) if status & 0x7F else (status >> 8 & 0xFF, 0)
 

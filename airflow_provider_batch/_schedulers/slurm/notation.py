@@ -14,7 +14,7 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.submission import MAX_JOBS_PER_SUBMISSION
 from airflow_provider_batch._model.units import MIB
 
-_NO_ARRAY_INDEX = 4294967294  # what %a becomes outside an array
+NO_VALUE = 0xFFFFFFFE  # Slurm's mark for a number that is not set
 _GPUS = re.compile(r"(?:^|,)(?:gres[/:])?gpu(?::([^:=,]+))??(?:[:=](\d+))?(?=,|$)")
 
 
@@ -134,7 +134,7 @@ def expand_path(
     if "%" not in path:
         return path
     base, _, index = job_id.partition("_")
-    position = int(index or _NO_ARRAY_INDEX)
+    position = int(index or NO_VALUE)  # which is what %a becomes outside an array
     numbers = {
         "A": base if index else raw_id,
         "a": position,

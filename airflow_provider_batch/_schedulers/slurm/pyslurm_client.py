@@ -24,7 +24,7 @@ from airflow_provider_batch._schedulers.slurm.client import (
     timeout_for,
 )
 from airflow_provider_batch._schedulers.slurm.nodes import Node
-from airflow_provider_batch._schedulers.slurm.notation import base_id, expand_hosts, parse_bytes, parse_memory
+from airflow_provider_batch._schedulers.slurm.notation import NO_VALUE, base_id, expand_hosts, parse_bytes, parse_memory
 from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 from airflow_provider_batch._schedulers.slurm.states import Record
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT, Transport
@@ -33,7 +33,6 @@ from airflow_provider_batch._transport.local import client_environment
 
 _SERVER = Path(__file__).with_name("pyslurm_server.py")
 _BRIEF_TIMEOUT = 15.0  # includes starting the helper
-_NO_VALUE = 0xFFFFFFFE
 
 
 def _gres(text: str) -> dict[str, int]:
@@ -195,7 +194,7 @@ def _layout(fields: Mapping[str, Any]) -> dict[str, Any]:
         return {"ntasks": tasks or max(1, int(given[0])) * (per_node or 1)}
     named = len(expand_hosts(fields.get("required_nodes", "")))
     least = max(1, named, math.ceil(tasks / per_node) if tasks and per_node else 1)
-    return {"nodes": f"{least}-{_NO_VALUE}" if (tasks or 1) > 1 else least, "ntasks": tasks or least * (per_node or 1)}
+    return {"nodes": f"{least}-{NO_VALUE}" if (tasks or 1) > 1 else least, "ntasks": tasks or least * (per_node or 1)}
 
 
 async def _records(found: Sequence[Mapping[str, Any]]) -> list[Record]:
