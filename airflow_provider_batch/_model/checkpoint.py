@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from datetime import timedelta
@@ -71,7 +70,7 @@ def _parse_exit_code(given: object) -> int:
 
 
 def _parse_directory(given: object) -> str:
-    path = parse_line(str(given) if isinstance(given, os.PathLike) else given, "checkpoint['directory']")
+    path = parse_line(given, "checkpoint['directory']")
     if not path.startswith(("/", "~/")):
         raise InvalidInput(f"checkpoint['directory']={path!r} must be a path on the cluster that starts with / or ~/.")
     return path.rstrip("/") or "/"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 
+from airflow_provider_batch._model.units import MIB
+
 VERSION = 1
-MAX_BYTES = 32 * 1024**2  # of each of our own files
+MAX_BYTES = 32 * MIB  # of each of our own files
 
 STDOUT = "stdout"
 STDERR = "stderr"

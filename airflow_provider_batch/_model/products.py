@@ -90,7 +90,7 @@ def patterns_in(produces: Any) -> list[str]:
 def parse_publish(given: object) -> str | None:
     if given is None:
         return None
-    path = parse_line(str(given) if isinstance(given, os.PathLike) else given, "publish")
+    path = parse_line(given, "publish")
     if not path.startswith(("/", "~/")):
         raise InvalidInput(f"publish={path!r} must be a directory on the cluster that starts with / or ~/.")
     return path

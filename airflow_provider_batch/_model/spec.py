@@ -36,7 +36,6 @@ from airflow_provider_batch._model.status import Word
 from airflow_provider_batch._model.text import to_bytes
 
 _RULE_NAMES = ("exit_codes", "held_timeout", "queue_timeout", "on_lost")
-LONGEST_ARGV = 2_000_000  # of the 2 MiB that it usually allows for all arguments and variables together
 _WITH_REFERENCES = ("command", "args", "env", "macros", "container")
 _WITHOUT_REFERENCES = (
     "setup",
@@ -54,6 +53,7 @@ _NOT_THE_JOB = (*_RULE_NAMES, "escalate", "publish", "task_env", "checkpoint")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Linux refuses to start a program with one argument or variable that is longer.
 LONGEST_WORD = 128 * 1024 - 1
+LONGEST_ARGV = 2_000_000  # of the 2 MiB that it usually allows for all arguments and variables together
 
 
 class Kind(Word):
@@ -386,7 +386,7 @@ def _image(value: object) -> str | None:
         return None
     if isinstance(value, ReferenceWord) or is_reference(value):
         return _word(value, "container")
-    image = parse_line(str(value) if isinstance(value, os.PathLike) else value, "container")
+    image = parse_line(value, "container")
     if not re.match(r"~?/|[a-z][a-z0-9+-]*://", image):
         raise InvalidInput(
             f"container={image!r} must be an address, such as docker://python:3.12, "

@@ -16,7 +16,7 @@ NO_TREE_OUTPUTS = (
     "Return the data as the tree's result, or write it to shared storage."
 )
 _WILDCARD = re.compile(r"[*?[]")
-_OURS = (posixpath.dirname(job_directory.WRAPPER), job_directory.STDOUT, job_directory.STDERR)
+_OURS = (job_directory.OURS, job_directory.STDOUT, job_directory.STDERR)
 
 
 def parse_staged(paths: Mapping[str, object], argument: str) -> dict[str, str]:

@@ -128,13 +128,12 @@ class JobStatus:
     result: Any = None
     dag_node: str | None = None
     allocated_cpus: int | None = None
+    explanation: str = ""
 
     @property
     def total_cpus(self) -> int:
         """Of all its ranks, as far as is known."""
         return self.allocated_cpus or (self.requested.cpus or 1) * self.requested.tasks
-
-    explanation: str = ""
 
     @property
     def why(self) -> str:
