@@ -65,10 +65,7 @@ class BaseFunctionOperator(DecoratedOperator, BaseJobOperator):
         self.requirements = requirements
 
     def _shipment(self) -> Shipment:
-        shipment = _python.shipment_of(self, self.python_callable)
-        for warning in shipment.warnings:
-            self.log.warning("%s", warning)
-        return shipment
+        return _python.shipment_of(self, self.python_callable)
 
     def _function_spec(
         self, shipment: Shipment, context: Context, args: Sequence[Any], kwargs: Mapping[str, Any], limit: int

@@ -24,7 +24,10 @@ def shipment_of(task: BaseJobOperator, function: Callable[..., Any], *, is_root:
     folders = [task.dag.folder, *filter(None, [conf.get("core", "plugins_folder", fallback=None)])]
     by_hand = task.inputs or () if "PYTHONPATH" in f"{task.env} {task.setup}" else ()
     left_out = [found for each in by_hand for found in glob(os.path.join(task.dag.folder, each), recursive=True)]
-    return Shipment(function, folders, left_out, is_root=is_root)
+    shipment = Shipment(function, folders, left_out, is_root=is_root)
+    for warning in shipment.warnings:
+        task.log.warning("%s", warning)
+    return shipment
 
 
 def for_xcom(value: Any) -> Any:

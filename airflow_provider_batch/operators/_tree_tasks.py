@@ -73,8 +73,6 @@ class _TreeStartOperator(BaseJobOperator):
         """The first node's call, and the modules of all nodes."""
         assert self.root
         shipment = _python.shipment_of(self, self.root, is_root=True)
-        for warning in shipment.warnings:
-            self.log.warning("%s", warning)
         arguments = {"args": shipment.encode(args or [], "args"), "kwargs": shipment.encode(kwargs or {}, "kwargs")}
         return {"function": shipment.function, **arguments}, shipment.modules()
 

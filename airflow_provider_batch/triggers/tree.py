@@ -12,7 +12,6 @@ from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._tree import lifecycle
 from airflow_provider_batch._tree.driver import Driver
 from airflow_provider_batch._tree.journal import Journal
-from airflow_provider_batch._tree.nodes import Node
 from airflow_provider_batch.triggers._base import BaseBatchTrigger
 
 
@@ -21,10 +20,9 @@ class BatchTreeTrigger(BaseBatchTrigger):
 
     @classmethod
     def driving(
-        cls, conn_id: str, directory: str, this: Try, node: Node | int | None, deadline: float | None
+        cls, conn_id: str, directory: str, this: Try, node: int | None, deadline: float | None
     ) -> BatchTreeTrigger:
-        node_id = node.id if isinstance(node, Node) else node
-        return cls(conn_id, {"journal": directory, "try": encode(this), "node": node_id}, deadline)
+        return cls(conn_id, {"journal": directory, "try": encode(this), "node": node}, deadline)
 
     async def wait(self, site: Site) -> dict[str, Any]:
         journal = await site.retry_outages(lambda: Journal.open(site, self.work["journal"]), self.log)
