@@ -1,1 +1,1 @@
-"""The "Batch job" view in Airflow's UI."""
+"""The "Batch job" tab and the "Batch jobs" page in Airflow's UI."""

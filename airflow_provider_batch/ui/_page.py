@@ -82,13 +82,12 @@ async def _from_the_site(subjects: Subjects, subject: Subject, task: Task, choic
 
 
 def _without_a_job(attempt: Attempt, task: Task) -> dict[str, Any]:
-    mask, is_reused = Mask(), attempt.is_reused
+    mask = Mask()
     page: dict[str, Any] = {
         "refusals": [mask(refusal) for refusal in attempt.refusals],
-        "is_reused": is_reused,
         "is_queue_full": attempt.full_queue_waits > 0,
     }
-    if is_reused:
+    if attempt.is_reused:
         source, directory = source_of(task.job.get("reused_from"), mask), mask(str(task.job.get("directory") or ""))
         return page | {"reused": {"source": source, "directory": directory, "products": None, "texts": []}}
     return page | {"remark": task.without_a_job(), "needs_error": task.has_failed and not attempt.refusals}

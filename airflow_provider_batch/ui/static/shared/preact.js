@@ -3,6 +3,6 @@
 
 import htm from "../vendor/htm.module.js";
 
-export const { createContext, h, render } = globalThis.preact;
-export const { useContext, useEffect, useLayoutEffect, useMemo, useRef, useState } = globalThis.preactHooks;
+export const { h, render } = globalThis.preact;
+export const { useEffect, useLayoutEffect, useRef, useState } = globalThis.preactHooks;
 export const html = htm.bind(h);

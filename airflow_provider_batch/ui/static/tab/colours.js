@@ -1,4 +1,4 @@
-// A terminal's colour codes, as the eight colours of view.css. Backgrounds are left out, so text stays readable.
+// A terminal's colour codes, as the colours of view.css. Backgrounds are left out, so text stays readable.
 
 import { html } from "../shared/preact.js";
 
