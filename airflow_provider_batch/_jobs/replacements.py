@@ -17,11 +17,12 @@ from airflow_provider_batch._model.handle import JobHandle
 from airflow_provider_batch._model.key import attempt_of, owner_prefix_of
 from airflow_provider_batch._model.status import JobStatus
 from airflow_provider_batch._model.stored import check_version, reading
+from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._site import control
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._transport import files
 
-_MAX_BYTES = 4 * 1024**2
+_MAX_BYTES = 4 * MIB
 _CLAIM = files.CLAIM + r"""cd -- "${1%/*}" || exit; claim "${1##*/}" "$2" "$3"; cat -- "$1" """
 
 

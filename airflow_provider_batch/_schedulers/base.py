@@ -107,6 +107,11 @@ class Scheduler(ABC):
         return 0
 
     @property
+    def shares_files(self) -> bool:
+        """Whether the nodes see ``work_dir``, as far as the connection tells."""
+        return True
+
+    @property
     def workflows(self) -> Workflows:
         """Only a scheduler that renders a ``dag_file`` has any."""
         raise InvalidInput(f"{self.title} runs no dag_file.")

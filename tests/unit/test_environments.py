@@ -42,10 +42,10 @@ class Asking(base.Step):
 class Account:
     """Each call is a new worker, as far as the environments can tell."""
 
-    def __init__(self, directory, login_setup, **extra):
+    def __init__(self, directory, login_setup, conn_type="batch_local", **extra):
         self.directory, self.log = directory, Transcript()
         extra = {"work_dir": str(directory / "work dir"), "poll_interval": 0.1, "login_setup": login_setup, **extra}
-        self.settings = Settings.parse(extra, conn_id="test", conn_type="batch_local")
+        self.settings = Settings.parse(extra, conn_id="test", conn_type=conn_type)
 
     def spec(self, requirements=("tiny",), python=sys.executable, **more):
         return JobSpec(command="true", **spec_fields(requirements, python, self.directory), **more)
@@ -286,7 +286,7 @@ def test_build_that_the_first_format_describes_is_found(account, installer):
     ("extra", "arguments", "words"),
     [
         ({}, {"container": "docker://python"}, "requirements cannot be used with container"),
-        ({"file_transfer": True}, {}, "has file_transfer"),
+        ({"conn_type": "htcondor", "file_transfer": True}, {}, "transfers its files"),
         ({}, {"python": "~/no such python"}, "no such python: No such file"),
         ({}, {"python": "true"}, "names no interpreter"),
         ({}, {"python": ["sh", "-c", f"echo batch-python:{sys.executable}; echo 3.99"]}, "is another Python"),

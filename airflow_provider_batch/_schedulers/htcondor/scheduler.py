@@ -71,10 +71,13 @@ class HTCondorScheduler(Scheduler):
     def workflows(self) -> Dagman:
         return Dagman(self.transport)
 
+    @property
+    def shares_files(self) -> bool:
+        return not (self.settings.file_transfer or self.settings.spool)
+
     def may_transfer(self, spec: JobSpec) -> bool:
         options = map(canonical, (*self.settings.defaults.options, *self.options_of(spec)))
-        is_needed = self.settings.file_transfer or self.settings.spool or spec.container
-        return bool(is_needed) or "should_transfer_files" in options
+        return bool(spec.container) or not self.shares_files or "should_transfer_files" in options
 
     async def version(self) -> str:
         version = await self.client.version()

@@ -87,12 +87,11 @@ def _check_is_possible(site: Site, spec: JobSpec) -> None:
             "requirements cannot be used with container: an environment needs the submit host's Python, which the "
             "image lacks. Install the packages in the image, or leave container out."
         )
-    for extra in ("file_transfer", "spool"):
-        if getattr(site.settings, extra):
-            raise InvalidInput(
-                f"requirements needs a work_dir that the nodes see, and connection {site.settings.conn_id!r} has "
-                f"{extra}. Use container, or python= with an interpreter on the nodes that has the packages."
-            )
+    if not site.scheduler.shares_files:
+        raise InvalidInput(
+            f"requirements needs a work_dir that the nodes see, and connection {site.settings.conn_id!r} transfers "
+            "its files. Use container, or python= with an interpreter on the nodes that has the packages."
+        )
 
 
 async def _find_or_start(site: Site, spec: JobSpec) -> dict[str, str]:
