@@ -36,9 +36,10 @@ test-oldest: .venv/.installed-dev
 test-pythons: $(OLDEST_PYTHON)/.installed $(NEWEST_PYTHON)/.installed
 	for each in $(^D); do $$each/bin/python -m pytest -n $(WORKERS) --dist worksteal tests/unit $(PYTEST_ARGS) || exit; done
 
+# The Celery provider 3.26 imports a name that Celery 5.7 no longer has.
 test-celery: $(NEWEST_PYTHON)/.installed
 	micromamba install $(FROM_CONDA_FORGE) --prefix $(abspath $(<D)) redis-server
-	$(<D)/bin/pip install --quiet --disable-pip-version-check apache-airflow-providers-celery redis
+	$(<D)/bin/pip install --quiet --disable-pip-version-check apache-airflow-providers-celery 'celery<5.7' redis
 	TESTBED_PORT=$(CELERY_PORT) $(<D)/bin/python -m pytest tests/celery/check_executor.py $(PYTEST_ARGS)
 
 chaos: .venv/.installed-dev
