@@ -21,7 +21,7 @@ from typing import Any
 
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.errors import Outage
-from airflow_provider_batch._transport.process import spawn
+from airflow_provider_batch._transport.process import feed, spawn
 
 _START = "import runpy, sys; sys.path[:] = sys.argv[4:]; runpy.run_path(sys.argv[1], run_name='__main__')"
 _LONGEST_LINE = 256 * 1024**2
@@ -107,7 +107,7 @@ class HelperProcess:
             self._process = await self._start()
         process = self._process
         assert process.stdin and process.stdout
-        process.stdin.write(request)
+        feed(process.stdin, request)
         items: list[Any] = []
         while (line := await process.stdout.readline()).endswith(b"\n"):
             reply: dict[str, Any] = json.loads(line)

@@ -81,15 +81,20 @@ async def _kill(process: asyncio.subprocess.Process) -> None:
     await process.wait()
 
 
+def feed(stdin: asyncio.StreamWriter, data: bytes) -> None:
+    """Drop what a process can no longer read, as asyncio's own loop does. uvloop, as in the API server, would raise."""
+    if not stdin.is_closing():
+        stdin.write(data)
+
+
 async def run_process(
     argv: Sequence[str], *, stdin: bytes = b"", env: Mapping[str, str] | None = None, timeout: float, what: str
 ) -> Completed:
     pipe = asyncio.subprocess.PIPE
     async with started(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env) as process:
         assert process.stdin is not None
-        if not process.stdin.is_closing():  # on uvloop, as in the API server, feeding a process that has ended raises
-            process.stdin.write(stdin)
-            process.stdin.close()
+        feed(process.stdin, stdin)
+        process.stdin.close()
         try:
             stdout, stderr = await within(timeout, process.communicate())
         except TimeoutError:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from airflow_provider_batch._model.errors import Outage
-from airflow_provider_batch._transport.process import Completed, started
+from airflow_provider_batch._transport.process import Completed, feed, started
 
 CHUNK_BYTES = 1024 * 1024
 _KEPT_STDERR_BYTES = 32 * 1024
@@ -63,11 +63,11 @@ class _Pump:
         self.stderr = b""
 
     async def send(self, request: bytes) -> None:
-        self._stdin.write(request)
+        feed(self._stdin, request)
         await self.begun.wait()
         with contextlib.suppress(ConnectionError):  # the command stopped reading, and its exit code says why
             while (chunk := await asyncio.to_thread(next, self._flow.source, None)) is not None:
-                self._stdin.write(chunk)
+                feed(self._stdin, chunk)
                 await self._stdin.drain()
                 self.moved_at = time.monotonic()
         self._stdin.close()
