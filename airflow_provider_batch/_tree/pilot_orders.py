@@ -1,4 +1,4 @@
-"""How many pilots to submit, and what they are given."""
+"""The shape of a tree's pilots, and what they are given."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from airflow_provider_batch._model.attempt import Try
 from airflow_provider_batch._model.pilots import Pilots
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.text import to_bytes
+from airflow_provider_batch._staging.python.code import code_files
 from airflow_provider_batch._staging.wrapper import pilot_script, runtime_file
 from airflow_provider_batch._tree import chunks
 from airflow_provider_batch._tree.journal import Journal, shipped_code
 from airflow_provider_batch._tree.packing import Chunk
-from airflow_provider_batch._tree.submission import child_results, code_files, paths_for, shared_spec, unused_key
+from airflow_provider_batch._tree.submission import child_results, paths_for, shared_spec, unused_key
 
 _SERVING = "batch_runtime/serving.py"
 

@@ -21,7 +21,7 @@ from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.spec import JobSpec
 from airflow_provider_batch._model.text import to_bytes
 from airflow_provider_batch._model.work import digest, needs_index
-from airflow_provider_batch._staging.python.code import python_command, runtime_files
+from airflow_provider_batch._staging.python.code import code_files, python_command
 from airflow_provider_batch._staging.words import exports, json_word, shell_word, shell_words
 from airflow_provider_batch._tree.definition import Definition
 from airflow_provider_batch._tree.journal import Journal, shipped_code
@@ -137,10 +137,6 @@ def _node_files(
         own = own_files(definition, tree, node, results, has_index)
         texts |= {f"{index}/{path}" if len(nodes) > 1 else path: text for path, text in own.items()}
     return {path: to_bytes(text) for path, text in texts.items()}
-
-
-def code_files(modules: Mapping[str, str]) -> dict[str, str]:
-    return runtime_files() | {f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in modules.items()}
 
 
 def own_files(

@@ -24,6 +24,10 @@ def runtime_files() -> dict[str, str]:
     return {f".batch/{name}": to_text(runtime_file(name)) for name in names}
 
 
+def code_files(modules: Mapping[str, str]) -> dict[str, str]:
+    return runtime_files() | {f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in modules.items()}
+
+
 def function_files(
     shipment: Shipment,
     args: Sequence[Any],
@@ -40,8 +44,7 @@ def function_files(
     call = json.dumps({"version": VERSION, "function": shipment.function, **given, "limit": limit})
     if len(call) > MAX_RESULT_BYTES:
         raise InvalidInput(f"The arguments are past the limit of {format_size(MAX_RESULT_BYTES)}. Pass a path.")
-    library = {f"{job_directory.PYTHON_LIBRARY}/{path}": text for path, text in shipment.modules().items()}
-    return {**runtime_files(), **library, job_directory.PYTHON_CALL: call}
+    return {**code_files(shipment.modules()), job_directory.PYTHON_CALL: call}
 
 
 def python_command(python: str | Sequence[str], has_environment: bool = False) -> str:
