@@ -13,6 +13,7 @@ from typing import Any
 
 from airflow_provider_batch._model.errors import InvalidInput, Outage, Unreadable
 from airflow_provider_batch._model.handle import JobHandle
+from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._site.access import Access
 from airflow_provider_batch._site.batcher import let_others_run, shared_task
 from airflow_provider_batch._site.proxy import ProxyRenewer
@@ -21,7 +22,7 @@ from airflow_provider_batch._site.tracker import Subscription, look
 
 log = logging.getLogger(__name__)
 
-_BYTES_PER_READ = 4 * 1024**2
+_BYTES_PER_READ = 4 * MIB
 
 # Pauses grow with the time since the last news, so that a delay stays small beside the wait that came before it.
 _PAUSE_PER_QUIET_SECOND = 0.2
@@ -102,11 +103,9 @@ class Poller:
         self._renewer = ProxyRenewer(site)
 
     @contextlib.contextmanager
-    def subscribe(
-        self, handle: JobHandle, news: asyncio.Event | None = None, *, records_suffice: bool = False
-    ) -> Iterator[Subscription]:
+    def subscribe(self, handle: JobHandle, news: asyncio.Event, *, records_suffice: bool) -> Iterator[Subscription]:
         """``records_suffice`` is for new jobs that may well end, by their exit records, before any query is needed."""
-        subscription = Subscription(handle, news or asyncio.Event())
+        subscription = Subscription(handle, news)
         self._subscriptions[subscription] = None
         if records_suffice:
             now = self._queries.news_at = time.monotonic()

@@ -198,5 +198,4 @@ async def _locked(site: Access, path: str) -> AsyncIterator[str]:
     try:
         yield directory
     finally:
-        with contextlib.suppress(Outage):  # it goes stale
-            await files.shell(site.transport, 'rm -rf -- "$1"', directory)
+        await files.remove(site.transport, directory)  # if that fails, it goes stale

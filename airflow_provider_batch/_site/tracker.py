@@ -78,7 +78,7 @@ class Tracker:
                 self.close(member)
 
     def see_history(
-        self, past: Mapping[str, JobStatus], missing: Sequence[str], shown: Mapping[str, object], lag: float = 0
+        self, past: Mapping[str, JobStatus], missing: Sequence[str], shown: Mapping[str, object], lag: float
     ) -> None:
         """``lag`` is the seconds that the history may be behind. No job counts as forgotten before those are over."""
         now = time.monotonic()

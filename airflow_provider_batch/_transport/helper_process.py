@@ -21,10 +21,11 @@ from typing import Any
 
 from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._transport.process import feed, spawn
 
 _START = "import runpy, sys; sys.path[:] = sys.argv[4:]; runpy.run_path(sys.argv[1], run_name='__main__')"
-_LONGEST_LINE = 256 * 1024**2
+_LONGEST_LINE = 256 * MIB
 _LINES_PER_TURN = 200
 
 

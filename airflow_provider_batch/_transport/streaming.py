@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from airflow_provider_batch._model.errors import Outage
+from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._transport.process import Completed, feed, started
 
-CHUNK_BYTES = 1024 * 1024
+CHUNK_BYTES = MIB
 _KEPT_STDERR_BYTES = 32 * 1024
 
 

@@ -12,7 +12,6 @@ from typing import Any
 from airflow_provider_batch._model.pilots import Pilots
 from airflow_provider_batch._model.resources import Resources
 from airflow_provider_batch._model.spec import JobSpec
-from airflow_provider_batch._model.stored import encode
 
 VERSION = 1
 DEFAULT_MAX_NODES = 1_000_000
@@ -56,6 +55,3 @@ class Definition:
         what = [self.spec.fingerprint(), self.python, self.max_nodes, self.max_cpus, first_work]
         what += ["pilots"] * bool(self.pilots)
         return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()[:16]
-
-    def to_json(self) -> dict[str, Any]:
-        return encode(self)

@@ -83,7 +83,7 @@ class Journal:
 
     @classmethod
     async def create(cls, site: Site, directory: str, owner: Owner, definition: Definition, first: Event) -> Journal:
-        stored = {"version": VERSION, "owner": encode(owner), "definition": definition.to_json()}
+        stored = {"version": VERSION, "owner": encode(owner), "definition": encode(definition)}
         contents = {DEFINITION_FILE: json.dumps(stored).encode(), "journal": None, "tmp": None}
         await files.write(site.transport, directory, contents)
         journal = cls(site, directory, definition, owner)

@@ -81,7 +81,7 @@ async def log_all_output(journal: Journal, log: Log) -> None:
     for start in range(0, len(nodes), _NODES_PER_READ):
         streams = [
             (node, name)
-            for node in nodes[start:][:_NODES_PER_READ]
+            for node in nodes[start : start + _NODES_PER_READ]
             for name in (job_directory.STDOUT, job_directory.STDERR)
         ]
         tails = await journal.site.read(
