@@ -23,6 +23,7 @@ from airflow_provider_batch._model import errors
 from airflow_provider_batch._model.errors import Outage
 from airflow_provider_batch._model.units import MIB
 from airflow_provider_batch._transport.process import feed, spawn
+from airflow_provider_batch._transport.time_limit import within
 
 _START = "import runpy, sys; sys.path[:] = sys.argv[4:]; runpy.run_path(sys.argv[1], run_name='__main__')"
 _LONGEST_LINE = 256 * MIB
@@ -92,10 +93,10 @@ class HelperProcess:
         async with self._turn:
             has_begun.set()
             try:
-                reply = await asyncio.wait_for(self._exchange(function, request), timeout)
+                reply = await within(timeout, self._exchange(function, request))
             except BaseException as error:
                 await self.close()
-                if isinstance(error, asyncio.TimeoutError):
+                if isinstance(error, TimeoutError):
                     raise Outage(f"{self._what}: {function} gave no answer within {timeout:g} s") from None
                 raise
         if "error" in reply:

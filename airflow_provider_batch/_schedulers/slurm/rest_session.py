@@ -14,6 +14,7 @@ from airflow_provider_batch._schedulers.slurm.rest_output import Json
 from airflow_provider_batch._schedulers.slurm.settings import SlurmSettings
 from airflow_provider_batch._schedulers.token import Token
 from airflow_provider_batch._transport.base import DEFAULT_TIMEOUT
+from airflow_provider_batch._transport.time_limit import within
 
 # Oldest first: each release serves four, and we know the fields of the oldest best.
 _VERSIONS = tuple(f"v0.0.{number}" for number in range(42, 50))
@@ -112,10 +113,10 @@ class Session:
             headers = {"X-SLURM-USER-TOKEN": token or "", "Accept": "application/json"}
             headers |= {"X-SLURM-USER-NAME": self._login} if self._login else {}
             try:
-                response = await asyncio.wait_for(http.request(method, path, headers=headers, **content), timeout)
+                response = await within(timeout, http.request(method, path, headers=headers, **content))
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 raise NotSent(f"Could not connect to {what}: {error}") from None
-            except asyncio.TimeoutError:
+            except TimeoutError:
                 raise Outage(f"{what} gave no answer within {timeout:g} s") from None
             except httpx.HTTPError as error:  # its text can quote a header, and so the token
                 raise Outage(f"{what} gave no usable answer ({type(error).__name__})") from None
