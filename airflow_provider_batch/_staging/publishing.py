@@ -17,6 +17,7 @@ from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.identity import identify
 from airflow_provider_batch._transport import files
 
+_OURS_IN_WORK_DIR = ("jobs", "trees", "reuse", "environments", "usage")
 # Arguments: the directory, and how this task's hidden one in it begins. stdin has archives: in links/ a
 # link to each file, under its new name, and in whole/ a mark for each product that is a directory. One cp follows all
 # the links, and only then is anything renamed into place.
@@ -58,10 +59,10 @@ class NotPublished(BatchError):
 
 
 async def place_to_publish(site: Site, directory: str) -> str:
-    """Absolute. Raises ``InvalidInput`` for a place that ``clean`` may remove."""
+    """Absolute. Raises ``InvalidInput`` for a place among our own files."""
     paths = await site.paths()
     place = posixpath.normpath(paths.resolve(directory))
-    if any(f"{place}/".startswith(f"{paths.work_dir}/{name}/") for name in ("jobs", "trees", "reuse", "environments")):
+    if any(f"{place}/".startswith(f"{paths.work_dir}/{name}/") for name in _OURS_IN_WORK_DIR):
         raise InvalidInput(f"publish={directory!r} lies among our own directories in work_dir. Choose another.")
     return place
 

@@ -186,9 +186,8 @@ def test_publication_that_is_cut_off_shows_nothing_and_a_retry_finishes_it(backe
 @on("local")
 def test_place_that_cannot_be_published_in_is_refused_first(backend):
     run = Run(backend.conn_id)
-    for number, (place, complaint) in enumerate(
-        {"/etc/passwd/x": "/etc/passwd is no directory", f"{backend.directory}/work/jobs/x": "our own"}.items()
-    ):
+    ours = {f"{backend.directory}/work/{name}": "our own" for name in ("jobs/x", "usage")}
+    for number, (place, complaint) in enumerate({"/etc/passwd/x": "/etc/passwd is no directory", **ours}.items()):
         with pytest.raises(InvalidInput, match=complaint):
             run.job(f"job{number}", "touch out", produces="out", publish=place)
     assert not job_directories(backend)
