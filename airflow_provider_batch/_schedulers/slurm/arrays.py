@@ -16,8 +16,8 @@ _SHAPE = re.compile(r"SLURM_ARRAY_TASK_(COUNT|MIN|MAX|STEP)")
 
 def narrowed(spec: JobSpec, given: Mapping[str, Any], script: str, indexes: Sequence[int]) -> JobSpec | str:
     """As ``Scheduler.narrowed``. ``given`` are those of the spec's options that are for sbatch."""
-    if shape := _SHAPE.search(script):
-        return f"the script reads {shape[0]}, which a smaller array would change"
+    if shape := _SHAPE.search(f"{script} {spec.setup} {spec.command}"):
+        return f"the {'script' if script else 'command'} reads {shape[0]}, which a smaller array would change"
     in_script = directives.parse(script).options if script else {}
     asked = (in_script | directives.from_mapping(given)[0]).get("array")
     throttle = parse_array(asked)[1] if asked else None

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from airflow_provider_batch import JobSpec
+from airflow_provider_batch._schedulers.slurm import arrays
 from airflow_provider_batch.testing import Backend
 
 
@@ -44,3 +46,16 @@ def test_script_that_reads_the_size_of_its_array_runs_again_as_a_whole(resubmitt
     detail, options = resubmitted("#SBATCH --array=0-1\necho $SLURM_ARRAY_TASK_COUNT")
     assert "with all its 2 jobs: the script reads SLURM_ARRAY_TASK_COUNT" in detail
     assert options == {}
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        {"command": "./part $SLURM_ARRAY_TASK_MAX"},
+        {"command": ["sh", "-c", "./part $SLURM_ARRAY_TASK_MAX"]},
+        {"command": "./part $LAST", "setup": "LAST=$SLURM_ARRAY_TASK_MAX"},
+    ],
+)
+def test_command_that_reads_the_size_of_its_array_is_not_narrowed_either(work):
+    spec = JobSpec(**work, options={"array": "0-3"})
+    assert "reads SLURM_ARRAY_TASK_MAX" in arrays.narrowed(spec, spec.options, "", [1])
