@@ -13,6 +13,8 @@ from typing import Any
 from airflow_provider_batch._model.errors import MissingCommand, Outage
 from airflow_provider_batch._transport.time_limit import within
 
+_CREATION_SECONDS = 0.2
+
 
 @dataclass(frozen=True)
 class Completed:
@@ -49,10 +51,23 @@ async def spawn(*argv: str, **options: Any) -> asyncio.subprocess.Process:
     try:
         return await asyncio.shield(creation)
     except asyncio.CancelledError:
-        await asyncio.wait([creation], timeout=0.2)
-        if not (creation.cancel() or creation.cancelled() or creation.exception()):
-            await _kill(creation.result())
+        # In callbacks, since this task may be cancelled again.
+        creation.add_done_callback(_kill_if_created)
+        creation.get_loop().call_later(_CREATION_SECONDS, _keep_cancelling, creation)
+        await asyncio.wait([creation])
+        if not (creation.cancelled() or creation.exception()):
+            await creation.result().wait()
         raise
+
+
+def _keep_cancelling(creation: asyncio.Future[Any]) -> None:
+    if creation.cancel():
+        creation.get_loop().call_later(_CREATION_SECONDS, _keep_cancelling, creation)
+
+
+def _kill_if_created(creation: asyncio.Future[asyncio.subprocess.Process]) -> None:
+    if not (creation.cancelled() or creation.exception()):
+        _kill(creation.result())
 
 
 @contextlib.asynccontextmanager
@@ -70,15 +85,15 @@ async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[asyncio.
         has_ended = process.returncode is not None  # after an error, its children may live on without it
     finally:
         if not has_ended:
-            await _kill(process)
+            _kill(process)
+            await process.wait()
 
 
-async def _kill(process: asyncio.subprocess.Process) -> None:
+def _kill(process: asyncio.subprocess.Process) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     # An ssh master holds its client's pipes open, and asyncio would wait for them to close.
     process._transport.close()  # type: ignore[attr-defined]
-    await process.wait()
 
 
 def feed(stdin: asyncio.StreamWriter, data: bytes) -> None:

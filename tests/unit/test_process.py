@@ -22,6 +22,32 @@ def test_loop_can_shut_down_at_any_moment_of_a_process_starting(turns):
     assert asyncio.run(leave_it_behind()).cancelled()
 
 
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("turns", range(8))
+@pytest.mark.parametrize("is_cancelled_before", [True, False])
+def test_loop_can_shut_down_although_the_starting_task_is_cancelled_twice(turns, is_cancelled_before):
+    """The poller cancels its queries when its last subscriber leaves, be that just before the shutdown or in it."""
+
+    async def cancel_when_cancelled(task):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0)
+            task.cancel()
+
+    async def leave_it_behind():
+        task = asyncio.create_task(run_process(["sleep", "600"], timeout=600, what="sleep"))
+        owner = None if is_cancelled_before else asyncio.create_task(cancel_when_cancelled(task))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        if is_cancelled_before:
+            task.cancel()
+            await asyncio.sleep(0)
+        return task, owner
+
+    assert asyncio.run(leave_it_behind())[0].cancelled()
+
+
 @pytest.fixture
 def ended_before_it_is_fed(monkeypatch):
     spawn = process.spawn
