@@ -38,9 +38,10 @@ async def write_journal(site, shape):
 async def main(shape):
     async with Site(load_settings("bench")) as site:
         journal = await write_journal(site, shape)
-        # Airflow's database is left out. It is asked for three rows, whatever the size.
+        # Airflow's database is left out. It is asked for a few rows, whatever the size.
         _subject.entry_of = lambda owner: TreeEntry("bench", journal.directory, 1, 0)
         _subject.teach_masker, _task.task_of = lambda: None, lambda owner: _task.Task()
+        _task.Database.dag_source = lambda self, owner: ""
         subjects, figures = _subject.Subjects(), {"wrong": []}
 
         async def measure(name, search, first_row, with_totals=False):
