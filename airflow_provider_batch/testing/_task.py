@@ -42,7 +42,9 @@ def run_task(task: Any, *, upstream: Mapping[str, Any] | None = None, **context:
     instance = TaskInstance(operator, run, upstream or {})
     while True:
         try:
-            return instance.execute(instance.next_try(), context)
+            this_try = instance.next_try()
+            this_try.deferrable = False
+            return instance.execute(this_try, context)
         except AirflowFailException:
             raise
         except BatchError:
@@ -66,9 +68,7 @@ class TaskInstance:
     def next_try(self) -> Any:
         """The copy of the operator that runs in it."""
         self.try_number, self.xcoms = self.try_number + 1, {}
-        operator = self.operator.prepare_for_execution()
-        operator.deferrable = False
-        return operator
+        return self.operator.prepare_for_execution()
 
     def execute(self, operator: Any, for_templates: Mapping[str, Any] | None = None) -> Any:
         store = SimpleNamespace(get=self._store.get, set=lambda key, value, **_: self._store.update({key: value}))

@@ -27,7 +27,6 @@ class Row(TaskInstance):
 
     def run(self):
         operator, self.log = self.next_try(), Transcript()
-        operator.deferrable = self.operator.deferrable
         object.__setattr__(operator, "__class__", type(type(operator).__name__, (type(operator),), {"log": self.log}))
         self.xcom_push("return_value", self.execute(operator))
         return self
