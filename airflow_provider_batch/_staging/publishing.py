@@ -6,7 +6,7 @@ import hashlib
 import posixpath
 from collections.abc import Sequence
 
-from airflow_provider_batch._model import job_directory
+from airflow_provider_batch._model import job_directory, usage_record
 from airflow_provider_batch._model.errors import BadResult, BatchError, InvalidInput
 from airflow_provider_batch._model.key import Owner
 from airflow_provider_batch._model.products import Output
@@ -15,9 +15,10 @@ from airflow_provider_batch._model.staged_paths import outermost
 from airflow_provider_batch._site.log import Log
 from airflow_provider_batch._site.site import Site
 from airflow_provider_batch._staging.identity import identify
+from airflow_provider_batch._staging.python import environments
 from airflow_provider_batch._transport import files
 
-_OURS_IN_WORK_DIR = ("jobs", "trees", "reuse", "environments", "usage")
+_OURS_IN_WORK_DIR = ("jobs", "trees", "reuse", environments.DIRECTORY, usage_record.DIRECTORY)
 # Arguments: the directory, and how this task's hidden one in it begins. stdin has archives: in links/ a
 # link to each file, under its new name, and in whole/ a mark for each product that is a directory. One cp follows all
 # the links, and only then is anything renamed into place.
