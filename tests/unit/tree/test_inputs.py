@@ -9,6 +9,7 @@ from airflow_provider_batch._staging.python.shipment import Shipment
 from airflow_provider_batch._tree.nodes import label_of
 from airflow_provider_batch._tree.spawn import parse_spawn
 from tests.testbed.trees import array
+from tests.unit.python.folder import DagFolder
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_item_that_cannot_be_a_variable_is_named(item):
         array("true", ["fine", item])
 
 
-def test_root_is_shipped_with_the_neighbours_that_it_imports_and_nothing_else(tmp_path, monkeypatch):
+def test_root_is_shipped_with_the_neighbours_that_it_imports_and_nothing_else(tmp_path, monkeypatch, request):
     sources = {
         "lab/__init__.py": "",
         "lab/steps.py": "import json\nfrom . import maths\ndef root(job):\n    import late\n",
@@ -66,8 +67,8 @@ def test_root_is_shipped_with_the_neighbours_that_it_imports_and_nothing_else(tm
         "lab/deep/tools.py": "x = 1\n",
         "late.py": "",
     }
-    for path, text in {**sources, "unrelated.py": "", "lab/unused.py": ""}.items():
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / path).write_text(text)
+    folder = DagFolder(tmp_path)
+    folder.write({**sources, "unrelated.py": "", "lab/unused.py": ""})
+    request.addfinalizer(folder.forget_modules)  # other tests have a package of this name
     monkeypatch.syspath_prepend(tmp_path)
     assert Shipment(importlib.import_module("lab.steps").root, is_root=True).modules() == sources
